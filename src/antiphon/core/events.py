@@ -1,0 +1,160 @@
+"""What streams put out. Times are seconds of the stream's own input."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from antiphon.core.errors import AntiphonError
+
+Samples = NDArray[np.float32]  # mono, full scale is 1.0
+
+
+class Event:
+    """The base of all events. Later releases add kinds, so skip those you do not know."""
+
+
+@dataclass(frozen=True)
+class SpeechStarted(Event):
+    """The person began a turn."""
+
+    at_s: float
+
+
+@dataclass(frozen=True)
+class TurnEnded(Event):
+    """The person's turn is over and its `Transcript` follows."""
+
+    at_s: float
+    reason: Literal["silence", "flush"]
+
+
+@dataclass(frozen=True)
+class TextDelta(Event):
+    """Committed text. It is never retracted, and a turn's deltas join to exactly its final text."""
+
+    text: str
+
+
+class WordTrace(NamedTuple):
+    """How a word was decoded, for OpenAI's verbose_json."""
+
+    tokens: tuple[int, ...] = ()
+    temperature: float = 0.0
+    no_speech_probability: float = 0.0
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str  # with its punctuation, and its leading space if it has one
+    start_s: float
+    end_s: float
+    probability: float
+    _trace: WordTrace = field(default=WordTrace(), repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """About a sentence: what fits one subtitle."""
+
+    text: str
+    start_s: float
+    end_s: float
+    words: tuple[Word, ...]
+
+
+@dataclass(frozen=True)
+class Transcript(Event):
+    """The final text of a turn or a file."""
+
+    text: str
+    language: str | None  # None when nothing was said
+    duration_s: float
+    segments: tuple[Segment, ...] = ()
+
+    @property
+    def words(self) -> list[Word]:
+        return [word for segment in self.segments for word in segment.words]
+
+
+@dataclass(frozen=True, eq=False)
+class Audio(Event):
+    """Speech, and the text that it says."""
+
+    samples: Samples
+    sample_rate: int
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class ReplyStarted(Event):
+    """A conversation's reply begins."""
+
+
+@dataclass(frozen=True)
+class ReplyDelta(Event):
+    """More of the reply's text. In a spoken reply it comes just before the `Audio` that says it."""
+
+    text: str
+
+
+ReplyStatus = Literal["completed", "length", "interrupted", "cancelled", "failed"]
+
+
+@dataclass(frozen=True)
+class ReplyEnded(Event):
+    """Nothing more of this reply follows. `text` is the join of its deltas."""
+
+    text: str
+    status: ReplyStatus
+    error: AntiphonError | None = None  # why it failed
+
+
+# The rest pass between Antiphon's own layers, and the library's streams do not show them.
+
+
+class Internal(Event):
+    pass
+
+
+@dataclass(frozen=True)
+class Draft(Internal):
+    """The person paused: this is the turn's final text unless they go on."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class SpeechResumed(Internal):
+    """The person went on, so the last `Draft` is void."""
+
+
+@dataclass(frozen=True)
+class TurnDropped(Internal):
+    """The open turn was thrown away on request."""
+
+
+@dataclass(frozen=True)
+class OutputEnded(Internal):
+    """A chat model or a voice has put out all of one turn."""
+
+    reason: Literal["stop", "length"] = "stop"
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Refused(Internal):
+    """One input was turned down; the stream goes on."""
+
+    error: AntiphonError
+
+
+@dataclass(frozen=True)
+class Closed(Internal):
+    """A stream's last event."""
+
+    error: AntiphonError | None = None
+    timings_s: dict[str, float] = field(default_factory=dict)

@@ -1,0 +1,102 @@
+"""The two protocols that join models to the engine. Neither side imports the other."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeVar, get_args
+
+from antiphon.core.errors import InputError
+from antiphon.core.events import Event
+from antiphon.core.inputs import Item
+
+Role = Literal["asr", "llm", "tts"]
+Width = Literal["f32", "bf16", "int8", "int4"]
+WIDTHS: tuple[Width, ...] = get_args(Width)
+
+# What one stream got out of a step. An exception ends that stream alone.
+Outcome = list[Event] | Exception
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    device: str = "cpu"
+    weights: Width | None = None  # None: the model's default
+    threads: int | None = None  # None: every core that the process may use
+
+    def __post_init__(self) -> None:
+        if self.device != "cpu":
+            raise InputError(f"device {self.device!r} is not available: this version runs on the CPU only, use 'cpu'")
+        if self.weights is not None and self.weights not in WIDTHS:
+            raise InputError(f"weights must be one of {', '.join(WIDTHS)}, not {self.weights!r}")
+        if self.threads is not None and not 1 <= self.threads <= 256:
+            raise InputError(f"threads must be between 1 and 256, not {self.threads}")
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """All that the front end knows of a loaded model."""
+
+    name: str
+    role: Role
+    slots: int
+    weights: Width
+    sample_rate: int = 0  # of its input or output audio
+    chunk_s: float = 0.0  # the size of audio chunk that it prefers
+    languages: tuple[str, ...] = ()
+    voices: tuple[str, ...] = ()
+    own_lane: bool = False  # its steps cannot be cut short, so they run on a thread of their own
+
+
+@dataclass(frozen=True)
+class Work:
+    kind: str  # streams of one model that need the same kind are batched
+    size: int = 1  # the cost of a step grows with the sum of its sizes
+    due: float | None = None  # on the engine's clock; None takes whatever time is left
+
+
+class ModelStream(Protocol):
+    def wants_input(self) -> bool:
+        """Whether there is room for another item. It must hold whenever `next` is None."""
+
+    def push(self, item: Item, now: float) -> None:
+        """Only buffers. `now` is when the item reached the engine, and deadlines count from it."""
+
+    def next(self) -> Work | None:
+        """What the stream needs. After an `End`, None means that it has finished."""
+
+    def interrupt(self) -> None:
+        """Drops pending input and the output under way, and keeps what is reusable."""
+
+    def snapshot(self) -> Any:
+        """A copy of all the stream's state, which any slot of the same model can restore, any number of times."""
+
+    def restore(self, snapshot: Any) -> None: ...
+
+
+class Model(Protocol):
+    info: ModelInfo
+
+    def open(self, slot: int, options: Any) -> ModelStream: ...
+
+    def step(self, kind: str, streams: Sequence[Any]) -> list[Outcome]:
+        """Runs one batch, in bounded time.
+
+        A step that raises must have advanced no stream, because the engine then repeats it for each stream alone
+        to find the one at fault. So compute first, and record the results through `each`.
+        """
+
+    def warm_up(self) -> None:
+        """Pays the first-use costs before any caller does."""
+
+
+T = TypeVar("T")
+
+
+def each(record: Callable[[T], list[Event]], items: Iterable[T]) -> list[Outcome]:
+    """Runs the per-stream part of a step, so that one stream's exception leaves the others alone."""
+    outcomes: list[Outcome] = []
+    for item in items:
+        try:
+            outcomes.append(record(item))
+        except Exception as error:
+            outcomes.append(error)
+    return outcomes
