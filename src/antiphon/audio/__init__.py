@@ -1,0 +1,1 @@
+"""Audio in NumPy: resampling, files and codecs. Nothing here imports torch."""

@@ -1,0 +1,43 @@
+"""Checks and conversions of raw samples."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from antiphon.core.errors import InputError
+from antiphon.core.events import Samples
+
+EMPTY: Samples = np.zeros(0, np.float32)
+EMPTY.flags.writeable = False
+
+
+def as_samples(audio: ArrayLike) -> Samples:
+    """Mono float32 from floats, or from signed 16- or 32-bit PCM."""
+    array = np.asarray(audio)
+    if array.ndim != 1:
+        raise InputError(f"audio must be mono, a one-dimensional array, not of shape {array.shape}")
+    if array.dtype.kind == "i" and array.itemsize in (2, 4):
+        return array.astype(np.float32) / np.float32(2 ** (8 * array.itemsize - 1))
+    if array.dtype.kind != "f":
+        raise InputError(f"audio must be floating-point, int16 or int32, not {array.dtype}")
+    with np.errstate(over="ignore"):
+        samples = array.astype(np.float32, copy=False)
+    if not np.isfinite(samples).all():
+        raise InputError("the audio holds NaN or infinite samples")
+    return samples
+
+
+def to_pcm16(samples: Samples) -> bytes:
+    return np.clip(np.rint(samples * 32768), -32768, 32767).astype("<i2").tobytes()
+
+
+class Pcm16Reader:
+    """Reads little-endian PCM16 that may be cut in the middle of a sample."""
+
+    def __init__(self) -> None:
+        self._odd_byte = b""
+
+    def read(self, data: bytes) -> Samples:
+        data = self._odd_byte + data
+        whole = len(data) // 2
+        self._odd_byte = data[2 * whole :]
+        return as_samples(np.frombuffer(data, "<i2", whole))
