@@ -1,0 +1,71 @@
+"""Chooses between the C kernels and plain torch, and holds the thread budget."""
+
+import logging
+import os
+import threading
+from pathlib import Path
+
+import torch
+
+from antiphon.core.errors import InputError
+
+log = logging.getLogger(__name__)
+
+PLAIN = "plain"
+
+try:
+    from antiphon.kernels import _native
+
+    native = _native
+    AVAILABLE = [*native.supported(), PLAIN]  # fastest first
+    _why_plain = "this processor has neither AVX2 nor the NEON dot product"
+except ImportError:
+    AVAILABLE = [PLAIN]
+    _why_plain = "the C kernels were not built; install a C compiler and the Python headers, then reinstall antiphon"
+
+name = PLAIN
+_threads = 1
+
+
+def select(choice: str | None = None) -> None:
+    """Takes the named kernels, else those in ANTIPHON_KERNELS, else the fastest. Layers built afterwards use them."""
+    global name
+    choice = choice or os.environ.get("ANTIPHON_KERNELS") or AVAILABLE[0]
+    if choice not in AVAILABLE:
+        raise InputError(f"the {choice!r} kernels cannot run here; set ANTIPHON_KERNELS to one of {AVAILABLE}")
+    if choice != PLAIN:
+        native.choose(choice)
+    name = choice
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, a container's CPU quota included."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota_us, period_us = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return max(1, min(cores, round(int(quota_us) / int(period_us))))
+    except (OSError, ValueError):  # no cgroup, or "max"
+        return cores
+
+
+def start(threads: int | None) -> int:
+    """Readies the kernels for a model, and returns the number of threads."""
+    global _threads
+    select()
+    _threads = threads or usable_cores()
+    if name != PLAIN:
+        native.set_threads(_threads)
+    else:
+        why = "ANTIPHON_KERNELS asks for it" if len(AVAILABLE) > 1 else _why_plain
+        log.warning("running on plain torch, which is several times slower: %s", why)
+    return _threads
+
+
+def adopt_thread() -> None:
+    """Call on a thread that will run models. Beside the C kernels' pool, torch's would only spin against it."""
+    default = torch.get_num_threads()
+    torch.set_num_threads(_threads if name == PLAIN else 1)
+    # That also changed the default for threads yet to start. They are the host program's, so put it back.
+    restorer = threading.Thread(target=torch.set_num_threads, args=(default,))
+    restorer.start()
+    restorer.join()

@@ -1,0 +1,61 @@
+#if defined(__x86_64__)
+#include <immintrin.h>
+#include <math.h>
+#include <string.h>
+
+#include "kernels.h"
+
+static int supported(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
+#else
+#pragma GCC target("avx2,fma")
+#endif
+
+#define LANES 8
+#define TILE_ROWS 4
+#define STRIP 4
+#define SUBTRACTS_OFFSET(width) ((width) == INT8)
+#include "vector.h"
+
+INLINE vf vmax(vf a, vf b) { return _mm256_max_ps(a, b); }
+INLINE vf load_bf16(const uint16_t *p) { return (vf)((vu)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)p)) << 16); }
+
+INLINE float vsum(vf a) {
+    __m128 four = _mm256_castps256_ps128(a) + _mm256_extractf128_ps(a, 1), two = four + _mm_movehl_ps(four, four);
+    return two[0] + two[1];
+}
+
+INLINE float vlargest(vf a) {
+    __m128 four = _mm_max_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps(a, 1));
+    __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return two[0] > two[1] ? two[0] : two[1];
+}
+
+INLINE vi store_int8(int8_t *p, vf a) {
+    __m256i rounded = _mm256_cvtps_epi32(a);
+    __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(rounded), _mm256_extracti128_si256(rounded, 1));
+    _mm_storel_epi64((void *)p, _mm_packs_epi16(words, words));
+    return (vi)rounded;
+}
+
+INLINE vi dot4(vi acc, vi weights, vi activations, int width) {
+    __m256i w = (__m256i)weights, a = (__m256i)activations;
+    if (width == INT8) {  // pairs of 255 * 127 would saturate 16 bits, so multiply magnitudes and move the sign
+        w = _mm256_xor_si256(w, _mm256_set1_epi8(-128));
+        a = _mm256_sign_epi8(a, w);
+        w = _mm256_abs_epi8(w);
+    }
+    return acc + (vi)_mm256_madd_epi16(_mm256_maddubs_epi16(w, a), _mm256_set1_epi16(1));
+}
+
+#include "attention.h"
+#include "linear.h"
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+
+const Kernels avx2_kernels = {"avx2", supported, linear, store_keys, attend};
+#endif

@@ -1,0 +1,47 @@
+#if defined(__x86_64__)
+#include <immintrin.h>
+#include <math.h>
+#include <string.h>
+
+#include "kernels.h"
+
+static int supported(void) { return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw"); }
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma"))), apply_to = function)
+#else
+#pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma")
+#endif
+
+#define LANES 16
+#define TILE_ROWS 6
+#define STRIP 8
+#define SUBTRACTS_OFFSET(width) 0
+#include "vector.h"
+
+INLINE vf vmax(vf a, vf b) { return _mm512_max_ps(a, b); }
+INLINE float vsum(vf a) { return _mm512_reduce_add_ps(a); }
+INLINE float vlargest(vf a) { return _mm512_reduce_max_ps(a); }
+INLINE vf load_bf16(const uint16_t *p) { return (vf)((vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)p)) << 16); }
+
+INLINE vi store_int8(int8_t *p, vf a) {
+    __m512i rounded = _mm512_cvtps_epi32(a);
+    _mm_storeu_si128((void *)p, _mm512_cvtsepi32_epi8(rounded));
+    return (vi)rounded;
+}
+
+// As an intrinsic, GCC 12 copies the accumulator to another register around every instruction.
+INLINE vi dot4(vi acc, vi weights, vi activations, int width) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(acc) : "v"(weights), "v"(activations));
+    return acc;
+}
+
+#include "attention.h"
+#include "linear.h"
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+
+const Kernels avx512_kernels = {"avx512", supported, linear, store_keys, attend};
+#endif

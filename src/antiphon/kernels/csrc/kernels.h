@@ -1,0 +1,80 @@
+// The jobs that the CPU kernels run. Nothing here knows Python or torch.
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+// Weights are stored in panels of PANEL output columns; ../weights.py packs them and gives the layouts.
+#define PANEL 32
+#define INT8_GROUP 64  // inputs that share a scale, in the weights and in each row of activations
+#define INT4_GROUP 32
+#define MAX_HEAD_DIM 256
+
+enum { F32, BF16, INT8, INT4 };
+enum { NO_NORM, RMS_NORM, LAYER_NORM };
+enum { NO_ACTIVATION, GELU, SWIGLU };
+
+// out = activation(norm(x) @ weights^T + bias) + residual
+typedef struct {
+    const float *x;  // [rows, inputs], `x_stride` floats apart
+    int64_t rows, x_stride;
+    float *out;             // [rows, outputs]
+    const float *residual;  // [rows, outputs] or NULL
+    int64_t inputs, padded_inputs, outputs, panels, width;
+    const uint8_t *weights;
+    const uint16_t *scales;  // bfloat16 [panels, groups, PANEL]
+    const float *bias;       // [panels, PANEL] or NULL
+    int64_t activation, norm;
+    const float *norm_weight, *norm_bias;
+    float norm_eps;
+} Linear;
+
+// One layer of a ring cache: [slots, 2 (keys, values), kv_heads, capacity, head_dim].
+typedef struct {
+    void *data;
+    int64_t is_bf16, slot_stride, kv_heads, capacity, head_dim;
+} Cache;
+
+// `count` consecutive rows that belong to one slot, whose positions so far are [0, end).
+typedef struct {
+    int64_t slot, count, end;
+} Span;
+
+typedef struct {
+    float *x;  // [rows, (heads, kv_heads, kv_heads) * head_dim]: queries, keys, values
+    int64_t x_stride, heads;
+    const Span *spans;
+    int64_t span_count;
+    Cache cache;
+    const float *rotation;  // store: [rows, 2 (cos, sin), head_dim / 2] or NULL
+    float *out;             // attend: [rows, heads * head_dim]
+    int64_t window;         // attend: how far back a query sees, itself included; 0 sees every position
+} Attention;
+
+// One instruction set's kernels. They return nonzero when out of memory.
+typedef struct {
+    const char *name;
+    int (*supported)(void);
+    int (*linear)(const Linear *);
+    int (*store)(const Attention *);
+    int (*attend)(const Attention *);
+} Kernels;
+
+#if defined(__x86_64__)
+extern const Kernels avx512_kernels, avx2_kernels;
+#define ALL_KERNELS {&avx512_kernels, &avx2_kernels}
+#elif defined(__aarch64__)
+extern const Kernels neon_kernels;
+#define ALL_KERNELS {&neon_kernels}
+#else
+#error "the kernels cover x86-64 and AArch64"
+#endif
+
+// pool.c
+void pool_set_threads(int threads);
+int pool_threads(void);
+void pool_run(void (*task)(const void *job, int64_t index), const void *job, int64_t count);
+void *thread_scratch(size_t bytes);
+
+static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

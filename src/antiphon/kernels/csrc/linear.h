@@ -1,0 +1,196 @@
+// Norm, quantisation, matrix product, bias, activation and residual in one call.
+// A row's arithmetic never depends on the rows beside it, so its result is the same to the bit in any batch.
+// The including file defines TILE_ROWS: how many rows by two vectors of columns fit the registers.
+
+#define BLOCK_ROWS (16 * TILE_ROWS)  // rows that pass over a panel while it is in the cache
+#define PREPARE_ROWS 16
+#define PREFETCH_BYTES 2048
+
+typedef struct {
+    float scale;
+    int32_t start;  // what the integer sum starts from: minus the weights' offset times the group's sum
+} Group;
+
+typedef struct {
+    const Linear *op;
+    char *rows;  // per row: floats, or int8 values followed by their Groups
+    int64_t row_bytes, panels_per_task, column_tasks;
+} Product;
+
+INLINE int group_size(int width) { return width == INT8 ? INT8_GROUP : INT4_GROUP; }
+
+INLINE void normalise(const Linear *op, const float *x, float *out) {
+    int64_t n = op->inputs, whole = n - n % LANES, i;
+    float mean = 0;
+    if (op->norm == LAYER_NORM) {
+        vf sum = {0};
+        for (i = 0; i < whole; i += LANES) sum += load(x + i);
+        for (mean = vsum(sum); i < n; i++) mean += x[i];
+        mean /= n;
+    }
+    vf squares = {0};
+    for (i = 0; i < whole; i += LANES) squares += (load(x + i) - mean) * (load(x + i) - mean);
+    float total = vsum(squares);
+    for (; i < n; i++) total += (x[i] - mean) * (x[i] - mean);
+    float scale = 1 / sqrtf(total / n + op->norm_eps);
+    for (i = 0; i < n; i++) out[i] = (x[i] - mean) * scale * op->norm_weight[i];
+    if (op->norm_bias)
+        for (i = 0; i < n; i++) out[i] += op->norm_bias[i];
+}
+
+INLINE void quantise(const float *x, int64_t n, char *row, int width) {
+    const int size = group_size(width), offset = SUBTRACTS_OFFSET(width) ? 0 : width == INT8 ? 128 : 8;
+    Group *group = (Group *)(row + n);
+    for (int64_t first = 0; first < n; first += size, group++) {
+        vf largest = {0}, poison = {0};
+        UNROLL for (int i = 0; i < size; i += LANES) {
+            largest = vmax(largest, vabs(load(x + first + i)));
+            poison += load(x + first + i) * 0.0f;  // integers cannot hold NaN, so the scale carries it
+        }
+        float peak = vlargest(largest), inverse = peak > 1e-30f ? 127 / peak : 0;
+        vi sum = {0};
+        UNROLL for (int i = 0; i < size; i += LANES)
+            sum += store_int8((int8_t *)row + first + i, load(x + first + i) * inverse);
+        *group = (Group){peak / 127 + vsum(poison), -offset * (int32_t)vsum(to_float(sum))};
+    }
+}
+
+static void prepare_rows(const void *job, int64_t index) {
+    const Product *product = job;
+    const Linear *op = product->op;
+    float buffer[op->padded_inputs];
+    for (int64_t r = index * PREPARE_ROWS; r < min64(op->rows, (index + 1) * PREPARE_ROWS); r++) {
+        char *row = product->rows + r * product->row_bytes;
+        float *values = op->width < INT8 ? (float *)row : buffer;
+        if (op->norm) normalise(op, op->x + r * op->x_stride, values);
+        else memcpy(values, op->x + r * op->x_stride, op->inputs * sizeof(float));
+        memset(values + op->inputs, 0, (op->padded_inputs - op->inputs) * sizeof(float));
+        if (op->width == INT8) quantise(values, op->padded_inputs, row, INT8);
+        if (op->width == INT4) quantise(values, op->padded_inputs, row, INT4);
+    }
+}
+
+INLINE vi four_bytes(const char *p) {
+    int32_t word;
+    memcpy(&word, p, 4);
+    return splat_int(word);
+}
+
+// `rows` and `width` are constants wherever these are inlined, which keeps the sums in registers.
+INLINE void integer_tile(const Product *product, const char *x, int64_t panel, int column, float *tile, int rows,
+                         int width) {
+    const int size = group_size(width), step = width == INT8 ? 4 : 8;
+    const int64_t inputs = product->op->padded_inputs, groups = inputs / size, row_bytes = product->row_bytes;
+    const uint8_t *w = product->op->weights + panel * inputs / step * 4 * PANEL + 4 * column;
+    const uint16_t *scales = product->op->scales + panel * groups * PANEL + column;
+    vf total[TILE_ROWS][2] = {0};
+    for (int64_t g = 0; g < groups; g++, scales += PANEL) {
+        vi sum[TILE_ROWS][2];
+        UNROLL for (int r = 0; r < rows; r++)
+            sum[r][0] = sum[r][1] = splat_int(((const Group *)(x + r * row_bytes + inputs))[g].start);
+        _Pragma("GCC unroll 2") for (const char *a = x + g * size; a < x + (g + 1) * size; a += step, w += 4 * PANEL) {
+            __builtin_prefetch(w + PREFETCH_BYTES);
+            __builtin_prefetch(w + PREFETCH_BYTES + 64);
+            vi left = load_int(w), right = load_int(w + 4 * LANES);
+            UNROLL for (int half = 0; half < step / 4; half++) {
+                vi w0 = width == INT8 ? left : (left >> 4 * half) & 0x0f0f0f0f;
+                vi w1 = width == INT8 ? right : (right >> 4 * half) & 0x0f0f0f0f;
+                UNROLL for (int r = 0; r < rows; r++) {
+                    vi activations = four_bytes(a + r * row_bytes + 4 * half);
+                    sum[r][0] = dot4(sum[r][0], w0, activations, width);
+                    sum[r][1] = dot4(sum[r][1], w1, activations, width);
+                }
+            }
+        }
+        UNROLL for (int v = 0; v < 2; v++) {
+            vf scale = load_bf16(scales + v * LANES);
+            UNROLL for (int r = 0; r < rows; r++)
+                total[r][v] += to_float(sum[r][v]) * (scale * ((const Group *)(x + r * row_bytes + inputs))[g].scale);
+        }
+    }
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int v = 0; v < 2; v++) store(tile + r * PANEL + column + v * LANES, total[r][v]);
+}
+
+INLINE void float_tile(const Product *product, const char *x, int64_t panel, int column, float *tile, int rows,
+                       int width) {
+    const int64_t inputs = product->op->padded_inputs;
+    const uint8_t *w = product->op->weights;
+    vf total[TILE_ROWS][2] = {0};
+    for (int64_t k = 0, at = panel * inputs * PANEL + column; k < inputs; k++, at += PANEL) {
+        __builtin_prefetch(w + at * (width == BF16 ? 2 : 4) + PREFETCH_BYTES);
+        vf w0 = load_any(w, at, width == BF16), w1 = load_any(w, at + LANES, width == BF16);
+        UNROLL for (int r = 0; r < rows; r++) {
+            float a = ((const float *)(x + r * product->row_bytes))[k];
+            total[r][0] += w0 * a;
+            total[r][1] += w1 * a;
+        }
+    }
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int v = 0; v < 2; v++) store(tile + r * PANEL + column + v * LANES, total[r][v]);
+}
+
+INLINE void tile_of_width(const Product *product, const char *x, int64_t panel, float *tile, int rows, int width) {
+    for (int column = 0; column < PANEL; column += 2 * LANES) {
+        UNROLL for (int constant = 1; constant <= TILE_ROWS; constant++) {
+            if (rows != constant) continue;
+            if (width < INT8) float_tile(product, x, panel, column, tile, constant, width);
+            else integer_tile(product, x, panel, column, tile, constant, width);
+        }
+    }
+}
+
+static __attribute__((noinline)) void multiply(const Product *product, const char *x, int64_t panel, float *tile,
+                                               int rows) {
+    switch (product->op->width) {
+        case F32: return tile_of_width(product, x, panel, tile, rows, F32);
+        case BF16: return tile_of_width(product, x, panel, tile, rows, BF16);
+        case INT8: return tile_of_width(product, x, panel, tile, rows, INT8);
+        default: return tile_of_width(product, x, panel, tile, rows, INT4);
+    }
+}
+
+// A gated panel holds 16 gates and then their 16 values.
+INLINE void finish_row(const Linear *op, float *sums, int64_t row, int64_t panel) {
+    const int columns = op->activation == SWIGLU ? PANEL / 2 : PANEL;
+    const int64_t count = min64(columns, op->outputs - panel * columns), at = row * op->outputs + panel * columns;
+    if (op->bias)
+        UNROLL for (int c = 0; c < PANEL; c += LANES) store(sums + c, load(sums + c) + load(op->bias + panel * PANEL + c));
+    for (int c = 0; c < count; c += LANES) {
+        vf value = load(sums + c);
+        if (op->activation == GELU) value = vgelu(value);
+        if (op->activation == SWIGLU) value = vsilu(value) * load(sums + PANEL / 2 + c);
+        if (c + LANES <= count) store(op->out + at + c, op->residual ? value + load(op->residual + at + c) : value);
+        else
+            for (int i = c; i < count; i++) op->out[at + i] = value[i - c] + (op->residual ? op->residual[at + i] : 0);
+    }
+}
+
+static void multiply_block(const void *job, int64_t index) {
+    const Product *product = job;
+    const Linear *op = product->op;
+    const int64_t first_row = index / product->column_tasks * BLOCK_ROWS;
+    const int64_t end_row = min64(op->rows, first_row + BLOCK_ROWS);
+    const int64_t first_panel = index % product->column_tasks * product->panels_per_task;
+    _Alignas(64) float tile[TILE_ROWS * PANEL];
+    for (int64_t panel = first_panel; panel < min64(op->panels, first_panel + product->panels_per_task); panel++) {
+        for (int64_t row = first_row; row < end_row; row += TILE_ROWS) {
+            int rows = min64(TILE_ROWS, end_row - row);
+            multiply(product, product->rows + row * product->row_bytes, panel, tile, rows);
+            for (int r = 0; r < rows; r++) finish_row(op, tile + r * PANEL, row + r, panel);
+        }
+    }
+}
+
+static int linear(const Linear *op) {
+    if (!op->rows) return 0;
+    const int64_t n = op->padded_inputs, row_blocks = ceil_div(op->rows, BLOCK_ROWS);
+    const int64_t bytes = op->width < INT8 ? 4 * n : n + n / group_size(op->width) * (int64_t)sizeof(Group);
+    Product product = {.op = op, .row_bytes = (ceil_div(bytes, 64) | 1) * 64};  // odd, so rows use different cache sets
+    if (!(product.rows = thread_scratch(op->rows * product.row_bytes))) return 1;
+    product.panels_per_task = ceil_div(op->panels, ceil_div((row_blocks > 1 ? 16 : 4) * pool_threads(), row_blocks));
+    product.column_tasks = ceil_div(op->panels, product.panels_per_task);
+    pool_run(prepare_rows, &product, ceil_div(op->rows, PREPARE_ROWS));
+    pool_run(multiply_block, &product, row_blocks * product.column_tasks);
+    return 0;
+}

@@ -1,0 +1,44 @@
+#if defined(__aarch64__)
+#include "kernels.h"
+
+#ifdef __linux__
+#include <sys/auxv.h>
+static int supported(void) { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
+#else
+static int supported(void) { return 1; }  // every Apple processor for the Mac has the dot product
+#endif
+
+#if !defined(__ARM_FEATURE_DOTPROD) && !defined(__clang__)
+#pragma GCC target("arch=armv8.2-a+dotprod")
+#endif
+#include <arm_neon.h>
+
+#define LANES 4
+#define TILE_ROWS 6
+#define STRIP 8
+#define SUBTRACTS_OFFSET(width) ((width) == INT8)
+#include "vector.h"
+
+INLINE vf vmax(vf a, vf b) { return (vf)vmaxq_f32((float32x4_t)a, (float32x4_t)b); }
+INLINE float vsum(vf a) { return vaddvq_f32((float32x4_t)a); }
+INLINE float vlargest(vf a) { return vmaxvq_f32((float32x4_t)a); }
+INLINE vf load_bf16(const uint16_t *p) { return (vf)vshll_n_u16(vld1_u16(p), 16); }
+
+INLINE vi store_int8(int8_t *p, vf a) {
+    int32x4_t rounded = vcvtnq_s32_f32((float32x4_t)a);
+    int16x4_t words = vqmovn_s32(rounded);
+    int8x8_t bytes = vqmovn_s16(vcombine_s16(words, words));
+    memcpy(p, &bytes, LANES);
+    return (vi)rounded;
+}
+
+INLINE vi dot4(vi acc, vi weights, vi activations, int width) {
+    if (width == INT8) weights ^= (int32_t)0x80808080;  // the instruction takes signed bytes
+    return (vi)vdotq_s32((int32x4_t)acc, (int8x16_t)weights, (int8x16_t)activations);
+}
+
+#include "attention.h"
+#include "linear.h"
+
+const Kernels neon_kernels = {"neon", supported, linear, store_keys, attend};
+#endif

@@ -1,0 +1,67 @@
+// Vector arithmetic for any LANES, in the compiler's own vector types.
+#include <math.h>
+#include <string.h>
+
+#include "kernels.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+typedef float vf __attribute__((vector_size(4 * LANES)));
+typedef int32_t vi __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vh __attribute__((vector_size(2 * LANES)));
+
+// Each instruction set defines these after including this file.
+INLINE vf vmax(vf a, vf b);
+INLINE float vsum(vf a);
+INLINE float vlargest(vf a);
+INLINE vf load_bf16(const uint16_t *p);
+// Rounds to the nearest, stores LANES bytes and returns the integers.
+INLINE vi store_int8(int8_t *p, vf a);
+// Per lane, acc + the dot product of four weight bytes and four signed activation bytes. Weights are stored with an
+// offset that makes them unsigned. Where SUBTRACTS_OFFSET(width) is false, the caller subtracts it.
+INLINE vi dot4(vi acc, vi weights, vi activations, int width);
+
+INLINE vf splat(float a) { return a - (vf){0}; }
+INLINE vi splat_int(int32_t a) { return a + (vi){0}; }
+INLINE vf load(const float *p) { vf a; memcpy(&a, p, sizeof a); return a; }
+INLINE vi load_int(const void *p) { vi a; memcpy(&a, p, sizeof a); return a; }
+INLINE void store(float *p, vf a) { memcpy(p, &a, sizeof a); }
+INLINE vf to_float(vi a) { return __builtin_convertvector(a, vf); }
+INLINE vf vabs(vf a) { return (vf)((vi)a & 0x7fffffff); }
+INLINE vf choose(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
+
+INLINE vf load_any(const void *base, int64_t index, int is_bf16) {
+    return is_bf16 ? load_bf16((const uint16_t *)base + index) : load((const float *)base + index);
+}
+
+INLINE void store_any(void *base, int64_t index, vf a, int is_bf16) {
+    if (!is_bf16) return store((float *)base + index, a);
+    vu bits = (vu)a;
+    vh rounded = __builtin_convertvector((bits + 0x7fff + ((bits >> 16) & 1)) >> 16, vh);
+    memcpy((uint16_t *)base + index, &rounded, sizeof rounded);
+}
+
+// e^x for x <= 0, to about one part in 10^7; exactly 0 below -87. NaN stays NaN.
+INLINE vf vexp(vf x) {
+    const float shift = 12582912.0f;  // adding 1.5 * 2^23 leaves the nearest integer in the low bits
+    vf shifted = x * 1.44269504f + shift, n = shifted - shift;
+    vf r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    vf p = ((((r * 1.38368461e-3f + 8.37481580e-3f) * r + 4.16682256e-2f) * r + 0.166664202f) * r + 0.499999921f) * r;
+    p = (p + 1.0f) * r + 1.0f;
+    return choose(x < -87.0f, splat(0), p * (vf)(((vu)shifted + 127) << 23));
+}
+
+INLINE vf vsilu(vf x) {
+    vf e = vexp(-vabs(x));
+    return x * choose(x < 0, e, splat(1)) / (1.0f + e);
+}
+
+// The exact (erf) GELU, by Abramowitz and Stegun's formula 7.1.26.
+INLINE vf vgelu(vf x) {
+    vf z = vabs(x) * 0.707106781f, t = 1.0f / (1.0f + 0.3275911f * z);
+    vf series = ((((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t + 0.254829592f) * t;
+    vf tail = 0.5f * series * vexp(-z * z);
+    return x * choose(x < 0, tail, 1.0f - tail);
+}

@@ -1,0 +1,115 @@
+"""A linear layer with everything around it fused: activation(norm(x) @ weight.T + bias) + residual."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from antiphon.core.model import WIDTHS, Width
+from antiphon.kernels import backend
+from antiphon.kernels.weights import PANEL, pack
+
+Activation = Literal["gelu", "swiglu"] | None  # swiglu: the weight's first half gates its second
+
+
+@dataclass
+class Norm:
+    kind: Literal["rms", "layer"]
+    eps: float
+    weight: Tensor
+    bias: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        self.weight = _own_float32(self.weight)
+        self.bias = None if self.bias is None else _own_float32(self.bias)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.kind == "rms":
+            return F.rms_norm(x, self.weight.shape, self.weight, self.eps)
+        return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
+
+
+class Linear:
+    """Takes and gives float32 rows. A row's result does not depend on the rows beside it."""
+
+    def __init__(
+        self,
+        weight: Tensor,  # [outputs, inputs]
+        width: Width,
+        bias: Tensor | None = None,
+        norm: Norm | None = None,
+        activation: Activation = None,
+    ) -> None:
+        self.inputs = weight.shape[1]
+        self.outputs = weight.shape[0] // (2 if activation == "swiglu" else 1)
+        self._norm, self._activation = norm, activation
+        if norm is not None and norm.weight.shape != (self.inputs,):
+            raise ValueError(f"a norm of shape {tuple(norm.weight.shape)} cannot feed {self.inputs} inputs")
+        self._fields: tuple[float, ...] | None = None
+        if backend.name == backend.PLAIN:
+            # torch has no fast low-bit product for every CPU, so the plain path keeps to float32.
+            self._weight, self._bias = _own_float32(weight), None if bias is None else _own_float32(bias)
+        else:
+            self._pack(weight, width, bias)
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        """x: [rows, inputs], whose rows may overlap; residual: [rows, outputs]"""
+        if self._fields is None:
+            return self._plain(x, residual)
+        rows, inputs = x.shape
+        row_stride, column_stride = x.stride()
+        if inputs != self.inputs or x.dtype != torch.float32:
+            raise ValueError(f"expected float32 rows of {self.inputs}, not {x.dtype} {tuple(x.shape)}")
+        if column_stride != 1:
+            x, row_stride = x.contiguous(), inputs
+        out = x.new_empty((rows, self.outputs))
+        if residual is not None:
+            if residual.shape != out.shape or residual.dtype != torch.float32:
+                raise ValueError(f"expected a float32 residual of {tuple(out.shape)}, not {tuple(residual.shape)}")
+            residual = residual.contiguous()
+        backend.native.linear(x.data_ptr(), rows, row_stride, out.data_ptr(), _address(residual), *self._fields)
+        return out
+
+    def _plain(self, x: Tensor, residual: Tensor | None) -> Tensor:
+        out = F.linear(x if self._norm is None else self._norm(x), self._weight, self._bias)
+        if self._activation == "gelu":
+            out = F.gelu(out)
+        elif self._activation == "swiglu":
+            out = F.silu(out[:, : self.outputs]) * out[:, self.outputs :]
+        return out if residual is None else out + residual
+
+    def _pack(self, weight: Tensor, width: Width, bias: Tensor | None) -> None:
+        if self._activation == "swiglu":
+            weight, bias = _pair_gates(weight), None if bias is None else _pair_gates(bias[:, None])[:, 0]
+        self._packed = packed = pack(weight, width)
+        self._bias = None if bias is None else F.pad(_own_float32(bias), (0, -len(bias) % PANEL))
+        norm = self._norm
+        # The constant fields of `Linear` in csrc/kernels.h.
+        self._fields = (
+            *(self.inputs, packed.padded_inputs, self.outputs, len(packed.data), WIDTHS.index(width)),
+            *(_address(packed.data), _address(packed.scales), _address(self._bias)),
+            (None, "gelu", "swiglu").index(self._activation),
+            *((0, 0, 0, 0.0) if norm is None else _norm_fields(norm)),
+        )
+
+
+def _norm_fields(norm: Norm) -> tuple[float, ...]:
+    return 1 if norm.kind == "rms" else 2, _address(norm.weight), _address(norm.bias), float(norm.eps)
+
+
+def _pair_gates(weight: Tensor) -> Tensor:
+    """Reorders [gates; values] so that each panel holds 16 gates and their 16 values."""
+    halves = weight.unflatten(0, (2, -1))
+    halves = F.pad(halves, (0, 0, 0, -halves.shape[1] % (PANEL // 2)))
+    return halves.unflatten(1, (-1, PANEL // 2)).transpose(0, 1).flatten(0, 2)
+
+
+def _own_float32(tensor: Tensor) -> Tensor:
+    """A copy, so that no view keeps a checkpoint's file mapped."""
+    return tensor.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+
+
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
