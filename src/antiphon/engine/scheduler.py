@@ -1,0 +1,169 @@
+"""Choose, run, record: the earliest deadline picks the kind of step, and every stream that needs that kind joins."""
+
+import logging
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from antiphon.core.errors import AntiphonError, BusyError, as_antiphon_error
+from antiphon.core.events import Closed
+from antiphon.core.model import Model, Outcome, Work
+from antiphon.engine.costs import StepCosts
+from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, Close, Command, Interrupt, Open, Output, Push, Report
+from antiphon.engine.seat import Seat
+
+log = logging.getLogger(__name__)
+
+_MAX_STEP_S = 0.04  # even with nothing due: live input may arrive at any moment
+_NEARLY_FREE = 1.5  # a batch may always cost this many times its first stream
+
+
+class Step(NamedTuple):
+    model: str
+    kind: str
+    streams: int
+    seconds: float
+
+
+class Ready(NamedTuple):
+    seat: Seat
+    work: Work
+
+    @property
+    def due(self) -> float:
+        return math.inf if self.work.due is None else self.work.due
+
+
+class Scheduler:
+    """Synchronous, and for one thread. Commands apply between steps, so a slot is never freed while in use."""
+
+    def __init__(self, clock: Callable[[], float], on_step: Callable[[Step], None] | None = None) -> None:
+        self._clock, self._on_step = clock, on_step
+        self._models: dict[str, Model] = {}
+        self._seats: dict[int, Seat] = {}
+        self._reports: list[Report] = []
+        self._costs = StepCosts()
+        self._steps = 0
+
+    def add_model(self, model: Model) -> None:
+        self._models[model.info.name] = model
+
+    def free_slots(self, model: str) -> list[int]:
+        used = {seat.slot for seat in self._seats.values() if seat.model is self._models[model]}
+        return [slot for slot in range(self._models[model].info.slots) if slot not in used]
+
+    def snapshot(self, stream: int) -> Any:
+        """The stream's state, for `Open`. Input that is still queued before the model is not part of it."""
+        return self._seats[stream].stream.snapshot()
+
+    def take_reports(self) -> list[Report]:
+        reports = self._reports.copy()
+        self._reports.clear()
+        return reports
+
+    def submit(self, command: Command) -> None:
+        if isinstance(command, Open):
+            return self._open(command)
+        seat = self._seats.get(command.fence.stream)
+        if seat is None or seat.fence.incarnation != command.fence.incarnation:
+            return  # its stream is gone, and has been told so
+        try:
+            if isinstance(command, Push):
+                seat.accept(command, self._clock())
+            elif isinstance(command, Interrupt):
+                seat.interrupt(command.fence.epoch)
+            elif isinstance(command, Close):
+                self._close(seat)
+            else:
+                seat.unread_bytes -= command.size_bytes
+        except Exception as error:
+            self._close(seat, error)
+
+    def tick(self, now: float) -> bool:
+        """Runs one step. False means that there is nothing to do before the next command."""
+        ready = [Ready(seat, work) for seat in list(self._seats.values()) if (work := self._work_of(seat))]
+        if ready:
+            self._run(self._choose(ready, now))
+        return bool(ready)
+
+    def _work_of(self, seat: Seat) -> Work | None:
+        try:
+            seat.feed()
+            work = seat.stream.next()
+        except Exception as error:
+            self._close(seat, error)
+            return None
+        if work is None and seat.ended:
+            self._close(seat)
+        return work if seat.unread_bytes < OUTPUT_WINDOW_BYTES else None
+
+    def _choose(self, ready: list[Ready], now: float) -> list[Ready]:
+        # Among equals, which all files are, the one that has waited longest goes first.
+        first, *rest = sorted(ready, key=lambda entry: (entry.due, entry.seat.last_step))
+        model, kind = first.seat.model, first.work.kind
+        if model.info.own_lane:
+            return [first]
+        alike = [entry for entry in rest if entry.seat.model is model and entry.work.kind == kind]
+        others_due = min((e.due for e in rest if e.seat.model is not model or e.work.kind != kind), default=math.inf)
+        size = first.work.size
+        alone_s = self._costs.estimate_s(model.info.name, kind, size)
+        limit_s = max(_NEARLY_FREE * alone_s, min(_MAX_STEP_S, others_due - now, first.due - now))
+        batch = [first]
+        for entry in alike:
+            if self._costs.estimate_s(model.info.name, kind, size + entry.work.size) <= limit_s:
+                batch.append(entry)
+                size += entry.work.size
+        return batch
+
+    def _run(self, batch: list[Ready]) -> None:
+        model, kind = batch[0].seat.model, batch[0].work.kind
+        started = self._clock()
+        outcomes = self._step(model, kind, [entry.seat for entry in batch])
+        seconds, size = self._clock() - started, sum(entry.work.size for entry in batch)
+        self._costs.record(model.info.name, kind, size, seconds)
+        self._steps += 1
+        for (seat, work), outcome in zip(batch, outcomes, strict=True):
+            seat.last_step = self._steps
+            seat.timings_s[f"{model.info.role}.{kind}"] += seconds * work.size / size
+            if isinstance(outcome, Exception):
+                self._close(seat, outcome)
+            else:
+                for event in outcome:
+                    seat.emit(event)
+        if self._on_step:
+            self._on_step(Step(model.info.name, kind, len(batch), seconds))
+
+    def _step(self, model: Model, kind: str, seats: list[Seat]) -> list[Outcome]:
+        try:
+            return model.step(kind, [seat.stream for seat in seats])
+        except Exception as error:
+            if len(seats) == 1:
+                return [error]
+        return [self._step(model, kind, [seat])[0] for seat in seats]
+
+    def _open(self, command: Open) -> None:
+        if (old := self._seats.get(command.fence.stream)) is not None:
+            if old.fence.incarnation >= command.fence.incarnation:
+                return
+            self._close(old)
+        try:
+            model, free = self._models[command.model], self.free_slots(command.model)
+            if not free:
+                raise BusyError(f"all slots of {command.model} are in use; try again shortly")
+            stream = model.open(free[0], command.options)  # the lowest, so that high slots stay untouched memory
+            if command.snapshot is not None:
+                stream.restore(command.snapshot)
+        except Exception as error:
+            self._reports.append(Output(command.fence, Closed(_reported(error))))
+        else:
+            self._seats[command.fence.stream] = Seat(model, free[0], stream, command.fence, self._reports)
+
+    def _close(self, seat: Seat, error: Exception | None = None) -> None:
+        del self._seats[seat.fence.stream]
+        seat.emit(Closed(_reported(error) if error else None, dict(seat.timings_s)))
+
+
+def _reported(error: Exception) -> AntiphonError:
+    if not isinstance(error, AntiphonError):
+        log.error("a stream failed", exc_info=error)
+    return as_antiphon_error(error)
