@@ -1,0 +1,112 @@
+"""Builds the network from a checkpoint in the `transformers` layout."""
+
+import math
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from antiphon.core.errors import ModelError
+from antiphon.core.model import Width
+from antiphon.kernels.linear import Activation, Linear, Norm
+from antiphon.models.checkpoint import Checkpoint, read_json
+from antiphon.models.llama.net import LlamaNet
+from antiphon.nn import rope
+from antiphon.nn.block import Block
+from antiphon.nn.cache import storage_dtype
+
+MAX_CONTEXT = 4096
+
+
+def load_net(folder: Path, width: Width) -> LlamaNet:
+    return _Loader(folder, width).net()
+
+
+class _Loader:
+    def __init__(self, folder: Path, width: Width) -> None:
+        self.config = config = read_json(folder / "config.json")
+        if config.get("hidden_act", "silu") != "silu" or "quantization_config" in config:
+            raise ModelError(f"{folder} is quantised already, or its activation is not SiLU; use the plain release")
+        self.file = Checkpoint(folder / "model.safetensors")
+        self.width = width
+        self.dim: int = config["hidden_size"]
+        self.heads: int = config["num_attention_heads"]
+        self.kv_heads: int = config.get("num_key_value_heads") or self.heads
+        self.head_dim: int = config.get("head_dim") or self.dim // self.heads
+        self.context: int = min(MAX_CONTEXT, config["max_position_embeddings"])
+
+    def net(self) -> LlamaNet:
+        shape = self.config["vocab_size"], self.dim
+        embedding = self.file.take("model.embed_tokens.weight", *shape)
+        tied = self.config.get("tie_word_embeddings") and "lm_head.weight" not in self.file
+        head = embedding if tied else self.file.take("lm_head.weight", *shape)
+        net = LlamaNet(
+            width=self.width,
+            kv_heads=self.kv_heads,
+            context=self.context,
+            frequencies=self.frequencies(),
+            embedding=embedding.to(storage_dtype(self.width), copy=True),
+            blocks=[self.block(layer) for layer in range(self.config["num_hidden_layers"])],
+            head=Linear(head, self.width, norm=self.norm("model.norm", self.dim)),
+        )
+        self.file.skip("rotary_emb.inv_freq")  # older checkpoints store what the config implies
+        self.file.finish()
+        return net
+
+    def block(self, layer: int) -> Block:
+        at, dim, hidden = f"model.layers.{layer}", self.dim, self.config["intermediate_size"]
+        queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
+        qk_norms = None
+        if self.config["model_type"] == "qwen3":
+            qk_norms = (
+                self.norm(f"{at}.self_attn.q_norm", self.head_dim),
+                self.norm(f"{at}.self_attn.k_norm", self.head_dim),
+            )
+        before_attention = self.norm(f"{at}.input_layernorm", dim)
+        before_mlp = self.norm(f"{at}.post_attention_layernorm", dim)
+        return Block(
+            heads=self.heads,
+            window=self.window(layer),
+            qkv=self.linear(f"{at}.self_attn", {"q": queries, "k": keys, "v": keys}, dim, before_attention),
+            out=self.linear(f"{at}.self_attn", {"o": dim}, queries),
+            up=self.linear(f"{at}.mlp", {"gate": hidden, "up": hidden}, dim, before_mlp, "swiglu"),
+            down=self.linear(f"{at}.mlp", {"down": dim}, hidden),
+            qk_norms=qk_norms,
+        )
+
+    def linear(
+        self, at: str, outputs: dict[str, int], inputs: int, norm: Norm | None = None, then: Activation = None
+    ) -> Linear:
+        """The named projections, one above the other."""
+        weight = torch.cat([self.file.take(f"{at}.{part}_proj.weight", size, inputs) for part, size in outputs.items()])
+        bias = None
+        if any(f"{at}.{part}_proj.bias" in self.file for part in outputs):
+            bias = torch.cat([self.file.take(f"{at}.{part}_proj.bias", size) for part, size in outputs.items()])
+        return Linear(weight, self.width, bias, norm, then)
+
+    def norm(self, at: str, size: int) -> Norm:
+        return Norm("rms", self.config.get("rms_norm_eps", 1e-6), self.file.take(f"{at}.weight", size))
+
+    def window(self, layer: int) -> int:
+        config = self.config
+        if config.get("layer_types"):
+            slides = config["layer_types"][layer] == "sliding_attention"
+        else:
+            late = config.get("use_sliding_window") and layer >= config.get("max_window_layers", 0)
+            slides = config["model_type"] == "mistral" or late
+        return (slides and config.get("sliding_window")) or self.context
+
+    def frequencies(self) -> Tensor:
+        scaling = self.config.get("rope_parameters") or self.config.get("rope_scaling") or {}
+        plain = rope.frequencies(self.head_dim, scaling.get("rope_theta") or self.config.get("rope_theta", 10_000))
+        match scaling.get("rope_type") or scaling.get("type") or "default":
+            case "default" | "dynamic":  # dynamic scaling starts past the trained context, which is never reached
+                return plain
+            case "linear":
+                return plain / scaling["factor"]
+            case "llama3":
+                turns = plain * scaling["original_max_position_embeddings"] / (2 * math.pi)
+                low, high = scaling["low_freq_factor"], scaling["high_freq_factor"]
+                return torch.lerp(plain / scaling["factor"], plain, ((turns - low) / (high - low)).clamp(0, 1))
+            case other:
+                raise ModelError(f"RoPE scaling {other!r} is not supported; use the model's short-context release")

@@ -1,0 +1,1 @@
+"""Piper voices, run by ONNX Runtime."""

@@ -1,0 +1,32 @@
+"""Piper as the engine sees it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from antiphon.core.errors import ModelError
+from antiphon.core.inputs import SpeakOptions
+from antiphon.core.model import LoadOptions, ModelInfo, Outcome, each
+from antiphon.models.piper.stream import PiperStream
+from antiphon.models.piper.voice import Voice
+
+_SLOTS = 32
+
+
+class Piper:
+    def __init__(self, name: str, path: Path, options: LoadOptions) -> None:
+        """path: an .onnx file, or a folder that holds one"""
+        graphs = sorted(path.glob("*.onnx")) if path.is_dir() else [path]
+        if len(graphs) != 1:
+            raise ModelError(f"{path} holds {len(graphs)} Piper voices; name the .onnx file of one")
+        self._voice = Voice(graphs[0], options.threads or 1)
+        voices = (graphs[0].stem, *self._voice.speakers)
+        self.info = ModelInfo(name, "tts", _SLOTS, "f32", self._voice.sample_rate, voices=voices, own_lane=True)
+
+    def open(self, slot: int, options: SpeakOptions) -> PiperStream:
+        return PiperStream(self._voice, options)
+
+    def step(self, kind: str, streams: Sequence[PiperStream]) -> list[Outcome]:
+        return each(PiperStream.speak, streams)
+
+    def warm_up(self) -> None:
+        self._voice.say("Hello.", None, 1.0)

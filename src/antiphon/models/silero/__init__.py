@@ -1,0 +1,1 @@
+"""Silero VAD, the voice detector that transcribers listen through."""

@@ -1,0 +1,1 @@
+"""Whisper, in every size, from the `transformers` layout."""

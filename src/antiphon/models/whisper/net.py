@@ -1,0 +1,91 @@
+"""Whisper's encoder and decoder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from antiphon.core.events import Samples
+from antiphon.core.model import Width
+from antiphon.kernels.attention import Rows, Span
+from antiphon.kernels.linear import Linear
+from antiphon.models.whisper.features import HOP_SAMPLES, LogMel
+from antiphon.nn.block import Block, Memory
+from antiphon.nn.cache import KVCache
+from antiphon.nn.conv import Conv
+
+POSITION_SAMPLES = 2 * HOP_SAMPLES  # 20 ms
+
+
+@dataclass(frozen=True)
+class Caches:
+    tokens: KVCache
+    audio: KVCache
+    queries: Tensor  # [slots, token positions, alignment heads, head_dim], from which word times come
+
+
+@dataclass(frozen=True)
+class WhisperNet:
+    width: Width
+    heads: int
+    alignment_heads: list[tuple[int, int]]  # (decoder layer, head)
+    log_mel: LogMel
+    stem: tuple[Conv, Conv]
+    audio_positions: Tensor  # [positions, dim]
+    encoder: list[Block]
+    to_memory: list[Linear]  # the encoder's last norm, then each decoder layer's keys and values
+    embedding: Tensor  # [vocabulary, dim]
+    token_positions: Tensor  # [positions, dim]
+    decoder: list[Block]
+    head: Linear
+
+    def new_caches(self, slots: int) -> Caches:
+        layers, head_dim = len(self.decoder), self.embedding.shape[1] // self.heads
+        return Caches(
+            KVCache(slots, layers, self.heads, len(self.token_positions), head_dim, self.width),
+            KVCache(slots, layers, self.heads, len(self.audio_positions), head_dim, self.width),
+            torch.empty(slots, len(self.token_positions), len(self.alignment_heads), head_dim),
+        )
+
+    @property
+    def encoder_stages(self) -> int:
+        return len(self.encoder) + len(self.to_memory)
+
+    def embed_audio(self, samples: Samples, positions: int) -> Tensor:
+        """[positions, dim]"""
+        x = self.log_mel(samples, 2 * positions)[None]
+        for conv in self.stem:
+            x = conv(F.pad(x, (0, 0, 1, 1)))
+        return x[0].add_(self.audio_positions[:positions])
+
+    def encode(self, stage: int, x: Tensor, slot: int, caches: Caches) -> Tensor:
+        """One layer's worth of the encoder, so that other work can run between stages. x: [positions, dim]"""
+        rows = Rows([Span(slot, len(x), len(x))])
+        if stage < len(self.encoder):
+            # The slot's audio cache is about to be replaced, so its first layer serves as scratch.
+            return self.encoder[stage](x, rows, caches.audio.rings[0])
+        layer = stage - len(self.encoder)
+        caches.audio.rings[layer].store(self.to_memory[layer](x), rows, heads=0)
+        return x
+
+    def decode(self, tokens: Tensor, rows: Rows, audio_positions: Sequence[int], caches: Caches) -> Tensor:
+        """[rows] -> [rows, dim], for `head`"""
+        heard = Rows([span._replace(end=end) for span, end in zip(rows.spans, audio_positions, strict=True)])
+        x = self.token_positions[rows.positions] + self.embedding[tokens]
+        queries: dict[int, Tensor] = {}
+        for layer, block in enumerate(self.decoder):
+            memory = Memory(caches.audio.rings[layer], heard, partial(queries.__setitem__, layer))
+            x = block(x, rows, caches.tokens.rings[layer], memory=memory)
+        every_head = torch.cat(list(queries.values()), dim=1).view(len(x), len(queries) * self.heads, -1)
+        aligned = every_head[:, [layer * self.heads + head for layer, head in self.alignment_heads]]
+        for span, own in rows.slices():
+            caches.queries[span.slot, span.end - span.count : span.end] = aligned[own]
+        return x
+
+    def alignment_scores(self, slot: int, tokens: slice, audio_positions: int, caches: Caches) -> Tensor:
+        """[alignment heads, tokens, audio positions]: where the decoder listened, before the softmax."""
+        keys = torch.stack([caches.audio.keys(slot, *head)[:audio_positions] for head in self.alignment_heads]).float()
+        return caches.queries[slot, tokens].transpose(0, 1) @ keys.mT * keys.shape[2] ** -0.5

@@ -1,0 +1,204 @@
+"""Decides which audio Whisper reads, when, and which of its words are committed.
+
+Speech is cut at pauses into passages that fit the window, and silence between them is never read. A live passage is
+read again as it grows: words on which two readings in a row agree are committed, and forced in every later reading.
+"""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from antiphon.core.events import Draft, Event, SpeechResumed, SpeechStarted, TurnEnded
+from antiphon.core.inputs import TranscribeOptions
+from antiphon.models.silero.detector import SAMPLE_RATE
+from antiphon.models.silero.tape import Tape, frames_in
+from antiphon.models.transcript import TurnText
+from antiphon.models.whisper.words import Heard
+
+_ONSET = frames_in(0.1)  # shorter bursts are clicks
+_LEAD_IN = frames_in(0.5)  # the detector is late on soft beginnings
+_PAUSE = frames_in(0.2)  # a passage keeps this much after its last speech, and is read as if complete by then
+_FILE_GAP, _LIVE_GAP = frames_in(2.0), frames_in(0.8)  # the silence that ends a passage
+_LONG_LIVE = frames_in(10)  # reading costs more as a passage grows, so from here any pause ends it
+_LONGEST, _SHORTEST_CUT = frames_in(28), frames_in(12)
+_UNREAD_SPEECH = frames_in(2.0)  # this much after the last word means that the decoder stopped early
+_PROGRESS = frames_in(1.0)  # the rest is read again only after this much, which bounds the readings
+_CONTEXT_TOKENS = 48
+_MAX_FORCED_TOKENS = 160  # leaves the decoder room, whatever the prompt
+
+
+class Purpose(Enum):
+    UPDATE = auto()  # the person is still talking
+    PAUSE = auto()  # they may have finished
+    FINAL = auto()
+
+
+class Request(NamedTuple):
+    start: int  # frames of the tape
+    end: int
+    purpose: Purpose
+
+
+@dataclass
+class Passage:
+    start: int
+    read_to: int
+    committed_to: int
+    forced: list[int] = field(default_factory=list)
+    guess: list[Heard] = field(default_factory=list)  # the last reading's words after the committed ones
+    settled: bool = False  # the guess comes from a pause that is still going on
+
+
+class Passages:
+    """Plain data and no clock, so a copy of it is a snapshot."""
+
+    def __init__(self, options: TranscribeOptions) -> None:
+        self.options = options
+        self.request: Request | None = None
+        self.language: str | None = None  # of the last committed words
+        self._heard_language = "en"  # of the last reading
+        self.context: list[int] = []
+        self.turns_ended = 0
+        self._events: list[Event] = []
+        self._restart(Tape())
+
+    def _restart(self, tape: Tape) -> None:
+        self.tape = tape
+        self.passage: Passage | None = None
+        self.in_turn = False
+        self._cursor = self._run = self._speech_end = self._read_end = 0
+        self._turn = TurnText()
+        self._turn_start_s = tape.seconds(0)
+        self._turn_end: TurnEnded | None = None
+        self._drafted = False
+
+    def drop_turn(self, skipped_samples: int = 0) -> None:
+        self.request = None
+        self._restart(Tape(self.tape.origin_samples + self.tape.sample_count + skipped_samples))
+
+    def flush(self) -> None:
+        """Ends the turn at the end of the tape, which `advance` must have reached."""
+        self._end_turn(TurnEnded((self.tape.origin_samples + self.tape.sample_count) / SAMPLE_RATE, "flush"))
+
+    def advance(self, caught_up: bool) -> list[Event]:
+        """Goes on until something has to be read or the tape ends. A stream that is behind skips the live updates."""
+        while self.request is None:
+            if self._turn_end and self.passage:
+                self._close(self.passage)
+            elif self._turn_end:
+                self._finish_turn(self._turn_end)
+            elif self._cursor < self.tape.end:
+                self._hear_frame()
+            else:
+                if self.passage and self.options.live and caught_up:
+                    self._keep_up(self.passage)
+                break
+        self.tape.forget_before(self.passage.start if self.passage else self._cursor - self._run - _LEAD_IN)
+        events, self._events = self._events, []
+        return events
+
+    def take(self, words: list[Heard], language: str) -> None:
+        """The answer to `request`."""
+        request, passage, self.request = self.request, self.passage, None
+        assert request is not None and passage is not None
+        self._heard_language = language
+        if request.purpose is Purpose.FINAL:
+            return self._finish_passage(passage, words, request.end)
+        agreed = 0
+        # The last word may be cut in half, however well it matches.
+        while (
+            agreed < min(len(words) - 1, len(passage.guess)) and words[agreed].letters == passage.guess[agreed].letters
+        ):
+            agreed += 1
+        self._commit(passage, words[:agreed])
+        passage.guess, passage.read_to = words[agreed:], request.end
+        passage.settled = request.purpose is Purpose.PAUSE
+        if passage.settled:
+            self._draft(passage.guess)
+
+    def _hear_frame(self) -> None:
+        is_speech = self.tape.is_speech(self._cursor)
+        self._cursor += 1
+        self._run = self._run + 1 if is_speech else 0
+        if is_speech and (self.passage or self._run >= _ONSET):
+            self._hear_speech()
+        silence, passage = self._cursor - self._speech_end, self.passage
+        turn_silence_ms = self.options.turn_silence_ms
+        if self.in_turn and turn_silence_ms is not None and silence >= max(1, frames_in(turn_silence_ms / 1000)):
+            self._end_turn(TurnEnded(self.tape.seconds(self._cursor), "silence"))
+        elif passage and silence >= self._closing_silence(passage):
+            self._close(passage)
+        elif passage and (self._cursor - passage.start >= _LONGEST or len(passage.forced) > _MAX_FORCED_TOKENS):
+            earliest = min(max(passage.start + _SHORTEST_CUT, passage.committed_to), self._cursor - 1)
+            self.request = Request(passage.start, self.tape.best_cut(earliest, self._cursor), Purpose.FINAL)
+
+    def _hear_speech(self) -> None:
+        onset, self._speech_end = self._cursor - self._run, self._cursor
+        if not self.in_turn:
+            self.in_turn = True
+            self._events.append(SpeechStarted(self.tape.seconds(onset)))
+        if self._drafted:
+            self._drafted = False
+            self._events.append(SpeechResumed())
+        if self.passage is None:
+            start = max(onset - _LEAD_IN, self._read_end)
+            self.passage = Passage(start, read_to=onset, committed_to=start)
+        self.passage.settled = False
+
+    def _closing_silence(self, passage: Passage) -> int:
+        if not self.options.live:
+            return _FILE_GAP
+        return _PAUSE if self._cursor - passage.start > _LONG_LIVE else _LIVE_GAP
+
+    def _keep_up(self, passage: Passage) -> None:
+        silence = self._cursor - self._speech_end
+        if silence >= _PAUSE and not passage.settled:
+            self.request = Request(passage.start, self._speech_end + _PAUSE, Purpose.PAUSE)
+        elif not silence and self._cursor - passage.read_to >= frames_in(self.options.delay_ms / 1000):
+            self.request = Request(passage.start, self._cursor, Purpose.UPDATE)
+
+    def _close(self, passage: Passage) -> None:
+        end = min(self._cursor, self._speech_end + (_PAUSE if self.options.live else _LEAD_IN))
+        if passage.settled:
+            self._finish_passage(passage, passage.guess, end)
+        else:
+            self.request = Request(passage.start, end, Purpose.FINAL)
+
+    def _finish_passage(self, passage: Passage, words: list[Heard], end: int) -> None:
+        self._commit(passage, words)
+        progressed = passage.committed_to - passage.start >= _PROGRESS
+        if progressed and sum(self.tape.speech(passage.committed_to, end)) >= _UNREAD_SPEECH:
+            end = passage.committed_to
+        self.context = (self.context + passage.forced)[-_CONTEXT_TOKENS:]
+        self._read_end = end
+        unread = sum(self.tape.speech(end, self._cursor)) >= (1 if self._run else _ONSET)
+        self.passage = Passage(end, read_to=end, committed_to=end) if unread else None
+        if self.passage is None and self._turn_end is None:
+            self._draft([])
+
+    def _commit(self, passage: Passage, words: list[Heard]) -> None:
+        if not words:
+            return
+        if self.language != self._heard_language:
+            self.language, self.context = self._heard_language, []
+        self._events += self._turn.commit([heard.word for heard in words], self._heard_language)
+        passage.forced += [token for heard in words for token in heard.tokens]
+        passage.committed_to = max(passage.committed_to, words[-1].end_frame)
+
+    def _draft(self, rest: list[Heard]) -> None:
+        if self.options.turn_silence_ms is not None and self.in_turn:
+            self._drafted = True
+            self._events.append(Draft((self._turn.text + "".join(heard.word.text for heard in rest)).lstrip()))
+
+    def _end_turn(self, ending: TurnEnded) -> None:
+        self._turn_end = ending
+        self._events.append(ending)
+
+    def _finish_turn(self, ending: TurnEnded) -> None:
+        self._events.append(self._turn.transcript(round(ending.at_s - self._turn_start_s, 6)))
+        self.turns_ended += 1
+        if ending.reason == "flush":
+            self.drop_turn()
+        self._turn, self._turn_start_s, self._turn_end = TurnText(), ending.at_s, None
+        self.in_turn = self._drafted = False
+        self.context = []  # turns are answers to someone else, and a short one would echo the last

@@ -1,0 +1,107 @@
+"""Builds the network from a checkpoint in the `transformers` layout."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from antiphon.core.errors import ModelError
+from antiphon.core.model import Width
+from antiphon.kernels.linear import Activation, Linear, Norm
+from antiphon.models.checkpoint import Checkpoint, read_json
+from antiphon.models.whisper.features import LogMel
+from antiphon.models.whisper.net import WhisperNet
+from antiphon.nn.block import Block
+from antiphon.nn.cache import storage_dtype
+from antiphon.nn.conv import Conv
+
+_MAX_GUESSED_HEADS = 32
+
+
+def load_net(folder: Path, width: Width) -> WhisperNet:
+    return _Loader(folder, width).net()
+
+
+class _Loader:
+    def __init__(self, folder: Path, width: Width) -> None:
+        self.config = read_json(folder / "config.json")
+        self.generation = read_json(folder / "generation_config.json", optional=True)
+        self.file = Checkpoint(folder / "model.safetensors")
+        self.width = width
+        self.dim: int = self.config["d_model"]
+        self.heads: int = self.config["decoder_attention_heads"]
+        if self.config["encoder_attention_heads"] != self.heads or self.config.get("scale_embedding"):
+            raise ModelError(f"{folder} departs from Whisper's architecture (head counts, or scale_embedding)")
+
+    def net(self) -> WhisperNet:
+        config, dim = self.config, self.dim
+        layers, mels, vocabulary = config["decoder_layers"], config["num_mel_bins"], config["vocab_size"]
+        embedding = self.take("decoder.embed_tokens.weight", vocabulary, dim)
+        head = self.file.take("proj_out.weight", vocabulary, dim) if "proj_out.weight" in self.file else embedding
+        net = WhisperNet(
+            width=self.width,
+            heads=self.heads,
+            alignment_heads=self.alignment_heads(layers),
+            log_mel=LogMel(mels),
+            stem=(self.conv("encoder.conv1", mels, stride=1), self.conv("encoder.conv2", dim, stride=2)),
+            audio_positions=self.positions("encoder", config["max_source_positions"]),
+            encoder=[self.block("encoder", layer) for layer in range(config["encoder_layers"])],
+            to_memory=[
+                self.projections(f"decoder.layers.{layer}.encoder_attn", "kv", self.norm("encoder.layer_norm"))
+                for layer in range(layers)
+            ],
+            embedding=embedding.to(storage_dtype(self.width), copy=True),
+            token_positions=self.positions("decoder", config["max_target_positions"]),
+            decoder=[self.block("decoder", layer) for layer in range(layers)],
+            head=Linear(head, self.width, norm=self.norm("decoder.layer_norm")),
+        )
+        self.file.finish()
+        return net
+
+    def alignment_heads(self, layers: int) -> list[tuple[int, int]]:
+        named = [(layer, head) for layer, head in self.generation.get("alignment_heads") or ()]
+        if named and all(layer < layers and head < self.heads for layer, head in named):
+            return named
+        # Fine-tuned and distilled checkpoints may name none, or their parent's. The upper layers align best.
+        upper = [(layer, head) for layer in range(layers // 2, layers) for head in range(self.heads)]
+        return upper[:: -(-len(upper) // _MAX_GUESSED_HEADS)]
+
+    def block(self, side: str, layer: int) -> Block:
+        at, dim, hidden = f"{side}.layers.{layer}", self.dim, self.config[f"{side}_ffn_dim"]
+        cross = None
+        if side == "decoder":
+            query = self.projections(f"{at}.encoder_attn", "q", self.norm(f"{at}.encoder_attn_layer_norm"))
+            cross = query, self.linear(f"{at}.encoder_attn.out_proj", dim, dim)
+        return Block(
+            heads=self.heads,
+            window=self.config["max_target_positions"] if side == "decoder" else None,
+            qkv=self.projections(f"{at}.self_attn", "qkv", self.norm(f"{at}.self_attn_layer_norm")),
+            out=self.linear(f"{at}.self_attn.out_proj", dim, dim),
+            up=self.linear(f"{at}.fc1", hidden, dim, self.norm(f"{at}.final_layer_norm"), "gelu"),
+            down=self.linear(f"{at}.fc2", dim, hidden),
+            cross=cross,
+        )
+
+    def projections(self, at: str, parts: str, norm: Norm) -> Linear:
+        weights = [self.take(f"{at}.{part}_proj.weight", self.dim, self.dim) for part in parts]
+        biases = [torch.zeros(self.dim) if p == "k" else self.take(f"{at}.{p}_proj.bias", self.dim) for p in parts]
+        return Linear(torch.cat(weights), self.width, torch.cat(biases), norm)
+
+    def linear(self, at: str, outputs: int, inputs: int, norm: Norm | None = None, then: Activation = None) -> Linear:
+        return Linear(
+            self.take(f"{at}.weight", outputs, inputs), self.width, self.take(f"{at}.bias", outputs), norm, then
+        )
+
+    def conv(self, at: str, inputs: int, stride: int) -> Conv:
+        weight, bias = self.take(f"{at}.weight", self.dim, inputs, 3), self.take(f"{at}.bias", self.dim)
+        # Every later layer inherits the stem's errors, and it is too small to be worth four bits.
+        return Conv(weight, bias, "int8" if self.width == "int4" else self.width, stride, "gelu")
+
+    def norm(self, at: str) -> Norm:
+        return Norm("layer", 1e-5, self.take(f"{at}.weight", self.dim), self.take(f"{at}.bias", self.dim))
+
+    def positions(self, side: str, count: int) -> Tensor:
+        return self.take(f"{side}.embed_positions.weight", count, self.dim).to(torch.float32, copy=True)
+
+    def take(self, name: str, *shape: int) -> Tensor:
+        return self.file.take(f"model.{name}", *shape)
