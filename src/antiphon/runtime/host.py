@@ -1,0 +1,98 @@
+"""Runs schedulers on threads: one lane for all models whose steps are short, and one for each whose steps are not."""
+
+import contextlib
+import ctypes
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from antiphon.core.errors import AntiphonError, as_antiphon_error
+from antiphon.core.model import LoadOptions, Model, ModelInfo
+from antiphon.engine.messages import Command, Open, Report
+from antiphon.engine.scheduler import Scheduler, Step
+from antiphon.runtime import registry
+
+log = logging.getLogger(__name__)
+
+Deliver = Callable[[list[Report]], None]
+Fail = Callable[[AntiphonError], None]
+
+
+class _Lane:
+    def __init__(self, deliver: Deliver, fail: Fail, on_step: Callable[[Step], None] | None) -> None:
+        self.inbox: queue.SimpleQueue[Command | tuple[Model, Future[None]] | None] = queue.SimpleQueue()
+        self._scheduler = Scheduler(time.monotonic, on_step)
+        self._deliver, self._fail = deliver, fail
+        self.thread = threading.Thread(target=self._run, name="antiphon-lane", daemon=True)
+        self.thread.start()
+
+    def _run(self) -> None:
+        from antiphon.kernels import backend
+
+        try:
+            backend.adopt_thread()
+            busy = False
+            while self._take_commands(wait=not busy):
+                busy = self._scheduler.tick(time.monotonic())
+                if reports := self._scheduler.take_reports():
+                    self._deliver(reports)
+        except Exception as error:
+            log.exception("the engine stopped")
+            self._fail(as_antiphon_error(error))
+
+    def _take_commands(self, wait: bool) -> bool:
+        for _ in range(max(wait, self.inbox.qsize())):
+            match self.inbox.get():
+                case None:
+                    return False
+                case (model, warm):
+                    try:
+                        model.warm_up()
+                        self._scheduler.add_model(model)
+                        warm.set_result(None)
+                    except Exception as error:
+                        warm.set_exception(as_antiphon_error(error))
+                case command:
+                    self._scheduler.submit(command)
+        return True
+
+
+class Host:
+    """`deliver` gets each step's reports, on that lane's thread. `fail` is told if a lane stops."""
+
+    def __init__(self, deliver: Deliver, fail: Fail, on_step: Callable[[Step], None] | None = None) -> None:
+        self._new_lane = lambda: _Lane(deliver, fail, on_step)
+        self._shared_lane: _Lane | None = None
+        self._model_lanes: dict[str, _Lane] = {}
+        self._stream_lanes: dict[int, _Lane] = {}  # stream numbers are reused, so this stays small
+
+    def load(self, located: registry.Located, options: LoadOptions) -> ModelInfo:
+        """Returns once the model is warm."""
+        model = registry.load(located, options)
+        if model.info.own_lane:
+            lane = self._new_lane()
+        else:
+            lane = self._shared_lane = self._shared_lane or self._new_lane()
+        self._model_lanes[model.info.name] = lane
+        warm: Future[None] = Future()
+        lane.inbox.put((model, warm))
+        warm.result()
+        with contextlib.suppress(AttributeError, OSError):  # glibc keeps what quantising freed unless asked
+            ctypes.CDLL(None).malloc_trim(0)
+        return model.info
+
+    def send(self, command: Command) -> None:
+        if isinstance(command, Open):
+            self._stream_lanes[command.fence.stream] = self._model_lanes[command.model]
+        self._stream_lanes[command.fence.stream].inbox.put(command)
+
+    def close(self) -> None:
+        lanes = set(self._model_lanes.values())
+        for lane in lanes:
+            lane.inbox.put(None)
+        for lane in lanes:
+            lane.thread.join()
+        self._shared_lane, self._model_lanes, self._stream_lanes = None, {}, {}

@@ -1,0 +1,79 @@
+"""Downloads from the Hugging Face hub, with its progress bars. A complete copy in the cache needs no network."""
+
+import json
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import errors
+
+from antiphon.core.errors import ModelError
+
+_SMALL_FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+]
+_INDEX = "model.safetensors.index.json"
+
+
+def fetch_files(repo: str, names: list[str], download: bool) -> Path:
+    """The path of the last of the files."""
+    return [_cached(repo, name) or _download(repo, name, download) for name in names][-1]
+
+
+def fetch_checkpoint(repo: str, download: bool) -> Path:
+    """The folder of a model in the `transformers` layout, without the other formats that its repo may hold."""
+    config = _cached(repo, "config.json")
+    if config and _has_weights(config.parent) and (config.parent / "tokenizer.json").exists():
+        return config.parent
+    _check_allowed(repo, download)
+    try:
+        # The weights come last, so that a folder which has them is whole.
+        for patterns in ([*_SMALL_FILES, _INDEX], ["model.safetensors", "model-*-of-*.safetensors"]):
+            folder = Path(huggingface_hub.snapshot_download(repo, allow_patterns=patterns))
+    except Exception as error:  # from the hub's client, its HTTP library or the disk
+        raise _explained(repo, error) from None
+    return folder
+
+
+def _has_weights(folder: Path) -> bool:
+    if (folder / _INDEX).exists():
+        return all(
+            (folder / shard).exists() for shard in json.loads((folder / _INDEX).read_bytes())["weight_map"].values()
+        )
+    return (folder / "model.safetensors").exists()
+
+
+def _cached(repo: str, name: str) -> Path | None:
+    try:
+        path = huggingface_hub.try_to_load_from_cache(repo, name)
+    except errors.HFValidationError:
+        raise ModelError(f"{repo!r} is neither an existing folder nor a valid hub id") from None
+    return Path(path) if isinstance(path, str) else None
+
+
+def _download(repo: str, name: str, download: bool) -> Path:
+    _check_allowed(repo, download)
+    try:
+        return Path(huggingface_hub.hf_hub_download(repo, name))
+    except Exception as error:
+        raise _explained(f"{repo}/{name}", error) from None
+
+
+def _check_allowed(repo: str, download: bool) -> None:
+    if not download:
+        raise ModelError(f"{repo} has not been downloaded")
+
+
+def _explained(what: str, error: Exception) -> ModelError:
+    if isinstance(error, errors.GatedRepoError):
+        why = "it is gated; accept its terms on huggingface.co and set HF_TOKEN"
+    elif isinstance(error, errors.RepositoryNotFoundError | errors.RemoteEntryNotFoundError):
+        why = "it is neither a folder here nor a model on the hub; check the name, or set HF_TOKEN if it is private"
+    elif isinstance(error, OSError) and error.strerror:
+        why = error.strerror
+    else:
+        why = "the hub is unreachable or refused; check the name and the network, or give a folder that holds the model"
+    return ModelError(f"cannot download {what}: {why}")

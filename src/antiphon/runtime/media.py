@@ -1,0 +1,83 @@
+"""Converts between the caller's audio and text and the models'."""
+
+from collections.abc import Iterator
+
+from numpy.typing import ArrayLike
+
+from antiphon.audio.pcm import EMPTY, Pcm16Reader, as_samples
+from antiphon.audio.resample import Resampler
+from antiphon.core.errors import InputError
+from antiphon.core.events import Audio, Event, OutputEnded
+from antiphon.core.inputs import Item, SpeakOptions, check_text
+from antiphon.runtime.client import Channel, Client
+from antiphon.runtime.session import Session
+
+_PIECE_S = 1  # of input; small enough for the window to count it closely
+_PIECE_CHARS = 200
+_OUTPUT_PIECE_S = 0.5  # a reply can be stopped between any two of them
+
+
+class AudioInput:
+    def __init__(self, from_hz: int, to_hz: int) -> None:
+        self._resampler, self._pcm = Resampler(from_hz, to_hz), Pcm16Reader()
+        self._piece = from_hz * _PIECE_S
+
+    def items(self, audio: ArrayLike | bytes) -> Iterator[Item]:
+        """Checks all of `audio` before any of it is taken, so that a bad chunk loses nothing."""
+        if isinstance(audio, str):
+            raise InputError("this stream takes audio: an array of samples, or bytes of PCM16")
+        samples = (
+            self._pcm.read(bytes(audio)) if isinstance(audio, bytes | bytearray | memoryview) else as_samples(audio)
+        )
+        pieces = (self._resampler.process(samples[at : at + self._piece]) for at in range(0, samples.size, self._piece))
+        return (piece for piece in pieces if piece.size)
+
+    def rest(self) -> list[Item]:
+        """What the resampler holds back; it goes before a flush."""
+        tail = self._resampler.process(EMPTY, final=True)
+        self._resampler.reset()
+        return [tail] if tail.size else []
+
+
+class TextInput:
+    def items(self, text: ArrayLike | bytes) -> Iterator[Item]:
+        if not isinstance(text, str):
+            raise InputError(f"this stream takes text, not {type(text).__name__}")
+        check_text("the text", text)
+        return (text[at : at + _PIECE_CHARS] for at in range(0, len(text), _PIECE_CHARS))
+
+    def rest(self) -> list[Item]:
+        return []
+
+
+class AudioOutput:
+    """A voice's events for one turn after another, at the listener's rate and in short pieces."""
+
+    def __init__(self, from_hz: int, to_hz: int) -> None:
+        self._resampler, self._rate = Resampler(from_hz, to_hz), to_hz
+
+    def convert(self, event: Event) -> list[Event]:
+        if isinstance(event, Audio):
+            samples, piece = self._resampler.process(event.samples), int(self._rate * _OUTPUT_PIECE_S)
+            starts = range(0, max(1, samples.size), piece)
+            return [Audio(samples[at : at + piece], self._rate, "" if at else event.text) for at in starts]
+        if isinstance(event, OutputEnded):
+            tail = self._resampler.process(EMPTY, final=True)
+            self.reset()
+            return [Audio(tail, self._rate), event] if tail.size else [event]
+        return [event]
+
+    def reset(self) -> None:
+        self._resampler.reset()
+
+
+class SpeechSession(Session):
+    def __init__(self, client: Client, options: SpeakOptions, sample_rate: int | None = None) -> None:
+        native_hz = client.model("tts").sample_rate
+        self.sample_rate = native_hz if sample_rate is None else sample_rate
+        self._output = AudioOutput(native_hz, self.sample_rate)
+        super().__init__(client, [("tts", options)])
+
+    def handle(self, channel: Channel, event: Event) -> None:
+        for converted in self._output.convert(event):
+            self.emit(converted)

@@ -1,0 +1,101 @@
+"""From a short name, a hub id or a folder to a model's files and its family. Only `load` imports torch."""
+
+import importlib
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from antiphon.core.errors import ModelError
+from antiphon.core.model import LoadOptions, Model, Role
+from antiphon.runtime import hub
+
+
+class Family(NamedTuple):
+    role: Role
+    constructor: str  # module:class, called with (name, path, options)
+    recognises: Callable[[Path], bool]
+
+
+def _model_type_in(*types: str) -> Callable[[Path], bool]:
+    def recognises(path: Path) -> bool:
+        try:
+            return json.loads((path / "config.json").read_bytes())["model_type"] in types
+        except (OSError, KeyError, TypeError):
+            return False
+        except ValueError as error:
+            raise ModelError(f"{path / 'config.json'} is not valid JSON ({error}); download the model again") from None
+
+    return recognises
+
+
+FAMILIES = {
+    "whisper": Family("asr", "antiphon.models.whisper.model:Whisper", _model_type_in("whisper")),
+    "llama": Family("llm", "antiphon.models.llama.model:Llama", _model_type_in("llama", "mistral", "qwen2", "qwen3")),
+    "piper": Family(
+        "tts", "antiphon.models.piper.model:Piper", lambda p: p.suffix == ".onnx" or any(p.glob("*.onnx.json"))
+    ),
+}
+JOBS: dict[Role, str] = {"asr": "transcribe", "llm": "chat", "tts": "speak"}
+DEFAULTS: dict[Role, str] = {"asr": "whisper-base", "llm": "smollm2", "tts": "piper"}
+
+_WHISPER_SIZES = "tiny tiny.en base base.en small small.en medium medium.en large-v2 large-v3 large-v3-turbo"
+SHORT_NAMES: dict[str, tuple[Role, str]] = {
+    **{f"whisper-{size}": ("asr", f"openai/whisper-{size}") for size in _WHISPER_SIZES.split()},
+    "smollm2": ("llm", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "piper": ("tts", "en_US-ljspeech-medium"),
+}
+_PIPER_VOICE = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(x_low|low|medium|high)")
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+@dataclass(frozen=True)
+class Located:
+    name: str
+    family: str
+    path: Path
+
+    @property
+    def role(self) -> Role:
+        return FAMILIES[self.family].role
+
+
+def locate(name: str, role: Role | None = None, *, download: bool = True) -> Located:
+    """Downloads the model if it is not in the cache. With `role`, refuses a model for another job."""
+    known_role, source = SHORT_NAMES.get(name, (None, name))
+    _check_role(name, known_role, role)
+    if name not in SHORT_NAMES and Path(name).expanduser().exists():
+        path = Path(name).expanduser().absolute()
+    elif voice := _PIPER_VOICE.fullmatch(source):
+        locale, language, speaker, quality = voice.groups()
+        graph = f"{language}/{locale}/{speaker}/{quality}/{source}.onnx"
+        path = hub.fetch_files("rhasspy/piper-voices", [f"{graph}.json", graph], download)
+    elif _HUB_ID.fullmatch(source):
+        path = hub.fetch_checkpoint(source, download)
+    else:
+        raise ModelError(f"{name!r} is not a known model, a hub id or an existing folder; `antiphon models` lists them")
+    family = next((key for key, family in FAMILIES.items() if family.recognises(path)), None)
+    if family is None:
+        raise ModelError(f"{path} does not hold a model of a supported family ({', '.join(FAMILIES)})")
+    _check_role(name, FAMILIES[family].role, role)
+    return Located(name, family, path)
+
+
+def _check_role(name: str, actual: Role | None, wanted: Role | None) -> None:
+    if actual and wanted and actual != wanted:
+        raise ModelError(f"{name} cannot {JOBS[wanted]}: it is a model to {JOBS[actual]} with; try {DEFAULTS[wanted]}")
+
+
+def load(located: Located, options: LoadOptions) -> Model:
+    from antiphon.kernels import backend
+
+    threads = backend.start(options.threads)
+    module, constructor = FAMILIES[located.family].constructor.split(":")
+    build = getattr(importlib.import_module(module), constructor)
+    try:
+        model: Model = build(located.name, located.path, LoadOptions(options.device, options.weights, threads))
+    except KeyError as error:
+        raise ModelError(f"the config of {located.name} lacks {error}; download the model again") from None
+    return model

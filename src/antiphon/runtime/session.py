@@ -1,0 +1,162 @@
+"""What every job has in common: input that waits for room, and a queue of events, for threads and for asyncio."""
+
+import asyncio
+import contextlib
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from antiphon.core.errors import AntiphonError, InputError
+from antiphon.core.events import Closed, Event
+from antiphon.core.inputs import End, Item, Options
+from antiphon.core.model import Role
+from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, size_bytes
+from antiphon.runtime.client import Channel, Client
+
+
+class Session:
+    """Input goes to the first channel, and by default every channel's events are passed on."""
+
+    def __init__(self, client: Client, wanted: Sequence[tuple[Role, Options]]) -> None:
+        """Subclasses call this last, because events may arrive as soon as it returns."""
+        self.lock = client.lock
+        self.timings_s: Counter[str] = Counter()
+        self.closed: Closed | None = None
+        self._finished = False
+        self._outbox: deque[Event] = deque()
+        self._outbox_bytes = 0
+        self._changed = threading.Condition(self.lock)
+        self._sleepers: set[asyncio.Future[None]] = set()
+        with self.lock:
+            self.channels = client.open(self, wanted)
+
+    # Input
+
+    def push(self, items: Iterable[Item]) -> None:
+        for item in items:
+            with self.lock:
+                self._changed.wait_for(self._has_room)
+                self.send(item)
+
+    async def apush(self, items: Iterable[Item]) -> None:
+        for item in items:
+            await self.until(self._has_room)
+            self.send(item)
+
+    def send(self, item: Item) -> None:
+        """Does not wait for room, so it is for the few small items that close a turn."""
+        with self.lock:
+            self.check_open()
+            self.channels[0].push(item)
+
+    def check_open(self) -> None:
+        if self.closed and self.closed.error:
+            raise self.closed.error
+        if self._finished or self.closed:
+            raise InputError("the stream has been finished or cancelled, and takes no more input")
+
+    def finish(self, last_items: Iterable[Item] = ()) -> None:
+        with self.lock:
+            if not self._finished and not self.closed:
+                for item in (*last_items, End()):
+                    self.send(item)
+            self._finished = True
+
+    def cancel(self) -> None:
+        with self.lock:
+            self.drop_events(lambda _: True)
+            self.end()
+
+    # Output
+
+    def events(self) -> Iterator[Event]:
+        """Raises the stream's error, if it has one, after the events that came before it."""
+        while True:
+            with self.lock:
+                self._changed.wait_for(self._has_event)
+                event = self._take()
+            if event is None:
+                return
+            yield event
+
+    async def next_event(self) -> Event | None:
+        await self.until(self._has_event)
+        with self.lock:
+            return self._take()
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        while True:
+            with self.lock:
+                if condition():
+                    return
+                sleeper = asyncio.get_running_loop().create_future()
+                self._sleepers.add(sleeper)
+            await sleeper
+
+    # For channels and subclasses, with the lock held
+
+    def on_event(self, channel: Channel, event: Event) -> None:
+        if not isinstance(event, Closed):
+            self.handle(channel, event)
+            self.on_room()
+            return
+        self.timings_s.update(event.timings_s)
+        if event.error or not any(channel.is_open for channel in self.channels):
+            self.end(event.error)
+        else:
+            self.handle(channel, event)
+
+    def on_room(self) -> None:
+        if self._outbox_bytes < OUTPUT_WINDOW_BYTES // 4:
+            for channel in self.channels:
+                channel.acknowledge()
+        self._changed.notify_all()
+        while self._sleepers:
+            sleeper = self._sleepers.pop()
+            with contextlib.suppress(RuntimeError):  # its loop has closed
+                sleeper.get_loop().call_soon_threadsafe(_wake, sleeper)
+
+    def handle(self, channel: Channel, event: Event) -> None:
+        self.emit(event)
+
+    def on_taken(self, event: Event) -> None:
+        """The event is being handed to the reader."""
+
+    def emit(self, event: Event) -> None:
+        if self.closed is None:
+            self._outbox.append(event)
+            self._outbox_bytes += size_bytes(event)
+            self.on_room()
+
+    def drop_events(self, unwanted: Callable[[Event], bool]) -> None:
+        self._outbox = deque(event for event in self._outbox if not unwanted(event))
+        self._outbox_bytes = sum(map(size_bytes, self._outbox))
+        self.on_room()
+
+    def end(self, error: AntiphonError | None = None) -> None:
+        for channel in self.channels:
+            channel.close()
+        self.closed = self.closed or Closed(error)
+        self.on_room()
+
+    def _has_room(self) -> bool:
+        return self.closed is not None or self._finished or self.channels[0].has_room
+
+    def _has_event(self) -> bool:
+        return bool(self._outbox) or self.closed is not None
+
+    def _take(self) -> Event | None:
+        if not self._outbox:
+            if self.closed and self.closed.error:
+                raise self.closed.error
+            return None
+        event = self._outbox.popleft()
+        self._outbox_bytes -= size_bytes(event)
+        self.on_taken(event)
+        self.on_room()
+        return event
+
+
+def _wake(sleeper: asyncio.Future[None]) -> None:
+    if not sleeper.done():
+        sleeper.set_result(None)
