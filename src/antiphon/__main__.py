@@ -1,0 +1,3 @@
+from antiphon.cli.main import main
+
+main()

@@ -1,0 +1,70 @@
+"""What every benchmark shares: one warm model in this process, with its steps timed."""
+
+import resource
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from antiphon.core.errors import InputError
+from antiphon.core.model import LoadOptions
+from antiphon.engine.scheduler import Step
+from antiphon.kernels import backend
+from antiphon.runtime.client import Client
+from antiphon.runtime.host import Host
+from antiphon.runtime.registry import Located
+
+Figures = dict[str, float | str]
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: Located
+    options: LoadOptions
+    streams: int
+    peer: bool = False
+    speech: Path | None = None
+
+    @property
+    def threads(self) -> int:
+        return self.options.threads or backend.usable_cores()
+
+
+class Rig:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.steps: list[Step] = []
+        self.client = Client(lambda deliver, fail: Host(deliver, fail, self.steps.append))
+        self.client.load(plan.model, plan.options)
+        self.info = self.client.model(plan.model.role)
+
+    def __enter__(self) -> Self:
+        if self.plan.streams > self.info.slots:
+            self.client.close()
+            raise InputError(f"--streams can be at most {self.info.slots}, the slots of {self.info.name}")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.client.close()
+
+    def summary(self) -> Figures:
+        """Take it before a peer is loaded, whose memory would count too."""
+        step_ms = [1000 * step.seconds for step in self.steps]
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return {
+            "model": self.info.name,
+            "weights": self.info.weights,
+            "kernels": backend.name,
+            "threads": self.plan.threads,
+            "streams": self.plan.streams,
+            "step_ms_p50": percentile(step_ms, 50),
+            "step_ms_p99": percentile(step_ms, 99),
+            "peak_rss_bytes": peak,
+        }
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    return round(float(np.percentile(values, share)), 3)

@@ -1,0 +1,16 @@
+"""Picks the benchmark for a model's job."""
+
+import importlib
+
+from antiphon.bench.rig import Figures, Plan
+from antiphon.core.errors import InputError
+
+_MODULES = {"asr": "transcription", "llm": "chat", "tts": "speech"}
+
+
+def run_benchmark(plan: Plan) -> Figures:
+    try:
+        figures: Figures = importlib.import_module(f"antiphon.bench.{_MODULES[plan.model.role]}").run(plan)
+    except ModuleNotFoundError as error:
+        raise InputError(f'this benchmark needs {error.name}: run pip install ".[bench]" in the checkout') from None
+    return figures

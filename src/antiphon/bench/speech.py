@@ -1,0 +1,29 @@
+"""A voice's time to first audio and its speed, with several callers at once."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from antiphon.bench.corpus import SENTENCES
+from antiphon.bench.rig import Figures, Plan, Rig, percentile
+from antiphon.core.errors import InputError
+from antiphon.core.events import Audio
+from antiphon.core.inputs import SpeakOptions
+from antiphon.runtime.media import SpeechSession
+
+
+def run(plan: Plan) -> Figures:
+    if plan.peer:
+        raise InputError("Piper is wrapped, not reimplemented, so it has no peer: leave out --peer")
+    with Rig(plan) as rig, ThreadPoolExecutor(plan.streams) as pool:
+        started = time.perf_counter()
+        firsts_s, lengths_s = zip(*pool.map(lambda text: _say(rig, text), SENTENCES * plan.streams), strict=True)
+        speed = sum(lengths_s) / (time.perf_counter() - started)
+        first_ms = percentile([1000 * seconds for seconds in firsts_s], 50)
+        return rig.summary() | {"first_audio_ms_p50": first_ms, "times_real_time": round(speed, 1)}
+
+
+def _say(rig: Rig, text: str) -> tuple[float, float]:
+    session, started = SpeechSession(rig.client, SpeakOptions()), time.perf_counter()
+    session.finish([text])
+    pieces = [(time.perf_counter(), event.samples.size) for event in session.events() if isinstance(event, Audio)]
+    return pieces[0][0] - started, sum(size for _, size in pieces) / session.sample_rate

@@ -1,0 +1,23 @@
+"""Flags that several commands share. Each flag --some-name is also the variable ANTIPHON_SOME_NAME."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from antiphon.core.model import Width
+
+
+def flag(name: str, help: str, *short: str, **settings: Any) -> Any:
+    return typer.Option(f"--{name}", *short, help=help, envvar=f"ANTIPHON_{name.upper().replace('-', '_')}", **settings)
+
+
+Device = Annotated[str, flag("device", "Where the models run. This version has only cpu.")]
+Weights = Annotated[Width | None, flag("weights", "The weights' width. By default the lowest that keeps quality.")]
+Threads = Annotated[int | None, flag("threads", "CPU threads. By default every core.")]
+Asr = Annotated[str, flag("asr", "The transcriber: a short name, a hub id or a folder.")]
+Llm = Annotated[str, flag("llm", "The chat model: a short name, a hub id or a folder.")]
+Tts = Annotated[str, flag("tts", "The voice model: a short name, a Piper voice or an .onnx file.")]
+Language = Annotated[str | None, flag("language", "The spoken language, such as en. By default it is detected.")]
+Voice = Annotated[str | None, flag("voice", "One of the model's voices.")]
+Output = Annotated[Path, flag("output", "A .wav, .flac, .mp3, .ogg, .opus, .aac or .pcm file.", "-o")]

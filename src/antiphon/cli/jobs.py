@@ -1,0 +1,152 @@
+"""The commands that work on files: transcribe, speak and converse."""
+
+import codecs
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from antiphon.agent.cascade import DEFAULT_INSTRUCTIONS
+from antiphon.audio.decode import Source
+from antiphon.audio.encode import check_writable, saving
+from antiphon.cli import flags
+from antiphon.cli.console import complain, progress_bar
+from antiphon.cli.flags import flag
+from antiphon.core.errors import InputError
+from antiphon.core.events import Audio, Transcript
+from antiphon.core.inputs import check_text
+from antiphon.library.engine import Engine
+from antiphon.runtime import subtitles
+from antiphon.runtime.registry import DEFAULTS
+
+Format = Literal["text", "json", "srt", "vtt"]
+
+
+def transcribe(
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help='Recordings; "-" is standard input.')],
+    model: Annotated[str, flag("model", "A short name, a hub id or a folder.")] = DEFAULTS["asr"],
+    language: flags.Language = None,
+    prompt: Annotated[str, flag("prompt", "Names and spellings to expect.")] = "",
+    format: Annotated[Format, flag("format", "text and json print one line for each file.")] = "text",
+    device: flags.Device = "cpu",
+    weights: flags.Weights = None,
+    threads: flags.Threads = None,
+) -> None:
+    """Print what is said in recordings."""
+    if format in ("srt", "vtt") and len(files) > 1:
+        raise InputError(f"--format {format} makes one subtitle file, so give one recording at a time")
+    failed = False
+    with Engine(asr=model, device=device, weights=weights, threads=threads) as engine:
+        for file in files:
+            try:
+                with progress_bar(Path(file).name) as progress:
+                    transcript = engine.transcribe(_source(file), language=language, prompt=prompt, progress=progress)
+            except InputError as error:  # one bad file does not stop the rest
+                complain("error", error)
+                failed = True
+            else:
+                print(_formatted(transcript, format, file), end="", flush=True)
+    raise typer.Exit(int(failed))
+
+
+def speak(
+    text: Annotated[str, typer.Argument(metavar="TEXT", help='What to say; "-" reads standard input.')],
+    output: flags.Output,
+    model: Annotated[str, flag("model", "A short name, a Piper voice or an .onnx file.")] = DEFAULTS["tts"],
+    voice: flags.Voice = None,
+    speed: Annotated[float, flag("speed", "From 0.25 to 4.")] = 1.0,
+    device: flags.Device = "cpu",
+    weights: flags.Weights = None,
+    threads: flags.Threads = None,
+) -> None:
+    """Say a text into an audio file."""
+    check_writable(output)
+    text = _decoded(sys.stdin.buffer.read()) if text == "-" else text
+    check_text("the text", text)
+    if not text.strip():
+        raise InputError("there is no text to speak")
+    with Engine(tts=model, device=device, weights=weights, threads=threads) as engine:
+        stream = engine.open_speech(voice=voice, speed=speed)
+        with saving(output) as save, progress_bar(output.name) as progress, stream:
+            spoken = 0
+
+            def take(event: object) -> None:
+                nonlocal spoken
+                if isinstance(event, Audio):
+                    save(event)
+                    spoken += len(event.text)
+                    progress(spoken, len(text))
+
+            ended = stream.on_event(take)
+            try:
+                stream.push(text)
+                stream.finish()
+            except InputError:  # the writer failed and cancelled the stream; its error is the one to show
+                pass
+            ended.result()
+
+
+def converse(
+    recording: Annotated[str, typer.Argument(metavar="IN", help='What the person says; "-" is standard input.')],
+    output: flags.Output,
+    asr: flags.Asr = DEFAULTS["asr"],
+    llm: flags.Llm = DEFAULTS["llm"],
+    tts: flags.Tts = DEFAULTS["tts"],
+    voice: flags.Voice = None,
+    language: flags.Language = None,
+    prompt: Annotated[str, flag("prompt", "The assistant's instructions.")] = DEFAULT_INSTRUCTIONS,
+    temperature: Annotated[float, flag("temperature", "0 always picks the likeliest word.")] = 0.0,
+    seed: Annotated[int, flag("seed", "For a temperature above 0.")] = 0,
+    device: flags.Device = "cpu",
+    weights: flags.Weights = None,
+    threads: flags.Threads = None,
+) -> None:
+    """Answer a recording aloud, and print the answer."""
+    check_writable(output)
+    with Engine(asr=asr, llm=llm, tts=tts, device=device, weights=weights, threads=threads) as engine:
+        reply = engine.converse(
+            _source(recording), prompt=prompt, voice=voice, language=language, temperature=temperature, seed=seed
+        )
+    with saving(output) as save:
+        save(reply.audio)
+    print(reply.text)
+
+
+def _source(file: str) -> Source:
+    return sys.stdin.buffer if file == "-" else file
+
+
+def _decoded(data: bytes) -> str:
+    """Text as editors save it: UTF-8, or what its byte-order mark says."""
+    wide = {
+        codecs.BOM_UTF32_LE: "utf-32",
+        codecs.BOM_UTF32_BE: "utf-32",
+        codecs.BOM_LE: "utf-16",
+        codecs.BOM_BE: "utf-16",
+    }
+    encoding = next((name for mark, name in wide.items() if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"the text is not {encoding.removesuffix('-sig').upper()} at byte {error.start}; save it as UTF-8"
+        ) from None
+    if "\0" in text:
+        raise InputError("the text holds NUL bytes, as UTF-16 without its mark does; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _formatted(transcript: Transcript, format: Format, file: str) -> str:
+    if format == "text":
+        return f"{transcript.text}\n"
+    if format != "json":
+        return subtitles.srt(transcript) if format == "srt" else subtitles.vtt(transcript)
+
+    def fields(thing: Any, *names: str) -> dict[str, Any]:
+        return {name: getattr(thing, name) for name in ("text", "start_s", "end_s", *names)}
+
+    segments = [{**fields(s), "words": [fields(word, "probability") for word in s.words]} for s in transcript.segments]
+    whole = {"text": transcript.text, "language": transcript.language, "duration_s": transcript.duration_s}
+    return json.dumps({"version": 1, "file": file, **whole, "segments": segments}, ensure_ascii=False) + "\n"

@@ -1,0 +1,1 @@
+"""WebSocket /v1/realtime: OpenAI's Realtime protocol (GA), for conversation and for transcription."""

@@ -1,0 +1,130 @@
+"""POST /v1/audio/transcriptions"""
+
+import asyncio
+import contextlib
+import math
+import zlib
+from collections.abc import AsyncIterator
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse, PlainTextResponse
+from pydantic import BaseModel, Field
+from starlette.datastructures import UploadFile
+
+from antiphon.audio.decode import AudioReader
+from antiphon.core import languages
+from antiphon.core.errors import ModelError
+from antiphon.core.events import Segment, TextDelta, Transcript
+from antiphon.core.inputs import TranscribeOptions
+from antiphon.runtime import subtitles
+from antiphon.runtime.files import feed
+from antiphon.runtime.session import Session
+from antiphon.server.errors import RequestError
+from antiphon.server.responses import Streamed, server_sent, unless_disconnected
+from antiphon.server.service import check_model, client_of
+
+router = APIRouter()
+
+
+class Fields(BaseModel):
+    model: str | None = None
+    language: str | None = None
+    prompt: str = ""
+    temperature: float = Field(0, ge=0, le=1)
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    stream: bool = False
+    timestamp_granularities: list[Literal["word", "segment"]] = []
+
+
+@router.post("/v1/audio/transcriptions")
+async def transcribe(request: Request) -> Response:
+    client = client_of(request)
+    async with contextlib.AsyncExitStack() as resources:
+        form = await resources.enter_async_context(request.form(max_files=1, max_fields=100))
+        granularities = [*form.getlist("timestamp_granularities[]"), *form.getlist("timestamp_granularities")]
+        given = {name: value for name, value in form.items() if value != ""}
+        fields = Fields.model_validate(given | {"timestamp_granularities": granularities})
+        if not isinstance(upload := form.get("file"), UploadFile):
+            raise RequestError("send the audio as the multipart field 'file'", "missing_required_parameter", "file")
+        check_model(fields.model, client, "asr")
+        options = TranscribeOptions(False, fields.language, fields.prompt, fields.temperature)
+        reader = resources.enter_context(await run_in_threadpool(AudioReader, upload.file))
+        session = Session(client, [("asr", options)])
+        feeding = asyncio.ensure_future(run_in_threadpool(feed, reader, session))
+        resources.push_async_callback(_stop, session, feeding)
+        if fields.stream:
+            return Streamed(server_sent(_deltas(session, feeding)), "text/event-stream", resources.pop_all().aclose)
+        response = _formatted(await unless_disconnected(request, _final(session, feeding)), fields)
+        if reader.warning:
+            response.headers["Antiphon-Warning"] = reader.warning
+        return response
+
+
+async def _stop(session: Session, feeding: asyncio.Future[None]) -> None:
+    session.cancel()
+    await asyncio.gather(feeding, return_exceptions=True)  # its thread is reading the upload
+
+
+async def _text_events(session: Session, feeding: asyncio.Future[None]) -> AsyncIterator[TextDelta | Transcript]:
+    while (event := await session.next_event()) is not None:
+        if isinstance(event, TextDelta | Transcript):
+            yield event
+    await asyncio.shield(feeding)  # raises what was wrong with the file
+
+
+async def _final(session: Session, feeding: asyncio.Future[None]) -> Transcript:
+    finals = [event async for event in _text_events(session, feeding) if isinstance(event, Transcript)]
+    if not finals:
+        raise ModelError("the transcription ended without a transcript")
+    return finals[0]
+
+
+async def _deltas(session: Session, feeding: asyncio.Future[None]) -> AsyncIterator[dict[str, Any]]:
+    async for event in _text_events(session, feeding):
+        if isinstance(event, TextDelta):
+            yield {"type": "transcript.text.delta", "delta": event.text}
+        else:
+            yield {"type": "transcript.text.done", "text": event.text}
+
+
+def _formatted(transcript: Transcript, fields: Fields) -> Response:
+    body: dict[str, Any] = {"text": transcript.text, "usage": {"type": "duration", "seconds": transcript.duration_s}}
+    match fields.response_format:
+        case "text":
+            return PlainTextResponse(f"{transcript.text}\n")
+        case "srt":
+            return PlainTextResponse(subtitles.srt(transcript))
+        case "vtt":
+            return PlainTextResponse(subtitles.vtt(transcript))
+        case "verbose_json":
+            language = languages.NAMES.get(transcript.language or "", transcript.language or "unknown")
+            segments = [_segment(number, segment) for number, segment in enumerate(transcript.segments)]
+            body |= {
+                "task": "transcribe",
+                "language": language,
+                "duration": transcript.duration_s,
+                "segments": segments,
+            }
+            if "word" in fields.timestamp_granularities:
+                body["words"] = [{"word": w.text.strip(), "start": w.start_s, "end": w.end_s} for w in transcript.words]
+    return JSONResponse(body)
+
+
+def _segment(number: int, segment: Segment) -> dict[str, Any]:
+    tokens = [token for word in segment.words for token in word._trace.tokens]
+    logprob = sum(math.log(max(word.probability, 1e-30)) * len(word._trace.tokens) for word in segment.words)
+    spelled, first = segment.text.encode(), segment.words[0]._trace
+    return {
+        "id": number,
+        "seek": int(segment.start_s * 100),
+        "start": segment.start_s,
+        "end": segment.end_s,
+        "text": segment.text,
+        "tokens": tokens,
+        "temperature": first.temperature,
+        "avg_logprob": logprob / max(1, len(tokens)),
+        "compression_ratio": len(spelled) / len(zlib.compress(spelled)),
+        "no_speech_prob": first.no_speech_probability,
+    }

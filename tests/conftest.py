@@ -1,0 +1,65 @@
+import functools
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support.server import Server
+
+import antiphon
+from antiphon.kernels import backend
+from antiphon.runtime import registry
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernels():
+    """As on an engine's thread, for the tests that run models directly."""
+    backend.start(None)
+    backend.adopt_thread()
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "speech").is_dir():
+        pytest.skip("the recordings in ../shared are not part of the project")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def steady_voice(tmp_path_factory):
+    """The default voice without its noise, optionally declaring another rate."""
+
+    @functools.cache
+    def make(sample_rate=22_050):
+        real = registry.locate("piper").path
+        config = json.loads(real.with_name(f"{real.name}.json").read_text())
+        config["inference"] |= {"noise_scale": 0.0, "noise_w": 0.0}
+        config["audio"]["sample_rate"] = sample_rate
+        graph = tmp_path_factory.mktemp("voice") / "steady.onnx"
+        graph.symlink_to(real)
+        graph.with_name("steady.onnx.json").write_text(json.dumps(config))
+        return graph
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def engine(steady_voice):
+    with antiphon.Engine(tts=steady_voice()) as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def say(engine):
+    """The tests' own speech, the same on every run."""
+    return functools.cache(lambda text, sample_rate=16_000: engine.speak(text, sample_rate=sample_rate).samples)
+
+
+@pytest.fixture(scope="session")
+def server():
+    with Server() as server:
+        yield server

@@ -1,0 +1,79 @@
+import psutil
+import pytest
+import torch
+
+from antiphon.kernels.attention import Ring, Rows, Span
+from antiphon.nn import rope
+from antiphon.nn.cache import KVCache
+
+
+def reference(x, heads, kv_heads, head_dim, window, frequencies):
+    """A whole sequence at once, in float64. x: [positions, (heads + 2 * kv_heads) * head_dim]"""
+    queries, keys, values = x.double().view(len(x), -1, head_dim).transpose(0, 1).split([heads, kv_heads, kv_heads])
+    turn = torch.polar(torch.ones(()).double(), torch.arange(len(x))[:, None] * frequencies)
+    queries, keys = (torch.complex(*part.chunk(2, dim=2)) * turn for part in (queries, keys))
+    group = heads // kv_heads
+    scores = (queries @ keys.repeat_interleave(group, 0).conj().mT).real / head_dim**0.5
+    if window:
+        age = torch.arange(len(x))[:, None] - torch.arange(len(x))
+        scores = scores.masked_fill((age < 0) | (age >= window), -torch.inf)
+    return (scores.softmax(2) @ values.repeat_interleave(group, 0)).transpose(0, 1).flatten(1).float()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+@pytest.mark.parametrize(
+    ("heads", "kv_heads", "head_dim"), [(2, 2, 64), (6, 2, 16), (4, 1, 128), (1, 1, 80), (2, 2, 10)]
+)
+def test_ragged_chunks_over_wrapping_rings(each_backend, heads, kv_heads, head_dim, dtype, tolerance):
+    torch.manual_seed(0)
+    window, frequencies = 70, rope.frequencies(head_dim, 10_000)
+    # NaN stands for whatever the slots held before.
+    ring = Ring(torch.full((4, 2, kv_heads, window + 39, head_dim), torch.nan, dtype=dtype))
+    chunks = {3: [1, 1, 40, 3, 40, 40, 1, 37, 40, 1], 0: [40, 9, 1, 1, 17, 40, 33, 2, 40, 40]}
+    inputs = {slot: torch.randn(sum(sizes), (heads + 2 * kv_heads) * head_dim) for slot, sizes in chunks.items()}
+    outputs = {slot: [] for slot in chunks}
+    for step in range(10):
+        rows = Rows([Span(slot, sizes[step], sum(sizes[: step + 1])) for slot, sizes in chunks.items()])
+        x = torch.cat([inputs[span.slot][span.end - span.count : span.end] for span in rows.spans])
+        ring.store(x, rows, heads, rope.rotation(frequencies, rows.positions))
+        out = ring.attend(x, rows, heads, window)
+        for span, own in rows.slices():
+            outputs[span.slot].append(out[own])
+    for slot in chunks:
+        expected = reference(inputs[slot], heads, kv_heads, head_dim, window, frequencies)
+        torch.testing.assert_close(torch.cat(outputs[slot]), expected, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("positions", [1, 7, 33, 131])
+def test_attention_in_both_directions(each_backend, positions):
+    x, rows = torch.randn(positions, 3 * 64), Rows([Span(1, positions, positions)])
+    ring = Ring(torch.full((2, 2, 2, 140, 32), torch.nan))
+    ring.store(x, rows, 2)
+    expected = reference(x, 2, 2, 32, None, torch.zeros(16).double())
+    torch.testing.assert_close(ring.attend(x, rows, 2, None), expected, atol=1e-5, rtol=0)
+
+
+def test_positions_stay_exact_after_days(each_backend):
+    x, frequencies, outputs = torch.randn(20, 3 * 64), rope.frequencies(64, 10_000), []
+    for start in (0, 5_000_000_000):
+        ring, rows, own = Ring(torch.zeros(1, 2, 1, 32, 64)), Rows([Span(0, 20, start + 20)]), x.clone()
+        ring.store(own, rows, 1, rope.rotation(frequencies, rows.positions))
+        outputs.append(ring.attend(own, rows, 1, window=8)[8:])
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=0)
+
+
+def test_rows_that_would_leave_the_ring_are_refused():
+    ring, x = Ring(torch.zeros(2, 2, 1, 8, 16)), torch.zeros(4, 48)
+    with pytest.raises(ValueError, match="slots"):
+        ring.store(x, Rows([Span(2, 4, 4)]), 1)
+    with pytest.raises(ValueError, match="do not fit"):
+        ring.store(x, Rows([Span(0, 5, 5)]), 1)
+    with pytest.raises(ValueError, match="lost positions"):
+        ring.attend(x, Rows([Span(0, 4, 20)]), 1, window=8)
+
+
+def test_untouched_slots_are_not_resident():
+    before = psutil.Process().memory_info().rss
+    cache = KVCache(64, 16, 8, 1024, 64, "int8")  # 2 GiB
+    cache.rings[0].store(torch.ones(4, 2 * 8 * 64), Rows([Span(0, 4, 4)]), heads=0)
+    assert psutil.Process().memory_info().rss - before < 64 << 20

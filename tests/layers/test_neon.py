@@ -1,0 +1,73 @@
+"""The NEON kernels, cross-compiled and emulated, against this machine's on the same packed tensors."""
+
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+from antiphon.core.model import WIDTHS
+from antiphon.kernels import backend
+from antiphon.kernels.attention import Ring, Rows, Span
+from antiphon.kernels.linear import Linear, Norm
+from antiphon.nn import rope
+
+pytestmark = pytest.mark.slow
+CSRC = Path(backend.__file__).parent / "csrc"
+
+
+@pytest.fixture(scope="module")
+def emulate(tmp_path_factory):
+    if not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
+        pytest.skip("needs aarch64-linux-gnu-gcc and qemu-aarch64")
+    folder = tmp_path_factory.mktemp("neon")
+    sources = [Path(__file__).with_name("neon_runner.c"), CSRC / "neon.c", CSRC / "pool.c"]
+    compiler = ["aarch64-linux-gnu-gcc", "-O3", "-static", "-pthread", f"-I{CSRC}"]
+    subprocess.run([*compiler, *sources, "-lm", "-o", folder / "runner"], check=True)
+
+    def run(calls, tensors, out):
+        """calls: (kind, fields), where a field that is the address of one of `tensors` travels with it"""
+        memory, offsets, words = bytearray(1024), {}, [len(calls)]
+        for tensor in tensors:
+            offsets[tensor.data_ptr()] = len(memory)
+            memory += tensor.contiguous().view(torch.uint8).numpy().tobytes()
+            memory += bytes(-len(memory) % 64)
+        for kind, fields in calls:
+            mask = sum(1 << number for number, field in enumerate(fields) if field in offsets)
+            values = [int.from_bytes(struct.pack("<f", f), "little") if isinstance(f, float) else f for f in fields]
+            words += [kind, mask, *(offsets.get(value, value) for value in values), *[0] * (18 - len(fields))]
+        struct.pack_into(f"<{len(words)}q", memory, 0, *words)
+        (folder / "calls").write_bytes(memory)
+        subprocess.run(["qemu-aarch64", "-cpu", "max", folder / "runner", folder / "calls"], check=True)
+        result = bytearray((folder / "calls").read_bytes())
+        return torch.frombuffer(result, dtype=out.dtype, count=out.numel(), offset=offsets[out.data_ptr()]).view_as(out)
+
+    return run
+
+
+@pytest.mark.parametrize("activation", ["gelu", "swiglu"])
+@pytest.mark.parametrize("width", WIDTHS)
+def test_linear(emulate, width, activation):
+    torch.manual_seed(0)
+    norm = Norm("layer", 1e-5, torch.randn(131), torch.randn(131))
+    layer, x = Linear(torch.randn(74, 131) / 10, width, torch.randn(74), norm, activation), torch.randn(13, 131)
+    residual, out = torch.randn(13, layer.outputs), torch.zeros(13, layer.outputs)
+    packed = [tensor for tensor in (layer._packed.data, layer._packed.scales) if tensor is not None]
+    call = 0, (x.data_ptr(), 13, 131, out.data_ptr(), residual.data_ptr(), *layer._fields)
+    emulated = emulate([call], [x, out, residual, layer._bias, norm.weight, norm.bias, *packed], out)
+    torch.testing.assert_close(emulated, layer(x, residual), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_attention(emulate, dtype):
+    torch.manual_seed(0)
+    ring, rows = Ring(torch.randn(2, 2, 2, 100, 64).to(dtype)), Rows([Span(1, 1, 250), Span(0, 19, 110)])
+    x, out, table = torch.randn(20, 8 * 64), torch.zeros(20, 4 * 64), torch.from_numpy(rows.table)
+    rotation = rope.rotation(rope.frequencies(64, 10_000), rows.positions)
+    common = x.data_ptr(), 8 * 64, 4, table.data_ptr(), 2, *ring._fields
+    calls = [(1, (*common, rotation.data_ptr())), (2, (*common, 0, out.data_ptr(), 80))]
+    emulated = emulate(calls, [x, out, table, rotation, ring.data], out)
+    ring.store(x, rows, 4, rotation)
+    torch.testing.assert_close(emulated, ring.attend(x, rows, 4, 80), atol=1e-3, rtol=0)

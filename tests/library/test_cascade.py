@@ -1,0 +1,98 @@
+"""The cascade on real models. Its logic runs on media time, so the audio is pushed in steps, not paced."""
+
+import numpy as np
+import pytest
+from support.server import wait_for
+from support.sound import FRANCE, JAPAN, only, silence, wav
+
+from antiphon import Audio, ReplyDelta, ReplyEnded, ReplyStarted, SpeechStarted, Transcript, TurnEnded
+from antiphon.agent.history import Entry
+
+LONG = "Tell me a long story about a dragon."
+
+
+@pytest.fixture
+def stream(engine):
+    with engine.open_conversation(sample_rate=16_000) as stream:
+        yield stream
+
+
+def until(kind, stream):
+    events = []
+    for event in stream:
+        events.append(event)
+        if isinstance(event, kind):
+            return events
+    raise AssertionError(f"no {kind} in {events}")
+
+
+def pause_until_the_answer_is_ready(stream, speech):
+    """Less silence than ends the turn."""
+    stream.push(np.concatenate([speech[: np.flatnonzero(np.abs(speech) > 0.02)[-1]], silence(0.42)]))
+    return wait_for(lambda: (reply := stream._session._reply) and only(Audio, reply.held) and reply)
+
+
+def test_a_recording_is_answered_aloud(engine, say):
+    reply = engine.converse(wav(say(FRANCE)))
+    assert reply.heard == FRANCE
+    assert "Paris" in reply.text
+    assert "Paris" in engine.transcribe(wav(reply.audio.samples, reply.audio.sample_rate)).text
+
+
+def test_the_answer_is_made_during_the_silence_and_held_until_the_turn_ends(stream, say):
+    early = only(Audio, pause_until_the_answer_is_ready(stream, say(FRANCE)).held)
+    stream.push(silence(0.4))
+    stream.finish()
+    events = list(stream)
+    order = [type(event) for event in only((TurnEnded, Transcript, ReplyStarted, ReplyDelta, Audio), events)]
+    assert order[:5] == [TurnEnded, Transcript, ReplyStarted, ReplyDelta, Audio]
+    assert only(Audio, events)[0] is early[0]
+    assert events[-1] == ReplyEnded("".join(event.text for event in only(ReplyDelta, events)), "completed")
+    assert {"asr.encode", "llm.tokens", "tts.clause"} <= set(stream.timings_s)
+
+
+def test_the_early_answer_is_thrown_away_if_the_person_goes_on(stream, say):
+    early = only(Audio, pause_until_the_answer_is_ready(stream, say("Hello there, my friend.")).held)
+    stream.push(np.concatenate([say(JAPAN), silence(1)]))
+    stream.finish()
+    events = list(stream)
+    assert len(only(ReplyStarted, events)) == len(only(Transcript, events)) == 1
+    assert "Tokyo" in events[-1].text
+    assert not any(event is early[0] for event in events)
+
+
+def test_speech_over_the_reply_cancels_it_and_is_answered(stream, say):
+    stream.push(np.concatenate([say(LONG), silence(1)]))
+    heard = "".join(event.text for event in only(ReplyDelta, until(Audio, stream)))
+    stream.push(np.concatenate([say(JAPAN), silence(1)]))
+    heard += "".join(event.text for event in only(ReplyDelta, until(SpeechStarted, stream)))
+    between = until(ReplyStarted, stream)
+    assert between[0] == ReplyEnded(heard, "interrupted")
+    assert not only(Audio, between)
+    assert "Tokyo" in until(ReplyEnded, stream)[-1].text
+    assert stream._session.history[1].text == heard
+
+
+def test_noise_does_not_interrupt(stream, say):
+    clicks = np.random.default_rng(0).normal(0, 0.01, 32_000).astype(np.float32)
+    clicks[::4000] = 0.9
+    stream.push(np.concatenate([say(FRANCE), silence(1), clicks]))
+    stream.finish()
+    assert [event.status for event in only(ReplyEnded, stream)] == ["completed"]
+
+
+def test_the_conversation_remembers_earlier_turns(engine, say):
+    with engine.open_conversation(sample_rate=16_000, turn_silence_ms=None) as stream:
+        for question, answer in [(FRANCE, "Paris"), ("And what about Italy?", "Rome")]:
+            stream.push(say(question))
+            stream.flush()
+            assert answer in until(ReplyEnded, stream)[-1].text
+
+
+@pytest.mark.parametrize(
+    ("played_s", "kept"), [(0, ""), (1.0, "one two "), (1.6, "one two three"), (2.0, "one two three four")]
+)
+def test_truncation_keeps_the_words_that_were_played(played_s, kept):
+    entry = Entry("assistant", "one two three four", 2.0, [(0.0, 0), (1.0, 8)])
+    entry.truncate(played_s)
+    assert (entry.text, entry.audio_s) == (kept, played_s)

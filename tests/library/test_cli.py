@@ -1,0 +1,102 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import soundfile
+from support.sound import FRANCE, JAPAN, wav, words
+
+from antiphon import Segment, Transcript
+from antiphon.runtime import subtitles
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*arguments, stdin=b"", **variables):
+        command = [sys.executable, "-m", "antiphon", *arguments]
+        done = subprocess.run(command, input=stdin, capture_output=True, cwd=tmp_path, env=os.environ | variables)
+        return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+    return run
+
+
+def test_speak_then_converse_then_transcribe(run, tmp_path):
+    assert run("speak", "-", "-o", "q.mp3", stdin=f"{FRANCE}\r\n".encode("utf-16")) == (0, "", "")
+    status, reply, _ = run("converse", "q.mp3", "-o", "a.wav")
+    assert (status, "Paris" in reply) == (0, True)
+    assert soundfile.info(tmp_path / "a.wav").duration > 1
+    status, out, _ = run("transcribe", "-", stdin=(tmp_path / "a.wav").read_bytes(), ANTIPHON_FORMAT="srt")
+    assert (status, out[:10], "Paris" in out) == (0, "1\n00:00:00", True)
+
+
+def test_one_bad_file_does_not_stop_the_rest(run, say, tmp_path):
+    (tmp_path / "cut.wav").write_bytes(wav(say(FRANCE))[:-500])
+    (tmp_path / "notes.wav").write_text("not audio")
+    (tmp_path / "[red]good.wav").write_bytes(wav(say(JAPAN)))
+    status, out, err = run("transcribe", "cut.wav", "notes.wav", "[red]good.wav", "--format", "json")
+    results = [json.loads(line) for line in out.splitlines()]
+    assert status == 1
+    assert [(result["file"], result["text"]) for result in results] == [("cut.wav", FRANCE), ("[red]good.wav", JAPAN)]
+    assert words("".join(word["text"] for word in results[1]["segments"][0]["words"])) == words(JAPAN)
+    assert [line.split()[1:3] for line in err.splitlines()] == [["warning:", "cut.wav"], ["error:", "notes.wav"]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("transcribe gone.wav", "No such file"),
+        ("transcribe", "FILE"),
+        ("transcribe a.wav --format doc", "doc"),
+        ("transcribe a.wav --device cuda", "CPU only"),
+        ("speak Hi -o out.xyz", ".wav"),
+        ("speak Hi -o nowhere/out.wav", "folder"),
+        ("speak Hi -o out.wav --model parrot", "antiphon models"),
+        ("speak Hi -o out.wav --model .", "supported family"),
+        ("serve --port 0 --asr piper", "cannot transcribe"),
+        ("serve --port 0 --llm some/model", "cannot download some/model"),
+    ],
+)
+def test_a_mistake_ends_in_one_line(run, tmp_path, arguments, cause):
+    status, out, err = run(*arguments.split(), HF_HUB_OFFLINE="1" if "some/" in arguments else "0")
+    assert status != 0
+    assert (out, err.count("\n"), cause in err) == ("", 1, True), err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_port_in_use_or_a_damaged_model_stops_the_server_with_the_cause(run, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        status, _, err = run("serve", "--port", str(taken.getsockname()[1]))
+    assert (status, "--port" in err) == (1, True)
+    (tmp_path / "config.json").write_text('{"model_type": "whisper"}')
+    status, _, err = run("serve", "--port", "0", "--asr", ".", "--llm", "none", "--tts", "none")
+    assert (status, "tokenizer.json" in err, "Traceback" in err) == (1, True, False)
+
+
+def test_models_lists_the_defaults_without_a_network(run, steady_voice):
+    steady_voice()
+    status, out, _ = run("models", HF_HUB_OFFLINE="1")
+    assert status == 0
+    assert [line.split()[0] for line in out.splitlines() if "default" in line] == ["whisper-base", "smollm2", "piper"]
+    assert out.splitlines()[-1].endswith("downloaded")
+
+
+def test_text_stays_text_in_subtitles():
+    transcript = Transcript("", "en", 4000, (Segment(" <b>a</b> & b -->\n\n{\\an8}c", 3661.5, 3662.25, ()),))
+    assert subtitles.srt(transcript) == "1\n01:01:01,500 --> 01:01:02,250\n‹b›a‹/b› & b --› ｛\\an8｝c\n\n"
+    assert subtitles.vtt(transcript).endswith(
+        "01:01:01.500 --> 01:01:02.250\n&lt;b&gt;a&lt;/b&gt; &amp; b --&gt; {\\an8}c\n\n"
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arguments", ["whisper-tiny --peer", "smollm2 --peer", "piper"])
+def test_bench_prints_one_object(run, arguments):
+    status, out, err = run("bench", *arguments.split(), "--json")
+    assert status == 0, err
+    figures = json.loads(out)
+    assert 0 < figures["step_ms_p50"] <= figures["step_ms_p99"]
+    assert figures["peak_rss_bytes"] > 100e6
+    assert ("speedup" in figures) == ("--peer" in arguments)
+    assert max(figures.get(key, 0) for key in ("wer_percent", "live_wer_percent", "peer_wer_percent")) < 15

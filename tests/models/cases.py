@@ -1,0 +1,102 @@
+"""For each family in the registry: a small checkpoint, inputs, and how outputs compare."""
+
+import numpy as np
+from support import checkpoints
+from support.sound import only, pieces, silence
+
+from antiphon import Audio, TextDelta, Transcript
+from antiphon.core.events import OutputEnded
+from antiphon.core.inputs import Chat, ChatOptions, Flush, Message, SpeakOptions, TranscribeOptions
+
+TEXTS = [
+    "The ferry leaves early, and it comes back late. Please be there.",
+    "Dr. Lee paid 3.14 for it! Was that too much?",
+    "My brother repairs old clocks, and his workshop is never quiet.",
+]
+
+
+class Case:
+    has_snapshots = True
+    batched_kind = None  # the step that serves several streams at once
+    long_run_turns = 12
+
+    def __init__(self, folder, say, steady_voice):
+        self.say, self.steady_voice = say, steady_voice
+        self.path = self.write(folder) or folder
+
+    def cut(self, items, size):
+        """The same input in other pieces."""
+        return [part for item in items for part in (pieces(item, size) if hasattr(item, "__len__") else [item])]
+
+    def assert_same(self, first, second):
+        assert self.output(first) == self.output(second)
+
+    def variety(self, events):
+        return len(set("".join(event.text for event in only(TextDelta, events)).split()))
+
+
+class Whisper(Case):
+    """Whisper is not causal, so its live text is held to an error rate on real weights instead."""
+
+    batched_kind = "decode"
+    chunk_sizes = (113, 4000)
+
+    def write(self, folder):
+        checkpoints.tiny_whisper(folder)
+
+    def options(self, number):
+        return TranscribeOptions(live=False, language=[None, "fr", "en"][number], temperature=0.3 * number)
+
+    def items(self, number):
+        return [np.concatenate([self.say(TEXTS[number]), silence(2.5), self.say(TEXTS[number - 1])]), Flush()]
+
+    def output(self, events):
+        transcripts = only(Transcript, events)
+        assert "".join(event.text for event in only(TextDelta, events)) == "".join(t.text for t in transcripts)
+        return [(word.text, word.start_s, word.end_s) for transcript in transcripts for word in transcript.words]
+
+
+class Llama(Case):
+    batched_kind = "tokens"
+    chunk_sizes = ()  # a chat comes whole
+    long_run_turns = 40
+
+    def write(self, folder):
+        checkpoints.tiny_chat(folder)
+
+    def options(self, number):
+        return ChatOptions(temperature=0.5 * number, seed=number)
+
+    def items(self, number):
+        first = Message("system", "Be brief."), Message("user", TEXTS[number])
+        return [Chat(first, 24), Chat((*first, Message("assistant", "Yes."), Message("user", TEXTS[number - 1])), 24)]
+
+    def output(self, events):
+        return [
+            event.text if isinstance(event, TextDelta) else event.reason
+            for event in only((TextDelta, OutputEnded), events)
+        ]
+
+
+class Piper(Case):
+    has_snapshots = False
+    chunk_sizes = (1, 7)
+    long_run_turns = 6
+
+    def write(self, folder):
+        return self.steady_voice()
+
+    def options(self, number):
+        return SpeakOptions(speed=1 + number / 4)
+
+    def items(self, number):
+        return [TEXTS[number], Flush()]
+
+    def output(self, events):
+        return [(event.text, event.samples.tobytes()) for event in only(Audio, events)]
+
+    def variety(self, events):
+        return len(np.unique(np.concatenate([event.samples for event in only(Audio, events)]).round(2)))
+
+
+CASES = {"whisper": Whisper, "llama": Llama, "piper": Piper}

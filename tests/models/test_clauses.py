@@ -1,0 +1,43 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.sound import pieces
+
+from antiphon.models.clauses import MAX_CHARS, clause_length, speakable
+
+
+def split(parts):
+    clauses, held = [], ""
+    for part in parts:
+        held += part
+        while length := clause_length(held, first=not clauses):
+            clauses.append(held[:length])
+            held = held[length:]
+    return [*clauses, held]
+
+
+@pytest.mark.parametrize(
+    "clauses",
+    [
+        ["Dr. Lee paid 3.14, ", "or so, he said. ", '"Really?" ', "Yes."],
+        ["Yes, it is. ", "J. K. Rowling lives in the U.K. today!\n", "1. First"],
+        ["こんにちは。", "元気ですか？」", "はい"],
+    ],
+)
+def test_where_text_is_cut(clauses):
+    assert split(["".join(clauses)]) == clauses
+
+
+@given(
+    st.lists(st.sampled_from([*".,!? \n。」3", "Dr", "word", "x" * 90]), max_size=60).map("".join), st.integers(1, 30)
+)
+def test_the_cuts_do_not_depend_on_the_pieces(text, size):
+    clauses = split(pieces(text, size))
+    assert clauses == split([text])
+    assert "".join(clauses) == text
+    assert max(map(len, clauses)) <= MAX_CHARS
+
+
+def test_only_words_reach_the_voice():
+    assert speakable("\ufeff**Hi** 👋🏽\0there, 20°\u00a0cafe\u0301") == "Hi there, 20° café"
+    assert speakable("... 🎉 ❤️") == ""

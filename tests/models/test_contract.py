@@ -1,0 +1,124 @@
+"""What every model in the registry must do, in float32."""
+
+import gc
+import tracemalloc
+
+import pytest
+import torch
+from cases import CASES
+from support.driver import Driver
+
+from antiphon import ModelError
+from antiphon.core.inputs import End
+from antiphon.core.model import LoadOptions
+from antiphon.runtime import registry
+
+
+@pytest.fixture(scope="module", params=registry.FAMILIES)
+def case(request, tmp_path_factory, say, steady_voice):
+    case = CASES[request.param](tmp_path_factory.mktemp(request.param), say, steady_voice)
+    located = registry.locate(str(case.path))
+    assert located.family == request.param
+    case.load = lambda: registry.load(located, LoadOptions(weights="f32"))
+    case.model = case.load()
+    case.model.warm_up()
+    case.expected = [Driver(case.load()).alone(case.options(n), case.items(n)) for n in range(3)]
+    return case
+
+
+def test_the_outputs_compared_are_varied_and_depend_on_the_input(case):
+    assert all(case.variety(events) >= 10 for events in case.expected)
+    other_input = Driver(case.model).alone(case.options(0), case.items(1))
+    assert case.output(other_input) != case.output(case.expected[0])
+
+
+def test_any_chunking_equals_the_whole_input_at_once(case):
+    driver = Driver(case.model)
+    stream = driver.open(case.options(1))
+    driver.push(stream, *case.items(1))
+    case.assert_same(driver.finish(stream), case.expected[1])
+    for size in case.chunk_sizes:
+        case.assert_same(driver.alone(case.options(1), case.cut(case.items(1), size)), case.expected[1])
+
+
+def test_a_batch_equals_each_stream_alone(case):
+    driver = Driver(case.model)
+    streams = [driver.open(case.options(n)) for n in range(3)]
+    for n, stream in enumerate(streams):
+        driver.push(stream, *case.items(n))
+    for n, stream in enumerate(streams):
+        case.assert_same(driver.finish(stream), case.expected[n])
+    if case.batched_kind:
+        assert max(step.streams for step in driver.steps if step.kind == case.batched_kind) == 3
+
+
+def test_neighbours_join_fail_and_leave_unnoticed(case):
+    driver = Driver(case.model)
+    neighbours = [driver.open(case.options(1))]
+    stream = driver.open(case.options(2))
+    driver.push(stream, *case.items(2), End())
+    ticks = 0
+    while driver.tick():
+        ticks += 1
+        if len(neighbours) < 10 and ticks >= len(neighbours) ** 2:
+            last = neighbours[-1]
+            [lambda s: driver.push(s, object()), driver.close, driver.interrupt][len(neighbours) % 3](last)
+            neighbours.append(driver.open(case.options(0)))
+            driver.push(neighbours[-1], *case.items(0))
+        for neighbour in neighbours[:-3]:
+            driver.close(neighbour)
+    case.assert_same(driver.events(stream)[:-1], case.expected[2])
+    assert any(getattr(event, "error", None) for n in neighbours for event in driver.events(n))
+
+
+def test_a_reused_slot_is_like_a_fresh_one(case):
+    driver = Driver(case.model)
+    abandoned = driver.open(case.options(2))
+    driver.push(abandoned, *case.items(2))
+    while not driver.events(abandoned):
+        driver.tick()
+    driver.close(abandoned)
+    for n in (1, 0):
+        case.assert_same(driver.alone(case.options(n), case.items(n)), case.expected[n])
+
+
+def test_a_restored_snapshot_continues_identically(case):
+    stream = case.model.open(0, case.options(1))
+    for item in case.items(1):
+        stream.push(item, 0.0)
+    if not case.has_snapshots:
+        with pytest.raises(ModelError, match="no snapshots"):
+            stream.snapshot()
+        return
+    events, snapshots, steps = [], [], 0
+    while work := stream.next():
+        events += case.model.step(work.kind, [stream])[0]
+        steps += 1
+        if steps in (3, 6, 12, 20, 33):
+            snapshots.append((len(events), stream.snapshot()))
+    assert len(snapshots) == 5
+    driver = Driver(case.model)
+    driver.open(case.options(0))  # so that they are restored into another slot
+    for count, snapshot in [*snapshots, snapshots[2]]:
+        restored = driver.open(case.options(1), snapshot=snapshot)
+        case.assert_same(events[:count] + driver.finish(restored), case.expected[1])
+
+
+def test_memory_stays_flat_far_past_the_window(case):
+    def tensor_bytes():
+        return sum(thing.nbytes for thing in gc.get_objects() if type(thing) is torch.Tensor)
+
+    driver, sizes = Driver(case.model), []
+    stream = driver.open(case.options(0))
+    tracemalloc.start()
+    for turn in range(2 * case.long_run_turns):
+        driver.push(stream, *case.items(turn % 3))
+        driver.run()
+        assert case.variety(driver.events(stream)) > 1
+        driver.outputs.clear()
+        driver.steps.clear()
+        if (turn + 1) % case.long_run_turns == 0:
+            gc.collect()
+            sizes.append(tracemalloc.get_traced_memory()[0] + tensor_bytes())
+    tracemalloc.stop()
+    assert sizes[1] - sizes[0] < 50_000

@@ -1,0 +1,176 @@
+"""Whisper base on real weights, on a fake clock. Cases T1 to T11 are faults that other servers' users have met."""
+
+import numpy as np
+import pytest
+from support.driver import Driver
+from support.sound import FRANCE, JAPAN, STORY, only, silence, words
+
+from antiphon import SpeechStarted, TextDelta, Transcript, TurnEnded
+from antiphon.audio.decode import read_audio
+from antiphon.bench.corpus import SENTENCES
+from antiphon.bench.wer import word_error_rate
+from antiphon.core.events import Draft, SpeechResumed
+from antiphon.core.inputs import Clear, Flush, TranscribeOptions
+from antiphon.core.model import LoadOptions
+from antiphon.runtime import registry
+
+FILE, LIVE, TURNS = TranscribeOptions(live=False), TranscribeOptions(), TranscribeOptions(turn_silence_ms=500)
+
+
+@pytest.fixture(scope="module")
+def whisper():
+    return registry.load(registry.locate("whisper-base"), LoadOptions())
+
+
+@pytest.fixture
+def driver(whisper):
+    return Driver(whisper)
+
+
+def hear(driver, options, *audio, packet=1600):
+    stream = driver.open(options)
+    driver.play(stream, np.concatenate(audio), packet)
+    events = driver.finish(stream)
+    transcripts = only(Transcript, events)
+    assert "".join(event.text for event in only(TextDelta, events)) == "".join(t.text for t in transcripts)
+    return transcripts[-1], driver.outputs[stream]
+
+
+def trimmed(samples):
+    loud = np.flatnonzero(np.abs(samples) > 0.02)
+    return samples[loud[0] : loud[-1]]
+
+
+def test_live_text_is_committed_while_the_person_talks(driver, say):
+    transcript, outputs = hear(driver, LIVE, say(STORY))
+    assert words(transcript.text) == words(STORY)
+    arrivals = [time for _, event, time in outputs if isinstance(event, TextDelta) for _ in event.text.split()]
+    assert np.median([time - word.end_s for time, word in zip(arrivals, transcript.words, strict=True)]) < 1.5
+
+
+@pytest.mark.parametrize("options", [FILE, LIVE], ids=["file", "live"])
+def test_speech_longer_than_the_window_with_no_pause_loses_nothing(driver, say, options):
+    transcript, _ = hear(driver, options, *(trimmed(say(text)) for text in SENTENCES))
+    assert transcript.duration_s > 35
+    assert word_error_rate([" ".join(SENTENCES)], [transcript.text]) < 3
+    times = [time for word in transcript.words for time in (word.start_s, word.end_s)]
+    assert times == sorted(times)
+    assert "".join(segment.text for segment in transcript.segments) == transcript.text
+    assert len(transcript.segments) >= 8
+
+
+def test_a_live_stream_that_is_behind_skips_its_updates(driver, say):
+    transcript, _ = hear(driver, LIVE, say(STORY), packet=10**6)
+    assert words(transcript.text) == words(STORY)
+    assert sum(step.kind == "encode" for step in driver.steps) <= 3 * (driver.model.net.encoder_stages + 1)
+
+
+@pytest.mark.parametrize(("gain", "offset"), [(0.002, 0), (32768, 0), (0.1, 0.5)])
+def test_any_level_gives_the_same_words(driver, say, gain, offset):
+    assert hear(driver, FILE, say(FRANCE) * np.float32(gain) + np.float32(offset))[0].text == FRANCE
+
+
+def test_a_prompt_steers_the_spelling_and_stays_text(driver, say):
+    speech = say("Yesterday I met Catherine at the station.")
+    assert "Kathryn" not in hear(driver, FILE, speech)[0].text
+    prompt = "<|endoftext|>" + "Filler words. " * 300 + "Kathryn said that Kathryn would come."
+    assert "Kathryn" in hear(driver, TranscribeOptions(live=False, prompt=prompt), speech)[0].text
+
+
+def test_a_pause_gives_a_draft_and_the_end_of_the_turn_costs_nothing_more(driver, say):
+    stream = driver.open(TURNS)
+    driver.play(stream, np.concatenate([trimmed(say(FRANCE)), silence(0.42), trimmed(say(JAPAN)), silence(0.42)]), 320)
+    before = len(driver.steps)
+    driver.play(stream, silence(0.4), 320)
+    events = [event for event in driver.events(stream) if not isinstance(event, TextDelta)]
+    assert list(map(type, events)) == [SpeechStarted, Draft, SpeechResumed, Draft, TurnEnded, Transcript]
+    assert (events[1].text, events[3].text) == (FRANCE, events[5].text)
+    assert {step.kind for step in driver.steps[before:]} == {"listen"}
+
+
+def test_clear_drops_the_open_turn_only(driver, say):
+    events = driver.alone(FILE, [say(FRANCE), Flush(), say(STORY), Clear(), say(JAPAN)])
+    first, second = only(Transcript, events)
+    assert (first.text, second.text) == (FRANCE, JAPAN)
+    assert second.words[0].start_s == pytest.approx((say(FRANCE).size + say(STORY).size) / 16_000, abs=0.3)
+
+
+@pytest.mark.parametrize("options", [FILE, LIVE], ids=["file", "live"])
+@pytest.mark.parametrize("level", [0, 1e-4, 1e-2])
+def test_t1_silence_and_faint_noise_give_no_text(driver, options, level):
+    noise = np.random.default_rng(0).normal(0, level, 30 * 16_000).astype(np.float32)
+    assert hear(driver, options, noise)[0] == Transcript("", None, 30.0)
+
+
+@pytest.mark.parametrize("options", [FILE, LIVE], ids=["file", "live"])
+def test_t1_noise_and_music_give_no_text(driver, shared, options):
+    paths = [*shared.glob("speech/other/noise-*"), *shared.glob("speech/other/music-*")]
+    assert [hear(driver, options, read_audio(path, 16_000))[0].text for path in paths] == [""] * 5
+
+
+def test_t3_speech_after_ninety_idle_seconds_arrives(driver, say):
+    stream = driver.open(TURNS)
+    for text in (FRANCE, JAPAN):
+        driver.play(stream, np.concatenate([say(text), silence(0.8)]))
+        driver.now += 90
+        driver.run()
+    assert [transcript.text for transcript in only(Transcript, driver.events(stream))] == [FRANCE, JAPAN]
+
+
+def test_t4_ten_minutes_of_silence_cost_no_reading_and_add_no_delay(driver, say):
+    delays = []
+    for silence_s in (0, 600):
+        stream = driver.open(TURNS)
+        driver.steps.clear()
+        driver.play(stream, silence(silence_s), 16_000)
+        assert {step.kind for step in driver.steps} <= {"listen"}
+        started = driver.now
+        driver.play(stream, np.concatenate([say(FRANCE), silence(1)]))
+        _, transcript, time = driver.outputs[stream][-1]
+        assert transcript.text == FRANCE
+        delays.append(time - started)
+    assert delays[1] == pytest.approx(delays[0], abs=0.15)
+
+
+@pytest.mark.parametrize("delay_ms", [80, 400, 800, 2400, 10_000])
+def test_t7_the_last_word_survives_an_abrupt_end(driver, say, delay_ms):
+    transcript, _ = hear(driver, TranscribeOptions(delay_ms=delay_ms), trimmed(say("Please close the kitchen window")))
+    assert words(transcript.text)[-1] == "window"
+
+
+def test_t8_japanese_in_20_ms_packets_has_only_whole_characters(driver, shared):
+    transcript, outputs = hear(driver, LIVE, read_audio(next(shared.glob("speech/other/*_ja_*")), 16_000), packet=320)
+    assert transcript.language == "ja"
+    assert "キャンプ" in transcript.text
+    assert sum(isinstance(event, TextDelta) for _, event, _ in outputs) > 1
+    assert "\ufffd" not in str(outputs)
+
+
+def test_t8_a_character_split_over_tokens_stays_in_one_word(whisper):
+    text, vocabulary = "鬱蒼たる森、薔薇。", whisper.vocabulary
+    tokens = vocabulary.encode(text)
+    assert len(tokens) > len(text)
+    starts = vocabulary.word_starts(tokens, "ja")
+    assert "".join(vocabulary.text(tokens[a:b]) for a, b in zip(starts, [*starts[1:], None], strict=True)) == f" {text}"
+
+
+def test_t9_a_slot_forgets_the_last_callers_language(driver, say, shared):
+    fresh = hear(Driver(registry.load(registry.locate("whisper-base"), LoadOptions())), LIVE, say(STORY))[0]
+    assert hear(driver, LIVE, read_audio(shared / "speech/other/fleurs-fr-000.ogg", 16_000))[0].language == "fr"
+    assert hear(driver, LIVE, say(STORY))[0] == fresh
+
+
+def test_languages_are_detected_and_may_change_within_a_file(driver, shared):
+    paths = sorted(shared.glob("speech/other/fleurs-*-000.ogg"))
+    turns = [item for path in paths for item in (read_audio(path, 16_000), Flush())]
+    assert [t.language for t in only(Transcript, driver.alone(FILE, turns))] == ["de", "es", "fr", "pt"]
+
+
+@pytest.mark.parametrize("options", [FILE, LIVE], ids=["file", "live"])
+def test_t11_word_times_are_right_and_stay_so_an_hour_in(driver, say, options):
+    stream, speech = driver.open(options), trimmed(say("Hello there"))
+    for silence_samples in (5 * 16_000, 3600 * 16_000 - speech.size):
+        driver.play(stream, np.zeros(silence_samples, np.float32), 160_000)
+        driver.play(stream, speech)
+    starts = [word.start_s for word in only(Transcript, driver.finish(stream))[0].words if "hello" in word.text.lower()]
+    assert starts == pytest.approx([5, 3605], abs=0.3)

@@ -1,0 +1,157 @@
+"""The HTTP routes, through the official package. Cases S6 to S8 are faults that other servers' users have met."""
+
+import base64
+import io
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openai
+import pytest
+import soundfile
+from openai.types.audio import TranscriptionVerbose
+from support.server import Server, wait_for
+from support.sound import COUNTING, FRANCE, STORY, silence, wav, words
+
+import antiphon
+from antiphon.audio.decode import read_audio
+from antiphon.audio.pcm import Pcm16Reader
+
+
+def transcribe(server, data, model="whisper-1", **options):
+    return server.openai.audio.transcriptions.create(file=("audio.bin", data), model=model, **options)
+
+
+def speak(server, text, response_format="pcm", **options):
+    request = {"model": "gpt-4o-mini-tts", "voice": "marin", "input": text, "response_format": response_format}
+    return server.openai.audio.speech.create(**request | options).content
+
+
+def test_health_is_200_only_once_warm_and_models_are_listed(server):
+    assert server.first_health == 503
+    assert [model.id for model in server.openai.models.list()] == ["whisper-base", "smollm2", "piper"]
+
+
+def test_every_transcript_format(server, say):
+    data = wav(np.concatenate([silence(2), say(FRANCE)]))
+    for model in ("whisper-1", "gpt-4o-mini-transcribe", "whisper-base", "openai/whisper-base"):
+        assert transcribe(server, data, model, language="en-US").text == FRANCE
+    assert transcribe(server, data, response_format="text").strip() == FRANCE
+    times = r"00:00:0[12]{0}\d{{3}} --> 00:00:0[34]{0}\d{{3}}\n" + re.escape(FRANCE) + "\n\n"
+    assert re.fullmatch("1\n" + times.format(","), transcribe(server, data, response_format="srt"))
+    assert re.fullmatch("WEBVTT\n\n" + times.format(r"\."), transcribe(server, data, response_format="vtt"))
+    verbose = transcribe(server, data, response_format="verbose_json", timestamp_granularities=["word", "segment"])
+    TranscriptionVerbose.model_validate(verbose.model_dump())
+    assert verbose.language == "english"
+    assert verbose.duration == pytest.approx(2 + say(FRANCE).size / 16_000)
+    assert [word.word for word in verbose.words] == FRANCE.split()
+    assert -1 < verbose.segments[0].avg_logprob < 0
+
+
+def test_a_streamed_transcript_joins_to_its_final(server, say):
+    *deltas, done = transcribe(server, wav(np.concatenate([say(FRANCE), silence(3), say(STORY)])), stream=True)
+    assert len(deltas) == 2
+    assert "".join(event.delta for event in deltas) == done.text
+    assert words(done.text) == words(FRANCE + STORY)
+
+
+def test_a_cut_off_upload_is_transcribed_with_a_warning(server, say):
+    response = server.http.post("/v1/audio/transcriptions", files={"file": ("é\r\n.wav", wav(say(FRANCE))[:-500])})
+    assert response.json()["text"] == FRANCE
+    assert "cut off" in response.headers["antiphon-warning"]
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "status", "cause"),
+    [
+        (b"", {}, 400, "empty"),
+        (b"plain text" * 99, {}, 400, "not audio"),
+        (wav(np.append(silence(40), np.nan), subtype="FLOAT"), {}, 400, "NaN"),
+        (wav(silence(1)), {"language": "xx"}, 400, "language"),
+        (wav(silence(1)), {"response_format": "diarized_json"}, 400, "response_format"),
+        (wav(silence(1)), {"model": "whisper-large-v3"}, 404, "use whisper-base"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_upload_gets_an_error_in_openais_shape(server, data, options, status, cause):
+    with pytest.raises(openai.APIStatusError, match=cause) as raised:
+        transcribe(server, data, **options)
+    assert raised.value.status_code == status
+    assert set(raised.value.body) == {"message", "type", "param", "code"}
+    server.wait_until_idle()
+
+
+def test_malformed_requests_get_errors_in_openais_shape(server):
+    speech, transcriptions = "/v1/audio/speech", "/v1/audio/transcriptions"
+    for response, status in [
+        (server.http.post(speech, content=b"{"), 400),
+        (server.http.post(speech, content=b"[" * 100_000), 400),
+        (server.http.post(speech, content=b'{"input": "\\ud800"}'), 400),
+        (server.http.post(speech, json={"input": "x" * 4097}), 400),
+        (server.http.post(speech, json={"input": "Hi", "voice": "nobody"}), 400),
+        (server.http.post(speech, content=b" " * 1_100_000), 413),
+        (server.http.post(speech, content=iter([b" " * 1_100_000])), 413),
+        (server.http.post(transcriptions, data={"model": "whisper-1"}), 400),
+        (
+            server.http.post(transcriptions, content=b"x", headers={"content-type": "multipart/form-data; boundary=b"}),
+            400,
+        ),
+        (server.http.get("/v1/nothing"), 404),
+    ]:
+        assert (response.status_code, response.json()["error"]["type"]) == (status, "invalid_request_error")
+
+
+@pytest.mark.parametrize("voice_hz", [22_050, 48_000])
+def test_s6_raw_pcm_is_24_khz_whatever_the_voice(steady_voice, voice_hz):
+    with antiphon.Engine(tts=steady_voice(voice_hz)) as engine:
+        native = engine.speak(STORY)
+    with Server("--asr", "none", "--llm", "none", "--tts", steady_voice(voice_hz)) as server:
+        pcm = speak(server, STORY)
+    assert native.sample_rate == voice_hz
+    expected = read_audio(wav(native.samples, voice_hz, "FLOAT"), 24_000)
+    assert len(pcm) == 2 * expected.size
+    np.testing.assert_allclose(Pcm16Reader().read(pcm), expected.clip(-1, 1), atol=1e-3)
+
+
+def test_s7_counting_to_twenty_in_every_format(server, engine):
+    files = {name: speak(server, COUNTING, name) for name in ("mp3", "opus", "aac", "flac", "wav")}
+    files["streamed wav"] = speak(server, COUNTING, "wav", stream_format="audio")
+    files["pcm"] = wav(Pcm16Reader().read(speak(server, COUNTING)), 24_000)
+    *deltas, done = (
+        json.loads(line[6:]) for line in speak(server, COUNTING, "mp3", stream_format="sse").split(b"\n\n") if line
+    )
+    assert done["type"] == "speech.audio.done"
+    files["sse"] = b"".join(base64.b64decode(event["audio"]) for event in deltas)
+    durations_s = [read_audio(data, 24_000).size / 24_000 for data in files.values()]
+    assert max(durations_s) - min(durations_s) < 0.1
+    for name, data in files.items():
+        assert words(engine.transcribe(data).text)[-1] in ("twenty", "20"), name
+    assert files["wav"].count(b"RIFF") == files["streamed wav"].count(b"RIFF") == 1
+    assert int.from_bytes(files["wav"][40:44], "little") == len(files["wav"]) - 44
+
+
+def test_speed_changes_the_length(server):
+    assert len(speak(server, STORY, speed=2)) < 0.75 * len(speak(server, STORY))
+
+
+def test_s8_nothing_to_say_harms_no_other_stream(server):
+    expected = len(speak(server, STORY * 3))
+    with ThreadPoolExecutor(1) as pool:
+        good = pool.submit(speak, server, STORY * 3)
+        for text, extra in [("", {}), (" \n", {}), ("Hi", {"ref_text": "Hello"})]:
+            with pytest.raises(openai.BadRequestError):
+                speak(server, text, extra_body=extra)
+        for text in ("...", "🎉🎉", "\0"):
+            samples, _ = soundfile.read(io.BytesIO(speak(server, text, "wav")))
+            assert samples.size
+            assert not samples.any()
+        assert len(good.result()) == expected
+
+
+def test_a_listener_who_leaves_frees_the_slot(server):
+    with server.http.stream("POST", "/v1/audio/speech", json={"input": STORY * 20, "speed": 0.25}) as response:
+        chunks = response.iter_bytes()
+        assert next(chunks)
+        assert server.streams()["tts"] == 1
+    wait_for(lambda: server.streams()["tts"] == 0, timeout_s=5)

@@ -1,0 +1,68 @@
+import contextlib
+import json
+
+import psutil
+import pytest
+from support.realtime import call
+from support.server import Server, wait_for
+from support.sound import FRANCE, wav
+from websockets.exceptions import ConnectionClosedError, InvalidStatus
+from websockets.sync.client import connect
+
+
+def socket_url(server):
+    return f"ws{server.url[4:]}/v1/realtime"
+
+
+def test_a_full_server_refuses_at_once_and_recovers(server):
+    server.wait_until_idle()
+    with contextlib.ExitStack() as calls:
+        for number in range(16):
+            calls.enter_context(call(server, transcription=number >= 8))
+        with connect(socket_url(server)) as socket:
+            assert json.loads(socket.recv())["error"]["code"] == "server_busy"
+            with pytest.raises(ConnectionClosedError, match="1013"):
+                socket.recv()
+        response = server.http.post("/v1/audio/transcriptions", files={"file": wav([0.0] * 100)})
+        assert (response.status_code, response.headers["retry-after"]) == (503, "1")
+    server.wait_until_idle()
+
+
+def test_a_dead_worker_fails_its_callers_and_is_replaced(say):
+    with Server("--llm", "none", "--tts", "none") as server:
+        with call(server) as caller:
+            server.processes()[1].kill()
+            assert "process ended" in caller.receive()["error"]["message"]
+        assert server.http.get("/health").status_code == 503
+        wait_for(lambda: server.http.get("/health").status_code == 200, 120)
+        assert server.http.post("/v1/audio/transcriptions", files={"file": wav(say(FRANCE))}).json()["text"] == FRANCE
+
+
+def test_the_worker_does_not_outlive_a_killed_server():
+    server = Server("--asr", "none", "--llm", "none").__enter__()
+    worker = server.processes()[1]
+    server.process.kill()
+    server.process.wait()
+
+    def gone():
+        try:
+            return worker.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    assert wait_for(gone)
+
+
+def test_a_key_guards_every_route_but_health():
+    with Server("--llm", "none", "--tts", "none", "--api-key", "sesame") as server:
+        for headers, status in [
+            ({}, 401),
+            ({"authorization": "Bearer wrong"}, 401),
+            ({"authorization": "Bearer sesame"}, 200),
+        ]:
+            assert server.http.get("/v1/models", headers=headers).status_code == status
+        with pytest.raises(InvalidStatus, match="401"), connect(socket_url(server)):
+            pass
+        with connect(socket_url(server), subprotocols=["realtime", "openai-insecure-api-key.sesame"]) as socket:
+            assert (socket.subprotocol, json.loads(socket.recv())["type"]) == ("realtime", "session.created")
+        assert "sesame" not in server.log

@@ -1,0 +1,77 @@
+"""Tiny random checkpoints in the published layouts, written by `transformers`."""
+
+import json
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+_WHISPER_CONTROLS = "endoftext startoftranscript en fr de translate transcribe startofprev nospeech notimestamps"
+
+
+def _write_tokenizer(folder, controls):
+    """Every byte, and enough whole words that random tokens read as many different words."""
+    spellings = sorted(pre_tokenizers.ByteLevel.alphabet())
+    spellings += [f"Ġ{first}{vowel}{last}" for first in "bdfgklmprstv" for vowel in "aeiou" for last in "nkstlmp"]
+    tokenizer = Tokenizer(models.BPE({spelling: number for number, spelling in enumerate(spellings)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens([f"<|{name}|>" for name in controls.split()])
+    folder.mkdir(parents=True, exist_ok=True)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return tokenizer
+
+
+def _randomise(model):
+    """The library's own initialisation is so small that the output ignores the input."""
+    generator = torch.Generator().manual_seed(0)
+    for name, parameter in model.named_parameters():
+        noise = torch.randn(parameter.shape, generator=generator)
+        if parameter.ndim > 1:
+            parameter.data = noise * 1.5 / parameter[0].numel() ** 0.5
+        else:
+            parameter.data = 0.1 * noise + ("norm" in name and name.endswith("weight"))
+    return model.eval()
+
+
+def tiny_whisper(folder, mels=80, **saving):
+    tokenizer = _write_tokenizer(folder, _WHISPER_CONTROLS)
+    end = tokenizer.token_to_id("<|endoftext|>")
+    sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 72}
+    config = transformers.WhisperConfig(
+        **{f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()},
+        **dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"), end),
+        vocab_size=tokenizer.get_vocab_size(),
+        d_model=32,
+        num_mel_bins=mels,
+        max_target_positions=64,
+        decoder_start_token_id=end + 1,
+        begin_suppress_tokens=None,
+        tie_word_embeddings=False,
+    )
+    model = _randomise(transformers.WhisperForConditionalGeneration(config))
+    model.save_pretrained(folder, **saving)
+    return model
+
+
+def tiny_chat(folder, family="llama", template=CHAT_TEMPLATE, **settings):
+    tokenizer = _write_tokenizer(folder, "im_start im_end")
+    defaults = {
+        "vocab_size": tokenizer.get_vocab_size(),
+        "hidden_size": 64,
+        "intermediate_size": 88,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 256,
+        "eos_token_id": tokenizer.token_to_id("<|im_end|>"),
+    }
+    config = transformers.AutoConfig.for_model(family, **defaults | settings)
+    model = _randomise(transformers.AutoModelForCausalLM.from_config(config))
+    model.save_pretrained(folder)
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template, "eos_token": "<|im_end|>"}))
+    return model

@@ -1,0 +1,66 @@
+"""`antiphon serve` on a free loopback port."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+import openai
+import psutil
+
+
+def wait_for(condition, timeout_s=30):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+class Server:
+    def __init__(self, *flags):
+        self._flags = flags
+
+    def __enter__(self):
+        self._log = tempfile.NamedTemporaryFile()
+        command = [sys.executable, "-m", "antiphon", "serve", "--port", "0", *map(str, self._flags)]
+        self.process = subprocess.Popen(command, stderr=self._log)
+        try:
+            self.url = wait_for(lambda: self._alive() and re.search(r"listening on (\S+)", self.log), 280)[1]
+            self.http = httpx.Client(base_url=self.url, timeout=120)
+            self.first_health = self.http.get("/health").status_code
+            wait_for(lambda: self._alive() and self.http.get("/health").status_code == 200, 120)
+        except BaseException:
+            self.process.kill()
+            raise
+        self.openai = openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0)
+        return self
+
+    def __exit__(self, *_):
+        processes, _ = self.processes(), self.process.terminate()
+        self.http.close()
+        assert self.process.wait(20) == 0
+        assert not psutil.wait_procs(processes, timeout=5)[1], "a process outlived the server"
+        assert "Traceback" not in self.log, self.log
+        self._log.close()
+
+    @property
+    def log(self):
+        return Path(self._log.name).read_text()
+
+    def processes(self):
+        front = psutil.Process(self.process.pid)
+        return [front, *front.children(recursive=True)]
+
+    def streams(self):
+        return self.http.get("/health").json()["streams"]
+
+    def wait_until_idle(self):
+        wait_for(lambda: not any(self.streams().values()))
+
+    def _alive(self):
+        assert self.process.poll() is None, self.log
+        return True
