@@ -83,7 +83,7 @@ def test_noise_does_not_interrupt(stream, say):
 
 def test_the_conversation_remembers_earlier_turns(engine, say):
     with engine.open_conversation(sample_rate=16_000, turn_silence_ms=None) as stream:
-        for question, answer in [(FRANCE, "Paris"), ("And what about Italy?", "Rome")]:
+        for question, answer in [(FRANCE, "Paris"), ("What is the most famous tower in that city?", "Eiffel")]:
             stream.push(say(question))
             stream.flush()
             assert answer in until(ReplyEnded, stream)[-1].text

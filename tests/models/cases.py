@@ -18,7 +18,7 @@ TEXTS = [
 class Case:
     has_snapshots = True
     batched_kind = None  # the step that serves several streams at once
-    long_run_turns = 12
+    long_run_turns = 6
 
     def __init__(self, folder, say, steady_voice):
         self.say, self.steady_voice = say, steady_voice

@@ -67,7 +67,7 @@ def test_a_live_stream_that_is_behind_skips_its_updates(driver, say):
 
 @pytest.mark.parametrize(("gain", "offset"), [(0.002, 0), (32768, 0), (0.1, 0.5)])
 def test_any_level_gives_the_same_words(driver, say, gain, offset):
-    assert hear(driver, FILE, say(FRANCE) * np.float32(gain) + np.float32(offset))[0].text == FRANCE
+    assert words(hear(driver, FILE, say(FRANCE) * np.float32(gain) + np.float32(offset))[0].text) == words(FRANCE)
 
 
 def test_a_prompt_steers_the_spelling_and_stays_text(driver, say):

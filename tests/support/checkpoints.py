@@ -11,6 +11,8 @@ CHAT_TEMPLATE = (
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 _WHISPER_CONTROLS = "endoftext startoftranscript en fr de translate transcribe startofprev nospeech notimestamps"
+# Loud embeddings, sharp attention and a confident head keep the decoder from settling on one token.
+_GAINS = {"decoder.embed": 12, "encoder_attn.q_proj": 5, "proj_out": 6}
 
 
 def _write_tokenizer(folder, controls):
@@ -32,7 +34,8 @@ def _randomise(model):
     for name, parameter in model.named_parameters():
         noise = torch.randn(parameter.shape, generator=generator)
         if parameter.ndim > 1:
-            parameter.data = noise * 1.5 / parameter[0].numel() ** 0.5
+            gain = next((gain for part, gain in _GAINS.items() if part in name), 1.5)
+            parameter.data = noise * gain / parameter[0].numel() ** 0.5
         else:
             parameter.data = 0.1 * noise + ("norm" in name and name.endswith("weight"))
     return model.eval()

@@ -11,8 +11,8 @@ COUNTING = (
     "sixteen, seventeen, eighteen, nineteen, twenty."
 )
 STORY = (
-    "The ferry leaves the harbor early in the morning, and it does not come back until the evening. "
-    "We followed the river through the forest until we reached a small wooden bridge."
+    "The train leaves the station early in the morning, and it does not come back until the evening. "
+    "My brother likes walking along the river, and he often takes his children with him."
 )
 
 

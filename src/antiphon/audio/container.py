@@ -1,5 +1,6 @@
 """Recognises audio containers by their first bytes, and tells whether one was cut off."""
 
+import re
 import struct
 from typing import Literal
 
@@ -43,7 +44,13 @@ def is_cut_off(head: bytes, tail: bytes, size: int, last_packet_end: int) -> boo
             return _ogg_is_cut(tail)
         case "webm":
             return _webm_is_cut(head, tail, size, last_packet_end)
-    return False
+    return _mp3_is_cut(head, size)
+
+
+def _mp3_is_cut(head: bytes, size: int) -> bool:
+    """By the byte count in the Xing header, if there is one."""
+    xing = re.search(rb"\0(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", head, re.DOTALL)
+    return xing is not None and size < int.from_bytes(xing[1])
 
 
 def _chunk_is_cut(head: bytes, size: int, name: bytes, length_format: str, empty: int) -> bool:

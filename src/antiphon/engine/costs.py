@@ -14,7 +14,7 @@ class StepCosts:
         known[bucket] = _MEMORY * known.get(bucket, seconds) + (1 - _MEMORY) * seconds
 
     def estimate_s(self, model: str, kind: str, size: int) -> float:
-        """From the nearest smaller size that has run.
+        """From the nearest smaller size that has run, or else in proportion to the larger ones.
 
         One doubling beyond it is taken to be free, so that batches which are bound by memory get tried; further ones
         are taken to double the time. No size is taken to cost more than its parts would one by one, so that a single
@@ -23,7 +23,7 @@ class StepCosts:
         known, bucket = self._seconds[model, kind], size.bit_length()
         smaller = [measured for measured in known if measured <= bucket]
         if not smaller:
-            return min(known.values(), default=0.0)
+            return min((seconds / 2 ** (measured - bucket) for measured, seconds in known.items()), default=0.0)
         nearest = max(smaller)
         in_parts = min(known[measured] * 2 ** (bucket - measured) for measured in smaller)
         return min(in_parts, known[nearest] * 2 ** max(0, bucket - nearest - 1))

@@ -29,7 +29,7 @@ class Voice:
         text = re.sub(r"\[(?=\[)", "[ ", text)  # Piper would read [[...]] as raw phonemes
         runs = [run for sentence in self._piper.phonemize(text) for run in _bounded(sentence)]
         pieces = [self._piper.phoneme_ids_to_audio(self._piper.phonemes_to_ids(run), settings) for run in runs]
-        return np.concatenate([EMPTY, *map(np.ravel, pieces)], dtype=np.float32).clip(-1, 1)
+        return np.concatenate([EMPTY, *(np.asarray(piece).ravel() for piece in pieces)], dtype=np.float32).clip(-1, 1)
 
 
 def _bounded(phonemes: list[str]) -> Iterator[list[str]]:

@@ -37,10 +37,11 @@ class Tape:
         return self.sample_count - self.end * FRAME_SAMPLES
 
     def record(self, samples: Samples, detector: Detector, threshold: float, *, final: bool = False) -> None:
-        """With `final` the last frame is filled up with zeros, and the tape takes no more."""
+        """With `final` the last frame is filled up, and the tape takes no more."""
         self.sample_count += samples.size
-        padding = np.zeros(-self.sample_count % FRAME_SAMPLES if final else 0, np.float32)
-        self._samples = np.concatenate([self._samples, samples, padding])
+        self._samples = np.concatenate([self._samples, samples])
+        if final:  # with the mean, because zeros after a DC offset are a click
+            self._samples = np.pad(self._samples, (0, -self.sample_count % FRAME_SAMPLES), "mean")
         new = self._samples[len(self._speech) * FRAME_SAMPLES : self._samples.size // FRAME_SAMPLES * FRAME_SAMPLES]
         for probability in detector(new, self._detector_state) if new.size else ():
             speaking = bool(self._speech) and self._speech[-1]
