@@ -42,7 +42,7 @@ class Server:
     def __exit__(self, *_):
         processes, _ = self.processes(), self.process.terminate()
         self.http.close()
-        assert self.process.wait(20) == 0
+        assert self.process.wait(20) == 0, self.log
         assert not psutil.wait_procs(processes, timeout=5)[1], "a process outlived the server"
         assert "Traceback" not in self.log, self.log
         self._log.close()

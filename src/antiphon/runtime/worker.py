@@ -30,7 +30,7 @@ class Worker:
         with theirs:
             command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"]
             self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
-        self._connection = Connection(ours.detach())
+        self._connection, self._closing = Connection(ours.detach()), threading.Lock()
         # A thread does the writing, so that a stalled worker cannot stall the event loop.
         self._outgoing: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._loaded: queue.SimpleQueue[ModelInfo | AntiphonError] = queue.SimpleQueue()
@@ -48,11 +48,13 @@ class Worker:
         self._outgoing.put(command)
 
     def close(self) -> None:
+        """Any thread may call it, any number of times."""
         self._outgoing.put(None)
         self._process.kill()  # it holds nothing that has to be saved
         for thread in self._threads:
             thread.join(_EXIT_WAIT_S)
-        self._connection.close()
+        with self._closing:
+            self._connection.close()
 
     def _write(self) -> None:
         with contextlib.suppress(OSError):  # `_read` reports the death
