@@ -35,4 +35,5 @@ lint: .venv/installed-dev
 
 .venv/installed-dev: .venv/torch $(SOURCES)
 	$(BIN)/pip install -e ".[dev]"
+	$(BIN)/pip install --no-deps moshi==0.2.13  # an oracle; it pins an older torch than it needs
 	touch .venv/installed $@

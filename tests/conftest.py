@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support import checkpoints
 from support.server import Server
 
 import antiphon
@@ -63,3 +64,13 @@ def say(engine):
 def server():
     with Server() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def moshi(tmp_path_factory):
+    return checkpoints.tiny_moshi(tmp_path_factory.mktemp("moshi"))
+
+
+@pytest.fixture(scope="session")
+def personaplex(tmp_path_factory):
+    return checkpoints.tiny_moshi(tmp_path_factory.mktemp("personaplex"), checkpoints.TINY_PERSONAPLEX)

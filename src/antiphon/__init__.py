@@ -3,7 +3,9 @@
 from antiphon.core.errors import AntiphonError, AudioWarning, BusyError, InputError, ModelError
 from antiphon.core.events import (
     Audio,
+    Codes,
     Event,
+    Frame,
     ReplyDelta,
     ReplyEnded,
     ReplyStarted,
@@ -14,22 +16,27 @@ from antiphon.core.events import (
     TurnEnded,
     Word,
 )
+from antiphon.core.inputs import Sampling
 from antiphon.library.engine import Engine, Reply
-from antiphon.library.stream import Stream
+from antiphon.library.stream import DuplexStream, Stream
 
 __all__ = [
     "AntiphonError",
     "Audio",
     "AudioWarning",
     "BusyError",
+    "Codes",
+    "DuplexStream",
     "Engine",
     "Event",
+    "Frame",
     "InputError",
     "ModelError",
     "Reply",
     "ReplyDelta",
     "ReplyEnded",
     "ReplyStarted",
+    "Sampling",
     "Segment",
     "SpeechStarted",
     "Stream",

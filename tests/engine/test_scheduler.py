@@ -131,7 +131,7 @@ def test_an_exception_ends_only_its_own_stream(fault):
     assert texts(driver, before) == texts(driver, after) == ["a", "b", "c"]
     assert texts(driver, bad) == ["a"]
     assert isinstance(driver.events(bad)[-1].error, ModelError)
-    assert len(driver.scheduler.free_slots("echo")) == 6
+    assert len(driver.scheduler.free_slots("tts:echo")) == 6
 
 
 def test_a_repeated_input_is_ignored_and_a_stale_one_refused():
@@ -156,7 +156,7 @@ def test_a_repeated_input_is_ignored_and_a_stale_one_refused():
 def test_traffic_for_an_earlier_incarnation_does_not_reach_the_new_one():
     driver = drive(Echo())
     for incarnation in (1, 2):
-        driver.scheduler.submit(Open(Fence(0, incarnation), "echo", 1.0))
+        driver.scheduler.submit(Open(Fence(0, incarnation), "tts:echo", 1.0))
     driver.scheduler.submit(Push(Fence(0, 1), "old"))
     driver.scheduler.submit(Push(Fence(0, 2), "new"))
     driver.run()
@@ -199,7 +199,7 @@ def test_a_conversation_reserves_all_its_stages_or_none():
     admission.reserve([roomy, full])
     with pytest.raises(BusyError, match="full"):
         admission.reserve([roomy, full])
-    assert admission.taken == {"roomy": 1, "full": 1}
+    assert admission.taken == {"tts:roomy": 1, "tts:full": 1}
 
 
 def test_a_batch_shares_its_time_among_its_streams():
@@ -231,7 +231,7 @@ def test_any_sequence_keeps_order_leaks_nothing_and_puts_out_nothing_stale(actio
     for stream in streams:
         driver.push(stream, End())
     driver.run()
-    assert len(driver.scheduler.free_slots("echo")) == 3
+    assert len(driver.scheduler.free_slots("tts:echo")) == 3
     for stream in streams:
         assert only(Closed, driver.events(stream)) == driver.events(stream)[-1:]
         echoes = [(fence, event.text.split()) for fence, event, _ in driver.outputs[stream][:-1]]

@@ -20,7 +20,7 @@ def reference(x, heads, kv_heads, head_dim, window, frequencies):
     return (scores.softmax(2) @ values.repeat_interleave(group, 0)).transpose(0, 1).flatten(1).float()
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03), (torch.int8, 0.05)])
 @pytest.mark.parametrize(
     ("heads", "kv_heads", "head_dim"), [(2, 2, 64), (6, 2, 16), (4, 1, 128), (1, 1, 80), (2, 2, 10)]
 )
@@ -28,7 +28,8 @@ def test_ragged_chunks_over_wrapping_rings(each_backend, heads, kv_heads, head_d
     torch.manual_seed(0)
     window, frequencies = 70, rope.frequencies(head_dim, 10_000)
     # NaN stands for whatever the slots held before.
-    ring = Ring(torch.full((4, 2, kv_heads, window + 39, head_dim), torch.nan, dtype=dtype))
+    ring = KVCache(4, 1, kv_heads, window + 39, head_dim, dtype).rings[0]
+    ring.data.fill_(-1 if dtype == torch.int8 else torch.nan)
     chunks = {3: [1, 1, 40, 3, 40, 40, 1, 37, 40, 1], 0: [40, 9, 1, 1, 17, 40, 33, 2, 40, 40]}
     inputs = {slot: torch.randn(sum(sizes), (heads + 2 * kv_heads) * head_dim) for slot, sizes in chunks.items()}
     outputs = {slot: [] for slot in chunks}
@@ -53,6 +54,19 @@ def test_attention_in_both_directions(each_backend, positions):
     torch.testing.assert_close(ring.attend(x, rows, 2, None), expected, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("chunk", [1, 12])
+def test_pinned_positions_stay_in_view_as_if_just_before_the_rolling_ones(each_backend, chunk):
+    torch.manual_seed(0)
+    x, frequencies, window, pinned = torch.randn(360, 6 * 32), rope.frequencies(32, 100), 90, 70
+    ring = Ring(torch.full((1, 2, 2, window + chunk - 1, 32), torch.nan))
+    for end in range(chunk, len(x) + 1, chunk):
+        rows, own = Rows([Span(0, chunk, end, pinned)]), x[end - chunk : end].clone()
+        ring.store(own, rows, 2, rope.rotation(frequencies, rows.positions))
+        out = ring.attend(own, rows, 2, window, rope.to_pinned(frequencies, rows.positions, window))
+        seen = torch.cat([x[: min(pinned, end)], x[max(pinned, end - window + pinned) : end]])
+        torch.testing.assert_close(out[-1], reference(seen, 2, 2, 32, window, frequencies)[-1], atol=1e-5, rtol=0)
+
+
 def test_positions_stay_exact_after_days(each_backend):
     x, frequencies, outputs = torch.randn(20, 3 * 64), rope.frequencies(64, 10_000), []
     for start in (0, 5_000_000_000):
@@ -74,6 +88,6 @@ def test_rows_that_would_leave_the_ring_are_refused():
 
 def test_untouched_slots_are_not_resident():
     before = psutil.Process().memory_info().rss
-    cache = KVCache(64, 16, 8, 1024, 64, "int8")  # 2 GiB
+    cache = KVCache(64, 16, 8, 1024, 64, torch.bfloat16)  # 2 GiB
     cache.rings[0].store(torch.ones(4, 2 * 8 * 64), Rows([Span(0, 4, 4)]), heads=0)
     assert psutil.Process().memory_info().rss - before < 64 << 20

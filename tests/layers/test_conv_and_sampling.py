@@ -2,20 +2,32 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from antiphon.nn.conv import Conv
+from antiphon.nn.conv import Conv, Tails
 from antiphon.nn.sampling import Draw, sample
+
+
+def streamed(conv, x, sizes):
+    tails = Tails([conv], slots=len(x))
+    return torch.cat([conv.stream(chunk, tails.views(tails.data)[conv]) for chunk in x.split(sizes, dim=1)], dim=1)
 
 
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (8, 4), (1, 1)])
 def test_a_streamed_convolution_equals_torch_on_the_whole_signal(each_backend, kernel, stride):
     torch.manual_seed(0)
     weight, bias, x = torch.randn(7, 5, kernel), torch.randn(7), torch.randn(2, 20 * stride, 5)
-    conv = Conv(weight, bias, "f32", stride)
-    tails, slots = conv.new_tails(4), torch.tensor([3, 1])
-    streamed = [conv.stream(chunk, tails, slots) for chunk in x.split([stride, 6 * stride, 13 * stride], dim=1)]
-    expected = F.conv1d(F.pad(x.mT, (kernel - stride, 0)), weight, bias, stride).mT
-    torch.testing.assert_close(torch.cat(streamed, dim=1), expected, atol=1e-5, rtol=0)
-    assert not tails[[0, 2]].any()
+    actual = streamed(Conv(weight, bias, "f32", stride, elu_first=True), x, [stride, 6 * stride, 13 * stride])
+    expected = F.conv1d(F.pad(F.elu(x).mT, (kernel - stride, 0)), weight, bias, stride).mT
+    torch.testing.assert_close(actual, expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(10, 5), (6, 2)])
+def test_a_streamed_transposed_convolution_equals_torch(each_backend, kernel, stride):
+    torch.manual_seed(0)
+    weight, bias, x = torch.randn(5, 7, kernel), torch.randn(7), torch.randn(2, 20, 5)
+    actual = streamed(Conv.transposed(weight, bias, "f32", stride), x, [1, 6, 13])
+    torch.testing.assert_close(
+        actual, F.conv_transpose1d(x.mT, weight, bias, stride).mT[:, : 20 * stride], atol=1e-5, rtol=0
+    )
 
 
 def test_each_row_samples_as_it_would_alone():

@@ -10,9 +10,10 @@ import torch
 
 from antiphon.core.model import WIDTHS
 from antiphon.kernels import backend
-from antiphon.kernels.attention import Ring, Rows, Span
+from antiphon.kernels.attention import Rows, Span
 from antiphon.kernels.linear import Linear, Norm
 from antiphon.nn import rope
+from antiphon.nn.cache import KVCache
 
 pytestmark = pytest.mark.slow
 CSRC = Path(backend.__file__).parent / "csrc"
@@ -60,10 +61,11 @@ def test_linear(emulate, width, activation):
     torch.testing.assert_close(emulated, layer(x, residual), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
 def test_attention(emulate, dtype):
     torch.manual_seed(0)
-    ring, rows = Ring(torch.randn(2, 2, 2, 100, 64).to(dtype)), Rows([Span(1, 1, 250), Span(0, 19, 110)])
+    ring, rows = KVCache(2, 1, 2, 100, 64, dtype).rings[0], Rows([Span(1, 1, 250, 9), Span(0, 19, 110)])
+    ring.store(torch.randn(200, 4 * 64), Rows([Span(0, 100, 100), Span(1, 100, 100)]), heads=0)
     x, out, table = torch.randn(20, 8 * 64), torch.zeros(20, 4 * 64), torch.from_numpy(rows.table)
     rotation = rope.rotation(rope.frequencies(64, 10_000), rows.positions)
     common = x.data_ptr(), 8 * 64, 4, table.data_ptr(), 2, *ring._fields

@@ -79,7 +79,9 @@ def test_models_lists_the_defaults_without_a_network(run, steady_voice):
     status, out, _ = run("models", HF_HUB_OFFLINE="1")
     assert status == 0
     assert [line.split()[0] for line in out.splitlines() if "default" in line] == ["whisper-base", "smollm2", "piper"]
-    assert out.splitlines()[-1].endswith("downloaded")
+    assert "medium" in next(
+        line for line in out.splitlines() if line.startswith("piper") and line.endswith("downloaded")
+    )
 
 
 def test_text_stays_text_in_subtitles():
@@ -91,12 +93,36 @@ def test_text_stays_text_in_subtitles():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arguments", ["whisper-tiny --peer", "smollm2 --peer", "piper"])
-def test_bench_prints_one_object(run, arguments):
-    status, out, err = run("bench", *arguments.split(), "--json")
+@pytest.mark.parametrize(
+    "arguments", ["whisper-tiny --peer", "smollm2 --peer", "piper", "mimi --synthetic --peer", "PERSONAPLEX --peer"]
+)
+def test_bench_prints_one_object(run, arguments, personaplex):
+    status, out, err = run("bench", *arguments.replace("PERSONAPLEX", str(personaplex)).split(), "--json")
     assert status == 0, err
     figures = json.loads(out)
     assert 0 < figures["step_ms_p50"] <= figures["step_ms_p99"]
     assert figures["peak_rss_bytes"] > 100e6
     assert ("speedup" in figures) == ("--peer" in arguments)
     assert max(figures.get(key, 0) for key in ("wer_percent", "live_wer_percent", "peer_wer_percent")) < 15
+
+
+def test_converse_with_a_duplex_model(run, say, personaplex, tmp_path):
+    (tmp_path / "q.wav").write_bytes(wav(say(FRANCE)[:16_000]))
+    flags = "--voice q.wav --prompt Hi --tail-s 1 --kv int8 --context 80 --weights int4"
+    status, out, err = run("converse", "q.wav", "-o", "a.wav", "--model", personaplex, *flags.split())
+    assert (status, err) == (0, "")
+    assert len(out.split()) > 3
+    assert (soundfile.info(tmp_path / "a.wav").frames, soundfile.info(tmp_path / "a.wav").samplerate) == (
+        48_000,
+        24_000,
+    )
+
+
+def test_verify_finds_the_arithmetic_right_and_the_random_weights_mute(run, personaplex):
+    status, out, err = run("verify", personaplex)
+    lines = out.splitlines()
+    assert (status, err) == (1, "")
+    assert [line.split()[1:3] for line in lines if line.startswith("FAILED")] == [["Mimi:", "speech"]]
+    assert sum(line.startswith("ok") and "against moshi" in line for line in lines) == 2
+    assert sum(line.startswith("cost") for line in lines) == 6
+    assert lines[-1].startswith("verdict:")

@@ -1,12 +1,24 @@
 """For each family in the registry: a small checkpoint, inputs, and how outputs compare."""
 
+from dataclasses import replace
+
 import numpy as np
 from support import checkpoints
 from support.sound import only, pieces, silence
 
-from antiphon import Audio, TextDelta, Transcript
+from antiphon import Audio, Codes, Frame, TextDelta, Transcript
 from antiphon.core.events import OutputEnded
-from antiphon.core.inputs import Chat, ChatOptions, Flush, Message, SpeakOptions, TranscribeOptions
+from antiphon.core.inputs import (
+    Chat,
+    ChatOptions,
+    CodecOptions,
+    DuplexOptions,
+    Flush,
+    Message,
+    SpeakOptions,
+    TranscribeOptions,
+)
+from antiphon.models.mimi import layout as mimi_layout
 
 TEXTS = [
     "The ferry leaves early, and it comes back late. Please be there.",
@@ -99,4 +111,64 @@ class Piper(Case):
         return len(np.unique(np.concatenate([event.samples for event in only(Audio, events)]).round(2)))
 
 
-CASES = {"whisper": Whisper, "llama": Llama, "piper": Piper}
+class Framed(Case):
+    """Tokens must be identical, and samples equal within float tolerance."""
+
+    chunk_sizes = (113, 5000)
+    long_run_turns = 3
+
+    def items(self, number):
+        return [self.say(TEXTS[number], 24_000)[: 60_000 + 1000 * number], Flush()]
+
+    def assert_same(self, first, second):
+        super().assert_same(first, second)
+        np.testing.assert_allclose(
+            *(np.concatenate([e.samples for e in only(Audio, events)]) for events in (first, second)), atol=1e-5
+        )
+
+    def variety(self, events):
+        return min(len(set(self.output(events))), Piper.variety(self, events))
+
+
+class Mimi(Framed):
+    batched_kind = "encode"
+
+    def write(self, folder):
+        mimi_layout.write_synthetic(folder, checkpoints.TINY_MIMI)
+
+    def options(self, number):
+        return CodecOptions(codebooks=[8, 32, 3][number])
+
+    def items(self, number):
+        return [
+            *super().items(number),
+            Codes(np.random.default_rng(number).integers(2048, size=(50, [8, 32, 1][number]))),
+        ]
+
+    def output(self, events):
+        return [tuple(frame) for event in only(Codes, events) for frame in event.codes.tolist()]
+
+
+class Moshi(Framed):
+    batched_kind = "frame"
+
+    def write(self, folder):
+        checkpoints.tiny_moshi(folder)
+
+    def options(self, number):
+        return DuplexOptions(prompt=[None, "Hi", "Well"][number]).sampled(0.4 * number, seed=number)
+
+    def output(self, events):
+        return [(frame.text_token, frame.text) for frame in only(Frame, events)]
+
+
+class PersonaPlex(Moshi):
+    def write(self, folder):
+        checkpoints.tiny_moshi(folder, checkpoints.TINY_PERSONAPLEX)
+
+    def options(self, number):
+        voice = [{}, {"voice_clip": self.say(TEXTS[0], 24_000)[:20_000].tobytes()}, {"voice": "VARM3"}][number]
+        return replace(super().options(number), prompt=["Be kind", "Hi", ""][number], **voice)
+
+
+CASES = {"whisper": Whisper, "llama": Llama, "piper": Piper, "mimi": Mimi, "moshi": Moshi, "personaplex": PersonaPlex}

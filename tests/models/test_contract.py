@@ -94,9 +94,9 @@ def test_a_restored_snapshot_continues_identically(case):
     while work := stream.next():
         events += case.model.step(work.kind, [stream])[0]
         steps += 1
-        if steps in (3, 6, 12, 20, 33):
+        if steps in (2, 6, 12, 16, 20, 33):
             snapshots.append((len(events), stream.snapshot()))
-    assert len(snapshots) == 5
+    assert len(snapshots) >= 5
     driver = Driver(case.model)
     driver.open(case.options(0))  # so that they are restored into another slot
     for count, snapshot in [*snapshots, snapshots[2]]:

@@ -189,7 +189,7 @@ def test_each_bad_event_gets_an_error_and_the_call_goes_on(server, say):
                 (["list"], {}, "unknown_event"),
                 ("input_audio_buffer.commit", {}, "input_audio_buffer_commit_empty"),
                 ("input_audio_buffer.append", {}, "missing_required_parameter"),
-                ("input_audio_buffer.append", {"audio": "é!"}, "invalid_value"),
+                ("input_audio_buffer.append", {"audio": "é!"}, "invalid_base64"),
                 ("session.update", {"session": 7}, "invalid_value"),
                 ("session.update", {"session": {"audio": {"input": {"format": {"rate": 16_000}}}}}, "invalid_value"),
                 (

@@ -1,11 +1,30 @@
-"""Tiny random checkpoints in the published layouts, written by `transformers`."""
+"""Tiny random checkpoints in the published layouts."""
 
 import json
+from dataclasses import replace
 
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from antiphon.models.mimi.config import MimiConfig
+from antiphon.models.moshi.config import MoshiConfig
+from antiphon.models.moshi.layout import write_synthetic
+
+TINY_MIMI = MimiConfig(dim=32, filters=4, layers=2, heads=2, hidden=40, window=14, code_dim=16)
+TINY_MOSHI = MoshiConfig(
+    dim=64,
+    layers=2,
+    heads=4,
+    context=24,
+    text_size=600,
+    depth_dim=32,
+    depth_layers=2,
+    depth_heads=2,
+    depth_feedforward=132,
+    codec=TINY_MIMI,
+)
+TINY_PERSONAPLEX = replace(TINY_MOSHI, is_personaplex=True, stored_depth_steps=16, context=96)
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -78,3 +97,9 @@ def tiny_chat(folder, family="llama", template=CHAT_TEMPLATE, **settings):
     model.save_pretrained(folder)
     (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template, "eos_token": "<|im_end|>"}))
     return model
+
+
+def tiny_moshi(folder, config=TINY_MOSHI):
+    folder.mkdir(parents=True, exist_ok=True)
+    write_synthetic(folder, config, torch.float32)
+    return folder

@@ -25,7 +25,7 @@ class Driver:
     def open(self, options, model=None, snapshot=None):
         stream = next(self._numbers)
         self.fences[stream] = Fence(stream, stream)
-        self.scheduler.submit(Open(self.fences[stream], (model or self.model).info.name, options, snapshot))
+        self.scheduler.submit(Open(self.fences[stream], (model or self.model).info.key, options, snapshot))
         return stream
 
     def push(self, stream, *items):

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from antiphon.core.errors import InputError
-from antiphon.core.model import LoadOptions
+from antiphon.core.model import LoadOptions, ModelInfo
 from antiphon.engine.scheduler import Step
 from antiphon.kernels import backend
 from antiphon.runtime.client import Client
@@ -51,19 +51,23 @@ class Rig:
         self.client.close()
 
     def summary(self) -> Figures:
-        """Take it before a peer is loaded, whose memory would count too."""
-        step_ms = [1000 * step.seconds for step in self.steps]
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return {
-            "model": self.info.name,
-            "weights": self.info.weights,
-            "kernels": backend.name,
-            "threads": self.plan.threads,
-            "streams": self.plan.streams,
-            "step_ms_p50": percentile(step_ms, 50),
-            "step_ms_p99": percentile(step_ms, 99),
-            "peak_rss_bytes": peak,
-        }
+        return summary(self.plan, self.info, [step.seconds for step in self.steps])
+
+
+def summary(plan: Plan, info: ModelInfo, steps_s: Sequence[float]) -> Figures:
+    """Take it before a peer is loaded, whose memory would count too."""
+    step_ms = [1000 * seconds for seconds in steps_s]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {
+        "model": info.name,
+        "weights": info.weights,
+        "kernels": backend.name,
+        "threads": plan.threads,
+        "streams": plan.streams,
+        "step_ms_p50": percentile(step_ms, 50),
+        "step_ms_p99": percentile(step_ms, 99),
+        "peak_rss_bytes": peak,
+    }
 
 
 def percentile(values: Sequence[float], share: float) -> float:

@@ -5,7 +5,7 @@ import importlib
 from antiphon.bench.rig import Figures, Plan
 from antiphon.core.errors import InputError
 
-_MODULES = {"asr": "transcription", "llm": "chat", "tts": "speech"}
+_MODULES = {"asr": "transcription", "llm": "chat", "tts": "speech", "duplex": "frames", "codec": "frames"}
 
 
 def run_benchmark(plan: Plan) -> Figures:

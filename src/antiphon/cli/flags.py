@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from antiphon.core.model import Width
+from antiphon.core.model import KVWidth, Width
 
 
 def flag(name: str, help: str, *short: str, **settings: Any) -> Any:
@@ -15,6 +15,8 @@ def flag(name: str, help: str, *short: str, **settings: Any) -> Any:
 Device = Annotated[str, flag("device", "Where the models run. This version has only cpu.")]
 Weights = Annotated[Width | None, flag("weights", "The weights' width. By default the lowest that keeps quality.")]
 Threads = Annotated[int | None, flag("threads", "CPU threads. By default every core.")]
+Context = Annotated[int | None, flag("context", "Positions that a chat or duplex model attends to. Fewer save memory.")]
+Kv = Annotated[KVWidth | None, flag("kv", "The width of a chat or duplex model's cache; int8 halves it.")]
 Asr = Annotated[str, flag("asr", "The transcriber: a short name, a hub id or a folder.")]
 Llm = Annotated[str, flag("llm", "The chat model: a short name, a hub id or a folder.")]
 Tts = Annotated[str, flag("tts", "The voice model: a short name, a Piper voice or an .onnx file.")]

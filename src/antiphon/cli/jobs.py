@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from antiphon.agent.cascade import DEFAULT_INSTRUCTIONS
 from antiphon.audio.decode import Source
 from antiphon.audio.encode import check_writable, saving
 from antiphon.cli import flags
@@ -91,23 +90,48 @@ def speak(
 def converse(
     recording: Annotated[str, typer.Argument(metavar="IN", help='What the person says; "-" is standard input.')],
     output: flags.Output,
+    model: Annotated[str, flag("model", "A duplex model, or cascade for --asr, --llm and --tts.")] = "cascade",
     asr: flags.Asr = DEFAULTS["asr"],
     llm: flags.Llm = DEFAULTS["llm"],
     tts: flags.Tts = DEFAULTS["tts"],
-    voice: flags.Voice = None,
+    voice: Annotated[str | None, flag("voice", "One of the model's voices; for PersonaPlex also a recording.")] = None,
     language: flags.Language = None,
-    prompt: Annotated[str, flag("prompt", "The assistant's instructions.")] = DEFAULT_INSTRUCTIONS,
-    temperature: Annotated[float, flag("temperature", "0 always picks the likeliest word.")] = 0.0,
+    prompt: Annotated[str | None, flag("prompt", "The instructions or the role; for Moshi, its first words.")] = None,
+    temperature: Annotated[float | None, flag("temperature", "0 always picks the likeliest token.")] = None,
     seed: Annotated[int, flag("seed", "For a temperature above 0.")] = 0,
+    tail_s: Annotated[
+        float, flag("tail-s", "Seconds of silence after the recording, for a duplex model to answer in.")
+    ] = 0,
     device: flags.Device = "cpu",
     weights: flags.Weights = None,
     threads: flags.Threads = None,
+    context: flags.Context = None,
+    kv: flags.Kv = None,
 ) -> None:
     """Answer a recording aloud, and print the answer."""
     check_writable(output)
-    with Engine(asr=asr, llm=llm, tts=tts, device=device, weights=weights, threads=threads) as engine:
+    duplex = None if model == "cascade" else model
+    engine = Engine(
+        asr=asr,
+        llm=llm,
+        tts=tts,
+        duplex=duplex,
+        device=device,
+        weights=weights,
+        threads=threads,
+        context=context,
+        kv=kv,
+    )
+    with engine, progress_bar(Path(recording).name) as progress:
         reply = engine.converse(
-            _source(recording), prompt=prompt, voice=voice, language=language, temperature=temperature, seed=seed
+            _source(recording),
+            prompt=prompt,
+            voice=voice,
+            language=language,
+            temperature=temperature,
+            seed=seed,
+            tail_s=tail_s,
+            progress=progress,
         )
     with saving(output) as save:
         save(reply.audio)

@@ -26,23 +26,30 @@ def serve(
     asr: flags.Asr = DEFAULTS["asr"],
     llm: flags.Llm = DEFAULTS["llm"],
     tts: flags.Tts = DEFAULTS["tts"],
+    duplex: Annotated[str, flag("duplex", "A full-duplex model: moshiko, moshika, personaplex or a folder.")] = "none",
+    allow_slow: Annotated[
+        bool, flag("allow-slow", "Admit live calls that this machine cannot keep in real time.")
+    ] = False,
     api_key: Annotated[str | None, flag("api-key", "Clients must send it as a Bearer token.")] = None,
     device: flags.Device = "cpu",
     weights: flags.Weights = None,
     threads: flags.Threads = None,
+    context: flags.Context = None,
+    kv: flags.Kv = None,
 ) -> None:
-    """Serve OpenAI's audio and Realtime routes. The model "none" switches a role off."""
+    """Serve the models over HTTP and WebSocket. The model "none" switches a role off."""
     from antiphon.server import run
+    from antiphon.server.service import Service
 
-    options = LoadOptions(device, weights, threads)
-    names: dict[Role, str] = {"asr": asr, "llm": llm, "tts": tts}
-    if asr == tts == "none":
-        raise InputError("there is nothing to serve: give a model to --asr or --tts")
+    options = LoadOptions(device, weights, threads, context, kv)
+    names: dict[Role, str] = {"asr": asr, "llm": llm, "tts": tts, "duplex": duplex}
+    if asr == tts == duplex == "none":
+        raise InputError("there is nothing to serve: give a model to --asr, --tts or --duplex")
     if api_key == "":
         raise InputError("--api-key is empty: give a key, or leave the flag out")
     with run.listen(host, port) as listener:
         located = [registry.locate(name, role) for role, name in names.items() if name != "none"]
-        run.serve(listener, located, options, api_key)
+        run.serve(listener, Service(located, options, allow_slow), api_key)
 
 
 @app.command()
@@ -61,6 +68,7 @@ def models() -> None:
 @app.command()
 def bench(
     model: Annotated[str, typer.Argument(metavar="M", help="A short name, a hub id or a folder.")],
+    synthetic: Annotated[bool, flag("synthetic", "Use random weights of full size, with no download.")] = False,
     streams: Annotated[int, flag("streams", "How many callers at once.", min=1)] = 2,
     peer: Annotated[bool, flag("peer", "Measure the peer in the same run.")] = False,
     speech: Annotated[Path | None, flag("speech", "A folder of recordings with a transcripts.tsv.")] = None,
@@ -68,13 +76,31 @@ def bench(
     device: flags.Device = "cpu",
     weights: flags.Weights = None,
     threads: flags.Threads = None,
+    context: flags.Context = None,
+    kv: flags.Kv = None,
 ) -> None:
     """Measure a model's speed and quality on this machine."""
     from antiphon.bench.rig import Plan
     from antiphon.bench.run import run_benchmark
+    from antiphon.bench.synthetic import located
 
-    figures = run_benchmark(Plan(registry.locate(model), LoadOptions(device, weights, threads), streams, peer, speech))
+    options = LoadOptions(device, weights, threads, context, kv)
+    with located(model, synthetic, options) as found:
+        figures = run_benchmark(Plan(found, options, streams, peer, speech))
     print(json.dumps(figures) if as_json else "\n".join(f"{name:<28}{value}" for name, value in figures.items()))
+
+
+@app.command()
+def verify(
+    model: Annotated[str, typer.Argument(metavar="M", help="moshiko, moshika, personaplex, mimi or a folder.")],
+    speech: Annotated[Path | None, flag("speech", "A recording to check with, in place of synthesised speech.")] = None,
+    device: flags.Device = "cpu",
+    threads: flags.Threads = None,
+) -> None:
+    """Check a model's weights, compare with its reference package, and say what quantisation costs."""
+    from antiphon.bench.verify import run_checks
+
+    raise typer.Exit(0 if run_checks(registry.locate(model), LoadOptions(device, threads=threads), speech) else 1)
 
 
 def main() -> None:

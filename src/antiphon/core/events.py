@@ -87,6 +87,21 @@ class Audio(Event):
     text: str = ""
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Frame(Audio):
+    """One step of a duplex model: 80 ms of its audio, and the text that the step added."""
+
+    index: int
+    text_token: int
+
+
+@dataclass(frozen=True, eq=False)
+class Codes(Event):
+    """A codec's tokens."""
+
+    codes: NDArray[np.int64]  # [frames, codebooks]
+
+
 @dataclass(frozen=True)
 class ReplyStarted(Event):
     """A conversation's reply begins."""
@@ -137,12 +152,17 @@ class TurnDropped(Internal):
 
 @dataclass(frozen=True)
 class OutputEnded(Internal):
-    """A chat model or a voice has put out all of one turn."""
+    """A model has put out all of one turn."""
 
     reason: Literal["stop", "length"] = "stop"
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Ready(Internal):
+    """A duplex model has read its prompts and is listening."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """What goes into streams: audio, text, messages, marks and settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from antiphon.core.errors import InputError
-from antiphon.core.events import Samples
+from antiphon.core.events import Codes, Samples
 
 MAX_PROMPT_CHARS = 32_768
 
@@ -101,6 +101,56 @@ class SpeakOptions:
         check_range("speed", self.speed, 0.25, 4)
 
 
-Options = TranscribeOptions | ChatOptions | SpeakOptions
+@dataclass(frozen=True)
+class Sampling:
+    """How tokens are picked. A temperature of 0 is greedy, and a `top_k` of 0 keeps every token."""
+
+    temperature: float
+    top_k: int = 0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_range("temperature", self.temperature, 0, 2)
+        if not isinstance(self.top_k, int) or self.top_k < 0:
+            raise InputError(f"top_k must be a whole number, 0 or more, not {self.top_k!r}")
+
+
+@dataclass(frozen=True)
+class DuplexOptions:
+    live: bool = True
+    prompt: str | None = None  # None: the model's default
+    voice: str | None = None  # a preset
+    voice_clip: bytes = field(default=b"", repr=False)  # instead of a preset: float32 samples at the model's rate
+    text: Sampling = Sampling(0.7, 25)
+    audio: Sampling = Sampling(0.8, 250)
+    max_steps: int | None = None
+    pad_bias: float = 0.0  # multiplies the odds of saying nothing by e to this power
+    repetition_penalty: float = 1.0
+    repetition_context: int = 64  # how many of the last spoken tokens the penalty covers
+
+    def __post_init__(self) -> None:
+        check_prompt("the prompt", self.prompt or "")
+        check_range("the padding bias", self.pad_bias, -20, 20)
+        check_range("the repetition penalty", self.repetition_penalty, 0.1, 10)
+        check_range("the repetition penalty's context", self.repetition_context, 0, 1000)
+        if self.max_steps is not None:
+            check_range("max_steps", self.max_steps, 1, 1e12)
+
+    def sampled(self, temperature: float | None, seed: int) -> "DuplexOptions":
+        """With one seed, and if given one temperature, for both text and audio."""
+        text, audio = (
+            Sampling(own.temperature if temperature is None else temperature, own.top_k, seed)
+            for own in (self.text, self.audio)
+        )
+        return replace(self, text=text, audio=audio)
+
+
+@dataclass(frozen=True)
+class CodecOptions:
+    live: bool = True
+    codebooks: int = 8  # to encode with; decoding takes as many as it is given
+
+
+Options = TranscribeOptions | ChatOptions | SpeakOptions | DuplexOptions | CodecOptions
 # Pushing options changes the settings from that point of the input on.
-Item = Samples | str | Chat | Flush | Clear | End | Options
+Item = Samples | Codes | str | Chat | Flush | Clear | End | Options

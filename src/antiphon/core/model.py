@@ -8,9 +8,11 @@ from antiphon.core.errors import InputError
 from antiphon.core.events import Event
 from antiphon.core.inputs import Item
 
-Role = Literal["asr", "llm", "tts"]
+Role = Literal["asr", "llm", "tts", "duplex", "codec"]
 Width = Literal["f32", "bf16", "int8", "int4"]
 WIDTHS: tuple[Width, ...] = get_args(Width)
+KVWidth = Literal["bf16", "int8"]
+MIN_CONTEXT = 8
 
 # What one stream got out of a step. An exception ends that stream alone.
 Outcome = list[Event] | Exception
@@ -21,6 +23,9 @@ class LoadOptions:
     device: str = "cpu"
     weights: Width | None = None  # None: the model's default
     threads: int | None = None  # None: every core that the process may use
+    # These two are for chat and duplex models.
+    context: int | None = None  # positions; None: the model's default
+    kv: KVWidth | None = None  # None: bfloat16, or float32 beside float32 weights
 
     def __post_init__(self) -> None:
         if self.device != "cpu":
@@ -29,6 +34,10 @@ class LoadOptions:
             raise InputError(f"weights must be one of {', '.join(WIDTHS)}, not {self.weights!r}")
         if self.threads is not None and not 1 <= self.threads <= 256:
             raise InputError(f"threads must be between 1 and 256, not {self.threads}")
+        if self.context is not None and self.context < MIN_CONTEXT:
+            raise InputError(f"context must be at least {MIN_CONTEXT} positions, not {self.context}")
+        if self.kv not in (None, *get_args(KVWidth)):
+            raise InputError(f"kv must be bf16 or int8, not {self.kv!r}")
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,16 @@ class ModelInfo:
     chunk_s: float = 0.0  # the size of audio chunk that it prefers
     languages: tuple[str, ...] = ()
     voices: tuple[str, ...] = ()
+    has_role_prompt: bool = False  # a duplex model that follows its prompt; without this it says it aloud
+    codebooks: int = 0
+    codebook_size: int = 0
+    step_s: float = 0.0  # what one chunk took at warm-up, for a model that must keep pace with each
     own_lane: bool = False  # its steps cannot be cut short, so they run on a thread of their own
+
+    @property
+    def key(self) -> str:
+        """Unique in an engine. A name is not: a Moshi folder serves as the codec too."""
+        return f"{self.role}:{self.name}"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from antiphon.core.events import Audio, Event
+from antiphon.core.events import Audio, Codes, Event
 from antiphon.core.inputs import Chat, Item, Options
 
 # Each side stops sending for a stream once this much is unacknowledged, which bounds every queue between them.
@@ -69,6 +69,8 @@ Report = Output | Acknowledge
 def size_bytes(payload: Item | Event) -> int:
     if isinstance(payload, Audio):
         payload = payload.samples
+    if isinstance(payload, Codes):
+        return _OVERHEAD_BYTES + payload.codes.nbytes
     if isinstance(payload, np.ndarray):
         return _OVERHEAD_BYTES + payload.nbytes
     if isinstance(payload, Chat):

@@ -46,7 +46,7 @@ class Scheduler:
         self._steps = 0
 
     def add_model(self, model: Model) -> None:
-        self._models[model.info.name] = model
+        self._models[model.info.key] = model
 
     def free_slots(self, model: str) -> list[int]:
         used = {seat.slot for seat in self._seats.values() if seat.model is self._models[model]}
@@ -106,11 +106,11 @@ class Scheduler:
         alike = [entry for entry in rest if entry.seat.model is model and entry.work.kind == kind]
         others_due = min((e.due for e in rest if e.seat.model is not model or e.work.kind != kind), default=math.inf)
         size = first.work.size
-        alone_s = self._costs.estimate_s(model.info.name, kind, size)
+        alone_s = self._costs.estimate_s(model.info.key, kind, size)
         limit_s = max(_NEARLY_FREE * alone_s, min(_MAX_STEP_S, others_due - now, first.due - now))
         batch = [first]
         for entry in alike:
-            if self._costs.estimate_s(model.info.name, kind, size + entry.work.size) <= limit_s:
+            if self._costs.estimate_s(model.info.key, kind, size + entry.work.size) <= limit_s:
                 batch.append(entry)
                 size += entry.work.size
         return batch
@@ -120,7 +120,7 @@ class Scheduler:
         started = self._clock()
         outcomes = self._step(model, kind, [entry.seat for entry in batch])
         seconds, size = self._clock() - started, sum(entry.work.size for entry in batch)
-        self._costs.record(model.info.name, kind, size, seconds)
+        self._costs.record(model.info.key, kind, size, seconds)
         self._steps += 1
         for (seat, work), outcome in zip(batch, outcomes, strict=True):
             seat.last_step = self._steps

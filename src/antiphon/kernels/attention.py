@@ -1,4 +1,4 @@
-"""Attention over slot-indexed rings of keys and values. Position p lies at index p % capacity."""
+"""Attention over slot-indexed rings of keys and values."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from antiphon.kernels import backend
+
+SCALE_BYTES = 4  # follow each int8 vector, as a float32
+_WIDTHS = (torch.float32, torch.bfloat16, torch.int8)
 
 
 class Span(NamedTuple):
@@ -18,6 +20,7 @@ class Span(NamedTuple):
     slot: int
     count: int  # type: ignore[assignment]
     end: int
+    pinned: int = 0  # the first positions, which keep their place and stay in view while the rest of the ring rolls
 
 
 class Rows:
@@ -25,11 +28,12 @@ class Rows:
 
     def __init__(self, spans: Sequence[Span]) -> None:
         self.spans = spans
-        self.table = np.array(spans, np.int64).reshape(-1, 3)
+        self.table = np.array(spans, np.int64).reshape(-1, 4)
         self.address = self.table.ctypes.data
         self.total = sum(span.count for span in spans)
         self.slots_needed = max(span.slot for span in spans) + 1
         self.longest = max(span.count for span in spans)
+        self.most_pinned = max(span.pinned for span in spans)
         self.furthest = max(span.end for span in spans)
         if self.table.min() < 0:
             raise ValueError(f"negative slot, count or position in {spans}")
@@ -50,65 +54,103 @@ class Ring:
     """One layer's keys and values. Only positions that were written are ever read, so slots need no clearing."""
 
     def __init__(self, data: Tensor) -> None:
-        self.data = data  # [slots, 2 (keys, values), kv_heads, capacity, head_dim], float32 or bfloat16
-        self.slots, _, self.kv_heads, self.capacity, self.head_dim = data.shape
+        self.data = data  # [slots, 2 (keys, values), kv_heads, capacity, head_dim], plus SCALE_BYTES in int8
+        self.slots, _, self.kv_heads, self.capacity, size = data.shape
+        self.head_dim = size - SCALE_BYTES if data.dtype == torch.int8 else size
         self._fields: tuple[int, ...] | None = None
         if backend.name != backend.PLAIN and self.head_dim % 16 == 0 and self.head_dim <= 256:
-            is_bf16 = data.dtype == torch.bfloat16
-            self._fields = (data.data_ptr(), is_bf16, data.stride(0), self.kv_heads, self.capacity, self.head_dim)
+            width, slot_bytes = _WIDTHS.index(data.dtype), data.stride(0) * data.itemsize
+            self._fields = (data.data_ptr(), width, slot_bytes, self.kv_heads, self.capacity, self.head_dim)
 
     def store(self, x: Tensor, rows: Rows, heads: int, rotation: Tensor | None = None) -> None:
         """Rotates queries and keys in place, and writes the keys and values.
 
         x: [rows, (heads + 2 * kv_heads) * head_dim]; rotation: [rows, 2 (cos, sin), head_dim / 2]
         """
-        common = self._checked(x, rows, heads, heads + 2 * self.kv_heads)
+        fields = self._checked(x, rows, heads, heads + 2 * self.kv_heads, rotation)
         if rows.longest > self.capacity or any(span.count > span.end for span in rows.spans):
             raise ValueError(f"{rows.spans} do not fit a ring of {self.capacity}")
-        if rotation is not None and rotation.shape != (rows.total, 2, self.head_dim // 2):
-            raise ValueError(f"a rotation of shape {tuple(rotation.shape)} does not fit these rows")
-        if self._fields is not None:
-            return backend.native.store(*common, *self._fields, 0 if rotation is None else rotation.data_ptr())
+        if fields:
+            return backend.native.store(*fields)
         per_head = x.unflatten(1, (-1, self.head_dim))
         if rotation is not None:
-            low, high = per_head[:, : heads + self.kv_heads].chunk(2, dim=2)
-            cos, sin = rotation[:, :1], rotation[:, 1:]
-            per_head[:, : heads + self.kv_heads] = torch.cat([low * cos - high * sin, high * cos + low * sin], dim=2)
-        new = per_head[:, heads:].unflatten(1, (2, -1)).permute(1, 2, 0, 3).to(self.data.dtype)
+            per_head[:, : heads + self.kv_heads] = _rotated(per_head[:, : heads + self.kv_heads], rotation)
+        new = self._encoded(per_head[:, heads:].unflatten(1, (2, -1)).permute(1, 2, 0, 3))
         for span, own in rows.slices():
-            self.data[span.slot].index_copy_(2, rows.positions[own] % self.capacity, new[:, :, own])
+            rolled = span.pinned + (rows.positions[own] - span.pinned) % (self.capacity - span.pinned)
+            self.data[span.slot].index_copy_(2, torch.minimum(rows.positions[own], rolled), new[:, :, own])
 
-    def attend(self, x: Tensor, rows: Rows, heads: int, window: int | None) -> Tensor:
+    def attend(self, x: Tensor, rows: Rows, heads: int, window: int | None, to_pinned: Tensor | None = None) -> Tensor:
         """[rows, heads * head_dim] for the queries at the start of x's rows.
 
-        Each sees the `window` positions up to its own. With None it sees all its slot's `end` positions.
+        Each sees `window` positions: the pinned ones and the latest up to its own. With None it sees all its slot's
+        `end` positions. Once the window rolls, queries are rotated by `to_pinned` before they meet the pinned keys.
         """
-        common = self._checked(x, rows, heads, heads)
+        fields = self._checked(x, rows, heads, heads, to_pinned)
         if rows.furthest > self.capacity and (window is None or window + rows.longest - 1 > self.capacity):
             raise ValueError(f"a ring of {self.capacity} has lost positions that {rows.spans} attend to")
+        if rows.most_pinned >= (window or 1):
+            raise ValueError(f"a window of {window} has no room beside the pinned positions of {rows.spans}")
         out = x.new_empty((rows.total, heads * self.head_dim))
-        if self._fields is not None:
-            backend.native.attend(*common, *self._fields, out.data_ptr(), window or 0)
+        if fields:
+            backend.native.attend(*fields, out.data_ptr(), window or 0)
             return out
-        queries = x[:, : heads * self.head_dim].unflatten(1, (heads, -1)).transpose(0, 1)
+        queries = x[:, : heads * self.head_dim].unflatten(1, (heads, -1))
+        turned = queries if to_pinned is None else _rotated(queries, to_pinned)
         for span, own in rows.slices():
-            keys, values = self.data[span.slot, :, :, : span.end].float()
-            visible = None
-            if window is not None:
-                held = span.end - 1 - (span.end - 1 - torch.arange(keys.shape[1])) % self.capacity  # [keys]: positions
-                age = rows.positions[own, None] - held
-                visible = (age >= 0) & (age < window)
-            mixed = F.scaled_dot_product_attention(
-                queries[None, :, own], keys[None], values[None], visible, enable_gqa=True
-            )
-            out[own] = mixed[0].transpose(0, 1).flatten(1)
+            out[own] = self._attend_plain(queries[own], turned[own], rows.positions[own, None], span, window)
         return out
 
-    def _checked(self, x: Tensor, rows: Rows, heads: int, heads_read: int) -> tuple[int, ...]:
-        """The leading fields of `Attention` in csrc/kernels.h, once it is sure that they stay inside their tensors."""
+    def _attend_plain(
+        self, queries: Tensor, turned: Tensor, positions: Tensor, span: Span, window: int | None
+    ) -> Tensor:
+        """queries and turned: [rows, heads, head_dim]; positions: [rows, 1]"""
+        keys, values = self._decoded(self.data[span.slot, :, :, : span.end])  # [kv_heads, keys, head_dim]
+
+        def scores_of(queries: Tensor, keys: Tensor) -> Tensor:
+            return torch.einsum("rhgd,hkd->hgrk", queries.unflatten(1, (self.kv_heads, -1)) / self.head_dim**0.5, keys)
+
+        scores = scores_of(queries, keys)
+        if window is not None:
+            index = torch.arange(keys.shape[1])
+            pinned = index < span.pinned
+            age = positions - torch.where(
+                pinned, index, span.end - 1 - (span.end - 1 - index) % (self.capacity - span.pinned)
+            )
+            scores[..., : span.pinned] = scores_of(turned, keys[:, : span.pinned])
+            scores.masked_fill_((age < 0) | (~pinned & (age >= window - span.pinned)), -torch.inf)
+        return torch.einsum("hgrk,hkd->rhgd", scores.softmax(3), values).flatten(1)
+
+    def _encoded(self, vectors: Tensor) -> Tensor:
+        if self.data.dtype != torch.int8:
+            return vectors.to(self.data.dtype)
+        scales = vectors.abs().amax(-1, keepdim=True) / 127
+        levels = (vectors / scales.clamp(min=1e-30)).round().to(torch.int8)
+        return torch.cat([levels, scales.flatten().view(torch.int8).view(*scales.shape[:-1], SCALE_BYTES)], dim=-1)
+
+    def _decoded(self, stored: Tensor) -> Tensor:
+        if stored.dtype != torch.int8:
+            return stored.float()
+        return stored[..., :-SCALE_BYTES] * stored[..., -SCALE_BYTES:].contiguous().view(torch.float32)
+
+    def _checked(self, x: Tensor, rows: Rows, heads: int, heads_read: int, rotation: Tensor | None) -> tuple[int, ...]:
+        """`Attention` in csrc/kernels.h up to its rotation, sure to stay inside its tensors; empty for plain torch."""
         count, columns = x.shape
         if count != rows.total or columns < heads_read * self.head_dim or heads % self.kv_heads:
             raise ValueError(f"rows of shape {tuple(x.shape)} do not fit {heads} heads and {rows.spans}")
         if rows.slots_needed > self.slots or x.dtype != torch.float32 or not x.is_contiguous():
             raise ValueError(f"expected contiguous float32 rows for at most {self.slots} slots")
-        return x.data_ptr(), columns, heads, rows.address, len(rows.spans)
+        if rows.most_pinned >= self.capacity or (
+            rotation is not None and rotation.shape != (count, 2, self.head_dim // 2)
+        ):
+            raise ValueError(f"the rotation or the pinned positions of {rows.spans} do not fit this ring")
+        if self._fields is None:
+            return ()
+        turn = 0 if rotation is None else rotation.data_ptr()
+        return x.data_ptr(), columns, heads, rows.address, len(rows.spans), *self._fields, turn
+
+
+def _rotated(vectors: Tensor, rotation: Tensor) -> Tensor:
+    """vectors: [rows, heads, head_dim]"""
+    (low, high), cos, sin = vectors.chunk(2, dim=2), rotation[:, :1], rotation[:, 1:]
+    return torch.cat([low * cos - high * sin, high * cos + low * sin], dim=2)

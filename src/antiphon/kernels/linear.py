@@ -32,20 +32,20 @@ class Norm:
 
 
 class Linear:
-    """Takes and gives float32 rows. A row's result does not depend on the rows beside it."""
+    """Takes and gives float32 rows, each independent of its neighbours. An ELU may stand in the norm's place."""
 
     def __init__(
         self,
         weight: Tensor,  # [outputs, inputs]
         width: Width,
         bias: Tensor | None = None,
-        norm: Norm | None = None,
+        norm: Norm | Literal["elu"] | None = None,
         activation: Activation = None,
     ) -> None:
         self.inputs = weight.shape[1]
         self.outputs = weight.shape[0] // (2 if activation == "swiglu" else 1)
         self._norm, self._activation = norm, activation
-        if norm is not None and norm.weight.shape != (self.inputs,):
+        if isinstance(norm, Norm) and norm.weight.shape != (self.inputs,):
             raise ValueError(f"a norm of shape {tuple(norm.weight.shape)} cannot feed {self.inputs} inputs")
         self._fields: tuple[float, ...] | None = None
         if backend.name == backend.PLAIN:
@@ -73,7 +73,9 @@ class Linear:
         return out
 
     def _plain(self, x: Tensor, residual: Tensor | None) -> Tensor:
-        out = F.linear(x if self._norm is None else self._norm(x), self._weight, self._bias)
+        if self._norm:
+            x = F.elu(x) if self._norm == "elu" else self._norm(x)
+        out = F.linear(x, self._weight, self._bias)
         if self._activation == "gelu":
             out = F.gelu(out)
         elif self._activation == "swiglu":
@@ -85,24 +87,26 @@ class Linear:
             weight, bias = _pair_gates(weight), None if bias is None else _pair_gates(bias[:, None])[:, 0]
         self._packed = packed = pack(weight, width)
         self._bias = None if bias is None else F.pad(_own_float32(bias), (0, -len(bias) % PANEL))
-        norm = self._norm
         # The constant fields of `Linear` in csrc/kernels.h.
         self._fields = (
             *(self.inputs, packed.padded_inputs, self.outputs, len(packed.data), WIDTHS.index(width)),
             *(_address(packed.data), _address(packed.scales), _address(self._bias)),
             (None, "gelu", "swiglu").index(self._activation),
-            *((0, 0, 0, 0.0) if norm is None else _norm_fields(norm)),
+            *_norm_fields(self._norm),
         )
 
 
-def _norm_fields(norm: Norm) -> tuple[float, ...]:
+def _norm_fields(norm: Norm | Literal["elu"] | None) -> tuple[float, ...]:
+    if not isinstance(norm, Norm):
+        return 3 if norm else 0, 0, 0, 0.0
     return 1 if norm.kind == "rms" else 2, _address(norm.weight), _address(norm.bias), float(norm.eps)
 
 
 def _pair_gates(weight: Tensor) -> Tensor:
     """Reorders [gates; values] so that each panel holds 16 gates and their 16 values."""
     halves = weight.unflatten(0, (2, -1))
-    halves = F.pad(halves, (0, 0, 0, -halves.shape[1] % (PANEL // 2)))
+    if missing := -halves.shape[1] % (PANEL // 2):
+        halves = F.pad(halves, (0, 0, 0, missing))
     return halves.unflatten(1, (-1, PANEL // 2)).transpose(0, 1).flatten(0, 2)
 
 

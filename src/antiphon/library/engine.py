@@ -8,20 +8,30 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from antiphon.agent.cascade import DEFAULT_INSTRUCTIONS, Cascade, CascadeOptions, ReplyOptions
 from antiphon.audio.decode import AudioReader, Source
 from antiphon.audio.pcm import EMPTY
 from antiphon.core.errors import InputError
-from antiphon.core.events import Audio, Event, ReplyEnded, Transcript
-from antiphon.core.inputs import ChatOptions, SpeakOptions, TranscribeOptions
-from antiphon.core.model import LoadOptions, Role, Width
-from antiphon.library.stream import Stream
+from antiphon.core.events import Audio, Codes, Event, ReplyEnded, Transcript
+from antiphon.core.inputs import (
+    ChatOptions,
+    CodecOptions,
+    DuplexOptions,
+    Sampling,
+    SpeakOptions,
+    TranscribeOptions,
+    check_range,
+)
+from antiphon.core.model import KVWidth, LoadOptions, Role, Width
+from antiphon.library.stream import DuplexStream, Stream
 from antiphon.runtime import registry
 from antiphon.runtime.client import Client
+from antiphon.runtime.duplex import DuplexSession, with_voice
 from antiphon.runtime.files import Progress, run_file
 from antiphon.runtime.host import Host
-from antiphon.runtime.media import AudioInput, SpeechSession, TextInput
+from antiphon.runtime.media import AudioInput, CodesInput, SpeechSession, TextInput
 from antiphon.runtime.session import Session
 
 ModelName = str | os.PathLike[str] | None
@@ -31,7 +41,7 @@ ModelName = str | os.PathLike[str] | None
 class Reply:
     """What `Engine.converse` returns."""
 
-    heard: str
+    heard: str  # empty from a duplex model, which does not transcribe
     text: str
     audio: Audio
 
@@ -48,15 +58,20 @@ class Engine:
         asr: ModelName = registry.DEFAULTS["asr"],
         llm: ModelName = registry.DEFAULTS["llm"],
         tts: ModelName = registry.DEFAULTS["tts"],
+        duplex: ModelName = None,
+        codec: ModelName = None,
         device: str = "cpu",
         weights: Width | None = None,
         threads: int | None = None,
+        context: int | None = None,
+        kv: KVWidth | None = None,
+        allow_slow: bool = False,
     ) -> None:
-        chosen: dict[Role, ModelName] = {"asr": asr, "llm": llm, "tts": tts}
+        chosen: dict[Role, ModelName] = {"asr": asr, "llm": llm, "tts": tts, "duplex": duplex, "codec": codec}
         self._names = {role: os.fspath(name) for role, name in chosen.items() if name and name != "none"}
-        self._options = LoadOptions(device, weights, threads)
+        self._options = LoadOptions(device, weights, threads, context, kv)
         self._loading = threading.Lock()
-        self._client = Client(Host)
+        self._client = Client(Host, allow_slow)
         # Lanes are daemon threads, and one that is inside a model when Python exits would abort the process.
         atexit.register(self.close)
 
@@ -114,6 +129,44 @@ class Engine:
         intake = AudioInput(sample_rate, self._ready("asr", "llm", "tts").model("asr").sample_rate)
         return Stream(Cascade(self._client, CascadeOptions(ears, reply), sample_rate), intake)
 
+    def open_duplex(
+        self,
+        *,
+        sample_rate: int,
+        prompt: str | None = None,
+        voice: Source | None = None,
+        text: Sampling = DuplexOptions.text,
+        audio: Sampling = DuplexOptions.audio,
+        max_steps: int | None = None,
+        live: bool = True,
+    ) -> DuplexStream:
+        """Audio in. Out: a `Frame` for every 80 ms of it. `voice` is a preset's name or a recording."""
+        options = DuplexOptions(live, prompt, text=text, audio=audio, max_steps=max_steps)
+        model = self._ready("duplex").model("duplex")
+        intake = AudioInput(sample_rate, model.sample_rate)
+        return DuplexStream(DuplexSession(self._client, with_voice(options, voice, model)), intake)
+
+    def open_encoder(self, *, sample_rate: int, codebooks: int = CodecOptions.codebooks) -> Stream:
+        """Audio in. Out: `Codes`."""
+        intake = AudioInput(sample_rate, self._ready("codec").model("codec").sample_rate)
+        return Stream(Session(self._client, [("codec", CodecOptions(codebooks=codebooks))]), intake)
+
+    def open_decoder(self) -> Stream:
+        """Codes in, as [frames, codebooks]. Out: `Audio`."""
+        intake = CodesInput(self._ready("codec").model("codec"))
+        return Stream(Session(self._client, [("codec", CodecOptions(codebooks=1))]), intake)
+
+    def encode(self, source: Source, *, codebooks: int = CodecOptions.codebooks) -> NDArray[np.int64]:
+        """[frames, codebooks]"""
+        with AudioReader(source) as reader:
+            events = run_file(reader, Session(self._ready("codec"), [("codec", CodecOptions(False, codebooks))]))
+        return np.concatenate([event.codes for event in events if isinstance(event, Codes)])
+
+    def decode(self, codes: ArrayLike) -> Audio:
+        codec = self._ready("codec").model("codec")
+        stream = Stream(Session(self._client, [("codec", CodecOptions(False, 1))]), CodesInput(codec))
+        return _joined(_run(stream, codes), codec.sample_rate)
+
     def transcribe(
         self, source: Source, *, language: str | None = None, prompt: str = "", progress: Progress | None = None
     ) -> Transcript:
@@ -128,31 +181,47 @@ class Engine:
     ) -> Audio:
         if not text.strip():
             raise InputError("there is no text to speak")
-        events: list[Event] = []
         session = SpeechSession(self._ready("tts"), SpeakOptions(False, voice, speed), sample_rate)
-        with Stream(session, TextInput()) as stream:
-            ended = stream.on_event(events.append)
-            stream.push(text)
-            stream.finish()
-            ended.result()
-        return _joined(events, session.sample_rate)
+        return _joined(_run(Stream(session, TextInput()), text), session.sample_rate)
 
     def converse(
         self,
         source: Source,
         *,
-        prompt: str = DEFAULT_INSTRUCTIONS,
-        voice: str | None = None,
+        prompt: str | None = None,
+        voice: Source | None = None,
         language: str | None = None,
-        temperature: float = 0.0,
+        temperature: float | None = None,
         seed: int = 0,
+        tail_s: float = 0,
+        progress: Progress | None = None,
     ) -> Reply:
-        """Answers a recording, all of which counts as one turn."""
-        ears = TranscribeOptions(live=False, language=language)
-        reply = ReplyOptions(prompt, ChatOptions(temperature, seed=seed), SpeakOptions(False, voice))
+        """Answers a recording. To the cascade it is one turn; a duplex model talks as long, plus `tail_s`."""
+        check_range("tail_s", tail_s, 0, 600)
         with AudioReader(source) as reader:
-            sample_rate = self._ready("asr", "llm", "tts").model("tts").sample_rate
-            events = run_file(reader, Cascade(self._client, CascadeOptions(ears, reply), sample_rate))
+            if "duplex" not in self._names:
+                return self._answer(reader, prompt, voice, language, ChatOptions(temperature or 0, seed=seed), progress)
+            options = DuplexOptions(False, prompt).sampled(temperature, seed)
+            model = self._ready("duplex").model("duplex")
+            events = run_file(reader, DuplexSession(self._client, with_voice(options, voice, model)), progress, tail_s)
+        audio = _joined(events, model.sample_rate)
+        return Reply("", audio.text.strip(), audio)
+
+    def _answer(
+        self,
+        reader: AudioReader,
+        prompt: str | None,
+        voice: Source | None,
+        language: str | None,
+        chat: ChatOptions,
+        progress: Progress | None,
+    ) -> Reply:
+        if not isinstance(voice, str | None):
+            raise InputError("the cascade cannot clone a voice: give the name of one of its voices")
+        reply = ReplyOptions(DEFAULT_INSTRUCTIONS if prompt is None else prompt, chat, SpeakOptions(False, voice))
+        options = CascadeOptions(TranscribeOptions(live=False, language=language), reply)
+        sample_rate = self._ready("asr", "llm", "tts").model("tts").sample_rate
+        events = run_file(reader, Cascade(self._client, options, sample_rate), progress)
         heard = "".join(event.text for event in events if isinstance(event, Transcript))
         if not heard:
             raise InputError(f"there is no speech in {reader.name} to answer")
@@ -168,6 +237,16 @@ class Engine:
                     if role not in self._client.models and not self._client.error:
                         self._client.load(registry.locate(self._names[role], role), self._options)
         return self._client
+
+
+def _run(stream: Stream, data: ArrayLike | str) -> list[Event]:
+    events: list[Event] = []
+    with stream:
+        ended = stream.on_event(events.append)
+        stream.push(data)
+        stream.finish()
+        ended.result()
+    return events
 
 
 def _joined(events: Iterable[Event], sample_rate: int) -> Audio:

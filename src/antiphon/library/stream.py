@@ -9,14 +9,15 @@ from numpy.typing import ArrayLike
 
 from antiphon.core.events import Event, Internal
 from antiphon.core.inputs import Flush
-from antiphon.runtime.media import AudioInput, TextInput
+from antiphon.runtime.duplex import DuplexSession
+from antiphon.runtime.media import AudioInput, CodesInput, TextInput
 from antiphon.runtime.session import Session
 
 
 class Stream:
     """Made by an `Engine`. One thread or task may push while another reads."""
 
-    def __init__(self, session: Session, intake: AudioInput | TextInput) -> None:
+    def __init__(self, session: Session, intake: AudioInput | TextInput | CodesInput) -> None:
         self._session, self._intake = session, intake
 
     @property
@@ -30,7 +31,7 @@ class Stream:
         return dict(self._session.timings_s)
 
     def push(self, data: ArrayLike | bytes | str) -> None:
-        """Mono samples (floats, int16 or PCM16 bytes), or text for a voice. Waits while the stream is far behind."""
+        """Mono samples (floats, int16 or PCM16 bytes), text or codes. Waits while the stream is far behind."""
         self._session.check_open()
         self._session.push(self._intake.items(data))
 
@@ -83,3 +84,14 @@ class Stream:
 
     def __exit__(self, *_: object) -> None:
         self.cancel()
+
+
+class DuplexStream(Stream):
+    def __init__(self, session: DuplexSession, intake: AudioInput) -> None:
+        super().__init__(session, intake)
+        self._text_tokens = session.text_tokens
+
+    @property
+    def text_tokens(self) -> list[int]:
+        """The text token of every step so far, padding included."""
+        return self._text_tokens.tolist()

@@ -30,7 +30,13 @@ class Block:
     cross: tuple[Linear, Linear] | None = None  # query and output
 
     def __call__(
-        self, x: Tensor, rows: Rows, ring: Ring, rotation: Tensor | None = None, memory: Memory | None = None
+        self,
+        x: Tensor,
+        rows: Rows,
+        ring: Ring,
+        rotation: Tensor | None = None,
+        memory: Memory | None = None,
+        to_pinned: Tensor | None = None,
     ) -> Tensor:
         """x: [rows, dim]"""
         qkv = self.qkv(x)
@@ -39,7 +45,7 @@ class Block:
             queries.copy_(self.qk_norms[0](queries))
             keys.copy_(self.qk_norms[1](keys))
         ring.store(qkv, rows, self.heads, rotation)
-        x = self.out(ring.attend(qkv, rows, self.heads, self.window), residual=x)
+        x = self.out(ring.attend(qkv, rows, self.heads, self.window, to_pinned), residual=x)
         if self.cross and memory:
             queries = self.cross[0](x)
             if memory.on_queries:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from antiphon.core.model import Width
-from antiphon.kernels.attention import Ring
+from antiphon.core.model import KVWidth, Width
+from antiphon.kernels.attention import SCALE_BYTES, Ring
 
 
 def storage_dtype(width: Width) -> torch.dtype:
@@ -12,12 +12,26 @@ def storage_dtype(width: Width) -> torch.dtype:
     return torch.float32 if width == "f32" else torch.bfloat16
 
 
+def cache_dtype(width: Width, kv: KVWidth | None) -> torch.dtype:
+    return {"bf16": torch.bfloat16, "int8": torch.int8}[kv] if kv else storage_dtype(width)
+
+
+def slot_bytes(layers: int, kv_heads: int, capacity: int, head_dim: int, dtype: torch.dtype) -> int:
+    return layers * 2 * kv_heads * capacity * _vector_size(head_dim, dtype) * dtype.itemsize
+
+
+def _vector_size(head_dim: int, dtype: torch.dtype) -> int:
+    return head_dim + SCALE_BYTES if dtype == torch.int8 else head_dim
+
+
 class KVCache:
     """Streams keep their own positions, so a slot is reused by starting again from position 0."""
 
-    def __init__(self, slots: int, layers: int, kv_heads: int, capacity: int, head_dim: int, width: Width) -> None:
+    def __init__(
+        self, slots: int, layers: int, kv_heads: int, capacity: int, head_dim: int, dtype: torch.dtype
+    ) -> None:
         # Not zeros: memory that is never written never becomes resident.
-        self._data = torch.empty(slots, layers, 2, kv_heads, capacity, head_dim, dtype=storage_dtype(width))
+        self._data = torch.empty(slots, layers, 2, kv_heads, capacity, _vector_size(head_dim, dtype), dtype=dtype)
         self.rings = [Ring(self._data[:, layer]) for layer in range(layers)]
 
     def keys(self, slot: int, layer: int, head: int) -> Tensor:

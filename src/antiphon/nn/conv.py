@@ -1,5 +1,8 @@
 """The one convolution. Signals are time-major, so a window is a stretch of memory and the product is a `Linear`."""
 
+from collections.abc import Sequence
+from typing import Self
+
 import torch
 from torch import Tensor
 
@@ -15,25 +18,53 @@ class Conv:
         width: Width,
         stride: int = 1,
         activation: Activation = None,
+        elu_first: bool = False,
     ) -> None:
-        _, self.inputs, self.kernel = weight.shape
+        self.outputs, self.inputs, self.kernel = weight.shape
         self.stride = stride
-        self._linear = Linear(weight.transpose(1, 2).flatten(1), width, bias, activation=activation)
+        self._linear = Linear(weight.transpose(1, 2).flatten(1), width, bias, "elu" if elu_first else None, activation)
 
-    def __call__(self, x: Tensor) -> Tensor:
+    @classmethod
+    def transposed(
+        cls, weight: Tensor, bias: Tensor | None, width: Width, stride: int, elu_first: bool = False
+    ) -> Self:
+        """weight: [inputs, outputs, a multiple of stride]. Each input step gives `stride` output steps.
+
+        Those depend on the last kernel / stride inputs, so this is a plain convolution with `stride` times the
+        outputs. It carries inputs from chunk to chunk, not partial sums.
+        """
+        plain = weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 0, 2).flatten(0, 1)
+        conv = cls(plain, None if bias is None else bias.repeat(stride), width, elu_first=elu_first)
+        conv.outputs = weight.shape[1]
+        return conv
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         """[batch, time, inputs] -> [batch, (time - kernel) / stride + 1, outputs]. It pads nothing."""
         batch, time, inputs = x.shape
         steps = (time - self.kernel) // self.stride + 1
         shape, strides = (batch, steps, self.kernel * inputs), (time * inputs, self.stride * inputs, 1)
         windows = x.contiguous().as_strided(shape, strides).flatten(0, 1)
-        return self._linear(windows).view(batch, steps, -1)
+        return self._linear(windows, None if residual is None else residual.flatten(0, 1)).view(batch, -1, self.outputs)
 
-    def new_tails(self, slots: int) -> Tensor:
-        """[slots, kernel - stride, inputs]: the inputs carried from chunk to chunk. A stream starts from zeros."""
-        return torch.zeros(slots, self.kernel - self.stride, self.inputs)
+    def stream(self, x: Tensor, tail: Tensor) -> Tensor:
+        """The causal convolution of the next chunk, whose length is a multiple of the stride.
 
-    def stream(self, x: Tensor, tails: Tensor, slots: Tensor) -> Tensor:
-        """The causal convolution of each slot's next chunk, whose length is a multiple of the stride."""
-        joined = torch.cat([tails[slots], x], dim=1)
-        tails[slots] = joined[:, x.shape[1] :]
+        tail: [batch, kernel - stride, inputs], the inputs before the chunk; it is updated in place
+        """
+        joined = torch.cat([tail, x], dim=1)
+        tail.copy_(joined[:, x.shape[1] :])
         return self(joined)
+
+
+class Tails:
+    """Every slot's carried inputs for a stack of convolutions, in one tensor."""
+
+    def __init__(self, convs: Sequence[Conv], slots: int) -> None:
+        self._shapes = {conv: (conv.kernel - conv.stride, conv.inputs) for conv in convs}
+        self._sizes = [steps * inputs for steps, inputs in self._shapes.values()]
+        self.data = torch.zeros(slots, sum(self._sizes))  # a stream starts from zeros
+
+    def views(self, gathered: Tensor) -> dict[Conv, Tensor]:
+        """Each convolution's tail within a copy of some rows of `data`. Writing the copy back commits the step."""
+        parts = zip(self._shapes.items(), gathered.split(self._sizes, dim=1), strict=True)
+        return {conv: part.unflatten(1, shape) for (conv, shape), part in parts}

@@ -9,7 +9,16 @@ from typing import Protocol
 
 from antiphon.core.errors import AntiphonError, InputError, ModelError, as_antiphon_error
 from antiphon.core.events import Closed, Event
-from antiphon.core.inputs import Chat, Flush, Item, Options, SpeakOptions, TranscribeOptions
+from antiphon.core.inputs import (
+    Chat,
+    CodecOptions,
+    DuplexOptions,
+    Flush,
+    Item,
+    Options,
+    SpeakOptions,
+    TranscribeOptions,
+)
 from antiphon.core.languages import language_code
 from antiphon.core.model import LoadOptions, ModelInfo, Role
 from antiphon.engine import messages
@@ -37,11 +46,11 @@ class Owner(Protocol):
 
 
 class Client:
-    def __init__(self, start: Callable[[Deliver, Fail], Backend]) -> None:
+    def __init__(self, start: Callable[[Deliver, Fail], Backend], allow_slow: bool = False) -> None:
         self.lock = threading.RLock()  # guards all front-end state; nothing waits or computes at length under it
         self.models: dict[Role, ModelInfo] = {}
         self.error: AntiphonError | None = None  # why the engine is gone
-        self.admission = Admission()
+        self.admission = Admission(allow_slow)
         self._channels: dict[int, Channel] = {}
         self._incarnations = itertools.count()
         self._backend = start(self._deliver, self._fail)
@@ -61,13 +70,13 @@ class Client:
         with self.lock:
             models = [self.model(role) for role, _ in wanted]
             settings = [checked(options, model) for (_, options), model in zip(wanted, models, strict=True)]
-            self.admission.reserve(models)
+            self.admission.reserve(models, live=getattr(settings[0], "live", True))
             channels = []
             for model, options in zip(models, settings, strict=True):
                 number = next(number for number in itertools.count() if number not in self._channels)
                 fence = Fence(number, next(self._incarnations))
                 self._channels[number] = Channel(self._backend.send, self._release, owner, model, fence)
-                self._backend.send(messages.Open(fence, model.name, options))
+                self._backend.send(messages.Open(fence, model.key, options))
                 channels.append(self._channels[number])
             return channels
 
@@ -167,6 +176,10 @@ def checked(options: Options, model: ModelInfo) -> Options:
     """The options in the model's own spelling, or an `InputError`."""
     if isinstance(options, TranscribeOptions):
         return replace(options, language=language_code(options.language, model.languages))
-    if isinstance(options, SpeakOptions) and options.voice is not None and options.voice not in model.voices:
-        raise InputError(f"{model.name} has no voice {options.voice!r}; it has {', '.join(model.voices[:20])}")
+    if isinstance(options, SpeakOptions | DuplexOptions) and options.voice not in (None, *model.voices):
+        raise InputError(
+            f"{model.name} has no voice {options.voice!r}; it has {', '.join(model.voices[:20]) or 'only its own'}"
+        )
+    if isinstance(options, CodecOptions) and options.codebooks not in range(1, model.codebooks + 1):
+        raise InputError(f"codebooks must be from 1 to {model.codebooks}, not {options.codebooks!r}")
     return options

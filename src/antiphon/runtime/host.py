@@ -76,7 +76,7 @@ class Host:
             lane = self._new_lane()
         else:
             lane = self._shared_lane = self._shared_lane or self._new_lane()
-        self._model_lanes[model.info.name] = lane
+        self._model_lanes[model.info.key] = lane
         warm: Future[None] = Future()
         lane.inbox.put((model, warm))
         warm.result()

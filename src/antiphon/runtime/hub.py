@@ -9,11 +9,8 @@ from huggingface_hub import errors
 from antiphon.core.errors import ModelError
 
 _SMALL_FILES = [
-    "config.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "chat_template.jinja",
+    *("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
+    *("tokenizer_*.model", "tokenizer-*.safetensors", "mimi*", "voices.tgz"),  # Kyutai's layout
 ]
 _INDEX = "model.safetensors.index.json"
 
@@ -24,10 +21,10 @@ def fetch_files(repo: str, names: list[str], download: bool) -> Path:
 
 
 def fetch_checkpoint(repo: str, download: bool) -> Path:
-    """The folder of a model in the `transformers` layout, without the other formats that its repo may hold."""
-    config = _cached(repo, "config.json")
-    if config and _has_weights(config.parent) and (config.parent / "tokenizer.json").exists():
-        return config.parent
+    """The folder of a model, without the other formats that its repo may hold."""
+    weights = _cached(repo, "model.safetensors") or _cached(repo, _INDEX)
+    if weights and _has_weights(weights.parent) and any(weights.parent.glob("tokenizer*")):
+        return weights.parent
     _check_allowed(repo, download)
     try:
         # The weights come last, so that a folder which has them is whole.

@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from antiphon.audio.pcm import EMPTY, Pcm16Reader, as_samples
 from antiphon.audio.resample import Resampler
 from antiphon.core.errors import InputError
-from antiphon.core.events import Audio, Event, OutputEnded
+from antiphon.core.events import Audio, Codes, Event, OutputEnded
 from antiphon.core.inputs import Item, SpeakOptions, check_text
+from antiphon.core.model import ModelInfo
 from antiphon.runtime.client import Channel, Client
 from antiphon.runtime.session import Session
 
 _PIECE_S = 1  # of input; small enough for the window to count it closely
 _PIECE_CHARS = 200
+_PIECE_FRAMES = 64
 _OUTPUT_PIECE_S = 0.5  # a reply can be stopped between any two of them
 
 
@@ -45,6 +48,24 @@ class TextInput:
             raise InputError(f"this stream takes text, not {type(text).__name__}")
         check_text("the text", text)
         return (text[at : at + _PIECE_CHARS] for at in range(0, len(text), _PIECE_CHARS))
+
+    def rest(self) -> list[Item]:
+        return []
+
+
+class CodesInput:
+    def __init__(self, codec: ModelInfo) -> None:
+        self._codec = codec
+
+    def items(self, data: ArrayLike | bytes) -> Iterator[Item]:
+        codes, codec = np.array(data), self._codec
+        if codes.ndim != 2 or codes.dtype.kind not in "iu" or not 1 <= codes.shape[1] <= codec.codebooks:
+            raise InputError(
+                f"codes must be integers, [frames, 1 to {codec.codebooks} codebooks], not {codes.dtype} {codes.shape}"
+            )
+        if codes.size and not 0 <= codes.min() <= codes.max() < codec.codebook_size:
+            raise InputError(f"codes must be from 0 to {codec.codebook_size - 1}")
+        return (Codes(codes[at : at + _PIECE_FRAMES].astype(np.int64)) for at in range(0, len(codes), _PIECE_FRAMES))
 
     def rest(self) -> list[Item]:
         return []

@@ -4,9 +4,9 @@ import importlib
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from antiphon.core.errors import ModelError
 from antiphon.core.model import LoadOptions, Model, Role
@@ -19,26 +19,45 @@ class Family(NamedTuple):
     recognises: Callable[[Path], bool]
 
 
+MIMI_FILE = "tokenizer-e351c8d8-checkpoint125.safetensors"
+
+
+def _config(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((path / "config.json").read_bytes()))
+    except OSError:
+        return {}
+    except (ValueError, TypeError) as error:
+        raise ModelError(f"{path / 'config.json'} is not a JSON object ({error}); download the model again") from None
+
+
 def _model_type_in(*types: str) -> Callable[[Path], bool]:
-    def recognises(path: Path) -> bool:
-        try:
-            return json.loads((path / "config.json").read_bytes())["model_type"] in types
-        except (OSError, KeyError, TypeError):
-            return False
-        except ValueError as error:
-            raise ModelError(f"{path / 'config.json'} is not valid JSON ({error}); download the model again") from None
-
-    return recognises
+    return lambda path: _config(path).get("model_type") in types
 
 
+def _is_piper(path: Path) -> bool:
+    return path.suffix == ".onnx" or any(path.glob("*.onnx.json"))
+
+
+def _is_moshi(path: Path) -> bool:
+    """Kyutai's other models count too, so that the loader can say why they do not fit."""
+    return "dep_q" in _config(path) or any(path.glob("tokenizer_*.model"))
+
+
+def _is_mimi(path: Path) -> bool:
+    return path.suffix == ".safetensors" or (path / MIMI_FILE).exists()
+
+
+# The first that recognises a path takes it.
 FAMILIES = {
     "whisper": Family("asr", "antiphon.models.whisper.model:Whisper", _model_type_in("whisper")),
     "llama": Family("llm", "antiphon.models.llama.model:Llama", _model_type_in("llama", "mistral", "qwen2", "qwen3")),
-    "piper": Family(
-        "tts", "antiphon.models.piper.model:Piper", lambda p: p.suffix == ".onnx" or any(p.glob("*.onnx.json"))
-    ),
+    "piper": Family("tts", "antiphon.models.piper.model:Piper", _is_piper),
+    "personaplex": Family("duplex", "antiphon.models.moshi.model:Moshi", _model_type_in("personaplex")),
+    "moshi": Family("duplex", "antiphon.models.moshi.model:Moshi", _is_moshi),
+    "mimi": Family("codec", "antiphon.models.mimi.model:Mimi", _is_mimi),
 }
-JOBS: dict[Role, str] = {"asr": "transcribe", "llm": "chat", "tts": "speak"}
+JOBS: dict[Role, str] = {"asr": "transcribe", "llm": "chat", "tts": "speak", "duplex": "converse", "codec": "encode"}
 DEFAULTS: dict[Role, str] = {"asr": "whisper-base", "llm": "smollm2", "tts": "piper"}
 
 _WHISPER_SIZES = "tiny tiny.en base base.en small small.en medium medium.en large-v2 large-v3 large-v3-turbo"
@@ -46,6 +65,10 @@ SHORT_NAMES: dict[str, tuple[Role, str]] = {
     **{f"whisper-{size}": ("asr", f"openai/whisper-{size}") for size in _WHISPER_SIZES.split()},
     "smollm2": ("llm", "HuggingFaceTB/SmolLM2-135M-Instruct"),
     "piper": ("tts", "en_US-ljspeech-medium"),
+    "moshiko": ("duplex", "kyutai/moshiko-pytorch-bf16"),
+    "moshika": ("duplex", "kyutai/moshika-pytorch-bf16"),
+    "personaplex": ("duplex", "nvidia/personaplex-7b-v1"),
+    "mimi": ("codec", "kyutai/moshiko-pytorch-bf16"),
 }
 _PIPER_VOICE = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(x_low|low|medium|high)")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -72,11 +95,15 @@ def locate(name: str, role: Role | None = None, *, download: bool = True) -> Loc
         locale, language, speaker, quality = voice.groups()
         graph = f"{language}/{locale}/{speaker}/{quality}/{source}.onnx"
         path = hub.fetch_files("rhasspy/piper-voices", [f"{graph}.json", graph], download)
+    elif _HUB_ID.fullmatch(source) and "codec" in (known_role, role):
+        path = hub.fetch_files(source, [MIMI_FILE], download)
     elif _HUB_ID.fullmatch(source):
         path = hub.fetch_checkpoint(source, download)
     else:
         raise ModelError(f"{name!r} is not a known model, a hub id or an existing folder; `antiphon models` lists them")
-    family = next((key for key, family in FAMILIES.items() if family.recognises(path)), None)
+    found = [key for key, family in FAMILIES.items() if family.recognises(path)]
+    # A Moshi folder holds a codec too.
+    family = next((key for key in found if FAMILIES[key].role == role), found[0] if found else None)
     if family is None:
         raise ModelError(f"{path} does not hold a model of a supported family ({', '.join(FAMILIES)})")
     _check_role(name, FAMILIES[family].role, role)
@@ -85,7 +112,8 @@ def locate(name: str, role: Role | None = None, *, download: bool = True) -> Loc
 
 def _check_role(name: str, actual: Role | None, wanted: Role | None) -> None:
     if actual and wanted and actual != wanted:
-        raise ModelError(f"{name} cannot {JOBS[wanted]}: it is a model to {JOBS[actual]} with; try {DEFAULTS[wanted]}")
+        example = DEFAULTS.get(wanted) or next(short for short, (role, _) in SHORT_NAMES.items() if role == wanted)
+        raise ModelError(f"{name} cannot {JOBS[wanted]}: it is a model to {JOBS[actual]} with; try {example}")
 
 
 def load(located: Located, options: LoadOptions) -> Model:
@@ -95,7 +123,7 @@ def load(located: Located, options: LoadOptions) -> Model:
     module, constructor = FAMILIES[located.family].constructor.split(":")
     build = getattr(importlib.import_module(module), constructor)
     try:
-        model: Model = build(located.name, located.path, LoadOptions(options.device, options.weights, threads))
+        model: Model = build(located.name, located.path, replace(options, threads=threads))
     except KeyError as error:
         raise ModelError(f"the config of {located.name} lacks {error}; download the model again") from None
     return model

@@ -10,10 +10,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from antiphon.core.errors import AntiphonError, BusyError
-from antiphon.server import speech, transcriptions
+from antiphon.server import live, moshi, omni, speech, transcriptions
 from antiphon.server.errors import RequestError, error_response, from_validation
 from antiphon.server.guard import Guard
-from antiphon.server.realtime import connection
+from antiphon.server.realtime import route
 from antiphon.server.service import Service, client_of
 
 _CLIENT_LEFT = 499
@@ -23,7 +23,7 @@ def create_app(service: Service, api_key: str | None = None) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.state.service = service
     app.add_middleware(Guard, api_key=api_key)
-    for routes in (transcriptions, speech, connection):
+    for routes in (transcriptions, speech, route, live, moshi, omni):
         app.include_router(routes.router)
     for kind in (AntiphonError, ValidationError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _on_error)
@@ -36,7 +36,7 @@ def create_app(service: Service, api_key: str | None = None) -> FastAPI:
         except BusyError:
             return JSONResponse({"status": "loading"}, 503)
         return JSONResponse(
-            {"status": "ok", "streams": {r: client.admission.taken[m.name] for r, m in client.models.items()}}
+            {"status": "ok", "streams": {r: client.admission.taken[m.key] for r, m in client.models.items()}}
         )
 
     @app.get("/v1/models")

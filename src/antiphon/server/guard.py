@@ -47,6 +47,8 @@ class Guard:
             return True
         scheme, _, token = connection.headers.get("authorization", "").partition(" ")
         offered = [token.strip()] if scheme.lower() == "bearer" else []
+        if connection.scope["path"] == "/api/chat":  # Moshi's clients send nothing but a query
+            offered += connection.query_params.getlist("worker_auth_id")
         protocols = connection.scope.get("subprotocols", ())
         offered += [name.removeprefix(_BROWSER_KEY) for name in protocols if name.startswith(_BROWSER_KEY)]
         return any(hmac.compare_digest(key.encode(), self._api_key.encode()) for key in offered)

@@ -4,14 +4,11 @@ import logging
 import signal
 import socket
 import warnings
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import uvicorn
 
 from antiphon.core.errors import AudioWarning, InputError
-from antiphon.core.model import LoadOptions
-from antiphon.runtime.registry import Located
 from antiphon.server.app import create_app
 from antiphon.server.service import Service
 
@@ -33,9 +30,8 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(listener: socket.socket, models: Sequence[Located], options: LoadOptions, api_key: str | None) -> None:
+def serve(listener: socket.socket, service: Service, api_key: str | None) -> None:
     warnings.simplefilter("ignore", AudioWarning)  # the client is told, in a header
-    service = Service(models, options)
     config = uvicorn.Config(
         create_app(service, api_key),
         log_config=None,

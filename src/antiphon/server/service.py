@@ -22,8 +22,8 @@ _WATCH_S = 0.1
 
 
 class Service:
-    def __init__(self, models: Sequence[Located], options: LoadOptions) -> None:
-        self._models, self._options = models, options
+    def __init__(self, models: Sequence[Located], options: LoadOptions, allow_slow: bool = False) -> None:
+        self._models, self._options, self._allow_slow = models, options, allow_slow
         self._client: Client | None = None
         self._stopping = threading.Event()
         self.ready = threading.Event()
@@ -31,7 +31,7 @@ class Service:
     def supervise(self) -> None:
         """Starts a worker, and a new one whenever it dies, until `stop`. Raises if the models cannot be loaded."""
         while not self._stopping.is_set():
-            self._client = client = Client(Worker)
+            self._client = client = Client(Worker, self._allow_slow)
             try:
                 for located in self._models:
                     if not self._stopping.is_set():
@@ -80,4 +80,5 @@ def _source(name: str) -> str:
 def voice_name(voice: str | dict[str, str] | None, model: ModelInfo) -> str | None:
     """OpenAI's voices all mean the model's default one."""
     name = voice.get("id", "") if isinstance(voice, dict) else voice
+    name = name.removesuffix(".pt") if name else None  # PersonaPlex's clients name its presets by their files
     return None if name in _OPENAI_VOICES and name not in model.voices else name

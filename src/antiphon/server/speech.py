@@ -1,6 +1,5 @@
 """POST /v1/audio/speech"""
 
-import base64
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from typing import Any, Literal
@@ -16,6 +15,7 @@ from antiphon.runtime.media import SpeechSession, TextInput
 from antiphon.server.errors import RequestError
 from antiphon.server.responses import Streamed, server_sent, unless_disconnected
 from antiphon.server.service import check_model, client_of, voice_name
+from antiphon.server.sockets import to_base64
 
 router = APIRouter()
 
@@ -81,6 +81,6 @@ async def _encoded(chunks: AsyncIterator[Samples], format_name: str) -> AsyncIte
 
 async def _deltas(stream: AsyncIterator[bytes]) -> AsyncIterator[dict[str, Any]]:
     async for data in stream:
-        yield {"type": "speech.audio.delta", "audio": base64.b64encode(data).decode()}
+        yield {"type": "speech.audio.delta", "audio": to_base64(data)}
     # Clients require the field. Piper has no tokens to count.
     yield {"type": "speech.audio.done", "usage": {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}}

@@ -1,4 +1,4 @@
-// Attention straight over each slot's ring: position p lies at index p % capacity, and no key is ever gathered.
+// Attention straight over each slot's ring: no key is ever gathered.
 // The including file defines STRIP, a divisor of 16: how many rows by two vectors of float sums fit the registers.
 
 #define QUERIES (2 * LANES)  // per block, one in each lane
@@ -16,69 +16,103 @@ typedef struct {
     const Task *tasks;
 } Tasks;
 
-// The index of a head's first key (which = 0) or value (which = 1).
-INLINE int64_t ring_at(const Cache *cache, int64_t slot, int which, int64_t kv_head) {
-    return slot * cache->slot_stride + (which * cache->kv_heads + kv_head) * cache->capacity * cache->head_dim;
+INLINE int64_t vector_bytes(int width, int64_t dim) { return width == F32 ? 4 * dim : width == BF16 ? 2 * dim : dim + 4; }
+
+// The ring of a head's keys. The values' heads are numbered after the keys'.
+INLINE char *ring_of(const Cache *cache, const Span *span, int64_t head) {
+    return cache->data + span->slot * cache->slot_bytes + head * cache->capacity * vector_bytes(cache->width, cache->head_dim);
+}
+
+INLINE int64_t index_of(const Cache *cache, const Span *span, int64_t position) {
+    return position < span->pinned ? position : span->pinned + (position - span->pinned) % (cache->capacity - span->pinned);
+}
+
+INLINE float scale_of(const char *vector, int width, int64_t dim) {
+    float scale = 1;
+    if (width == INT8) memcpy(&scale, vector + dim, sizeof scale);
+    return scale;
+}
+
+INLINE void store_vector(char *vector, const float *x, int width, int64_t dim) {
+    float inverse = 1;
+    if (width == INT8) {
+        vf largest = {0}, poison = {0};
+        for (int64_t d = 0; d < dim; d += LANES) largest = vmax(largest, vabs(load(x + d))), poison += load(x + d) * 0.0f;
+        const float peak = vlargest(largest), scale = peak / 127 + vsum(poison);
+        memcpy(vector + dim, &scale, sizeof scale);
+        inverse = peak > 1e-30f ? 127 / peak : 0;
+    }
+    for (int64_t d = 0; d < dim; d += LANES) store_any(vector, d, load(x + d) * inverse, width);
+}
+
+INLINE void rotate(float *x, const float *rotation, int64_t half) {
+    const float *restrict cosines = rotation, *restrict sines = rotation + half;
+    float *restrict low = x, *restrict high = x + half;
+    for (int64_t d = 0; d < half; d++) {
+        float a = low[d], b = high[d];
+        low[d] = a * cosines[d] - b * sines[d];
+        high[d] = b * cosines[d] + a * sines[d];
+    }
 }
 
 static void store_rows(const void *job, int64_t index) {
     const Attention *op = ((const Tasks *)job)->op;
     const Task *task = ((const Tasks *)job)->tasks + index;
     const Cache *cache = &op->cache;
-    const int64_t dim = cache->head_dim, half = dim / 2;
+    const Span *span = task->span;
+    const int64_t dim = cache->head_dim;
     for (int64_t i = task->first; i < task->first + task->count; i++) {
-        const int64_t row = task->first_row + i, at = (task->span->end - task->span->count + i) % cache->capacity * dim;
+        const int64_t row = task->first_row + i;
+        const int64_t at = index_of(cache, span, span->end - span->count + i) * vector_bytes(cache->width, dim);
         float *x = op->x + row * op->x_stride;
-        for (int64_t head = 0; op->rotation && head < op->heads + cache->kv_heads; head++) {
-            const float *restrict cosines = op->rotation + row * dim, *restrict sines = cosines + half;
-            float *restrict low = x + head * dim, *restrict high = low + half;
-            for (int64_t d = 0; d < half; d++) {
-                float a = low[d], b = high[d];
-                low[d] = a * cosines[d] - b * sines[d];
-                high[d] = b * cosines[d] + a * sines[d];
-            }
-        }
-        for (int64_t head = 0; head < 2 * cache->kv_heads; head++)  // the values' heads follow the keys'
-            for (int64_t d = 0, ring = ring_at(cache, task->span->slot, 0, head); d < dim; d += LANES)
-                store_any(cache->data, ring + at + d, load(x + (op->heads + head) * dim + d), cache->is_bf16);
+        for (int64_t head = 0; op->rotation && head < op->heads + cache->kv_heads; head++)
+            rotate(x + head * dim, op->rotation + row * dim, dim / 2);
+        for (int64_t head = 0; head < 2 * cache->kv_heads; head++)
+            store_vector(ring_of(cache, span, head) + at, x + (op->heads + head) * dim, cache->width, dim);
     }
 }
 
+// It sees the positions [first_key, end_key) and, once first_key has left them behind, the pinned ones too.
 typedef struct {
     const float *q;
     float *out;
-    int64_t first_key, end_key;
+    int64_t row, first_key, end_key;
 } Query;
 
 INLINE Query query_of(const Attention *op, const Task *task, int64_t number) {
     const int64_t group = op->heads / op->cache.kv_heads, dim = op->cache.head_dim;
     const int64_t i = number / group, head = task->kv_head * group + number % group, row = task->first_row + i;
     const int64_t end = op->window ? task->span->end - task->span->count + i + 1 : task->span->end;
-    return (Query){op->x + row * op->x_stride + head * dim, op->out + (row * op->heads + head) * dim,
-                   op->window ? max64(0, end - op->window) : 0, end};
+    return (Query){op->x + row * op->x_stride + head * dim, op->out + (row * op->heads + head) * dim, row,
+                   op->window && end > op->window ? end - op->window + task->span->pinned : 0, end};
 }
 
 // One query, with the lanes along the head's dimensions: for decoding, which is bound by reading the cache.
-INLINE void attend_one(const Cache *cache, const Task *task, Query query, int is_bf16, int64_t dim) {
-    const int64_t keys = ring_at(cache, task->span->slot, 0, task->kv_head);
-    const int64_t values = ring_at(cache, task->span->slot, 1, task->kv_head), bytes = is_bf16 ? 2 : 4;
+INLINE void attend_one(const Attention *op, const Task *task, Query query, int width, int64_t dim) {
+    const Cache *cache = &op->cache;
+    const int64_t bytes = vector_bytes(width, dim), pinned = query.first_key ? task->span->pinned : 0;
     const float scale = 1 / sqrtf(dim);
-    _Alignas(64) float scores[KEYS];
+    _Alignas(64) float scores[KEYS], pinned_q[MAX_HEAD_DIM];
+    if (pinned) memcpy(pinned_q, query.q, dim * sizeof(float));
+    if (pinned && op->rotation) rotate(pinned_q, op->rotation + query.row * dim, dim / 2);
     vf sum[MAX_HEAD_DIM / LANES], weight = {0};
     for (int64_t d = 0; d < dim / LANES; d++) sum[d] = splat(0);
     float top = -1e30f;
-    for (int64_t position = query.first_key, count; position < query.end_key; position += count) {
-        const int64_t index = position % cache->capacity;
-        count = min64(KEYS, min64(query.end_key - position, cache->capacity - index));
+    for (int64_t position = pinned ? 0 : query.first_key, count; position < query.end_key;) {
+        const int64_t index = index_of(cache, task->span, position), end = position < pinned ? pinned : query.end_key;
+        const float *q = position < pinned ? pinned_q : query.q;
+        const char *keys = ring_of(cache, task->span, task->kv_head) + index * bytes;
+        const char *values = ring_of(cache, task->span, cache->kv_heads + task->kv_head) + index * bytes;
+        count = min64(KEYS, min64(end - position, cache->capacity - index));
+        position = position + count == pinned ? query.first_key : position + count;
         for (int64_t j = 0; j < count; j++) {
             vf dot = {0};
-            const int64_t at = (index + j) * dim;
-            for (int64_t d = 0; d < dim; d += 64 / bytes) {
-                __builtin_prefetch((char *)cache->data + (values + at + d) * bytes);
-                __builtin_prefetch((char *)cache->data + (keys + at + d + KEYS * dim) * bytes, 0, 2);
+            for (int64_t at = j * bytes; at < (j + 1) * bytes; at += 64) {
+                __builtin_prefetch(values + at);
+                __builtin_prefetch(keys + at + KEYS * bytes, 0, 2);
             }
-            for (int64_t d = 0; d < dim; d += LANES) dot += load(query.q + d) * load_any(cache->data, keys + at + d, is_bf16);
-            scores[j] = vsum(dot) * scale;
+            for (int64_t d = 0; d < dim; d += LANES) dot += load(q + d) * load_any(keys + j * bytes, d, width);
+            scores[j] = vsum(dot) * scale * scale_of(keys + j * bytes, width, dim);
         }
         for (int64_t j = count; j < KEYS; j++) scores[j] = -INFINITY;
         vf tops = splat(top);
@@ -91,9 +125,10 @@ INLINE void attend_one(const Cache *cache, const Task *task, Query query, int is
             weight += load(scores + j);
         }
         for (int64_t d = 0; d < dim / LANES; d++) sum[d] *= fade;
-        for (int64_t j = 0; j < count; j++)
-            for (int64_t d = 0; d < dim / LANES; d++)
-                sum[d] += scores[j] * load_any(cache->data, values + (index + j) * dim + d * LANES, is_bf16);
+        for (int64_t j = 0; j < count; j++) {
+            const float share = scores[j] * scale_of(values + j * bytes, width, dim);
+            for (int64_t d = 0; d < dim / LANES; d++) sum[d] += share * load_any(values + j * bytes, d * LANES, width);
+        }
     }
     for (int64_t d = 0; d < dim / LANES; d++) store(query.out + d * LANES, sum[d] / vsum(weight));
 }
@@ -110,12 +145,16 @@ INLINE void strip(vf sums[STRIP][2], const float *scalars, int64_t strip_step, i
     }
 }
 
-INLINE void load_block(float *block, const Cache *cache, int64_t at, int64_t floats) {
-    for (int64_t i = 0; i < floats; i += LANES) store(block + i, load_any(cache->data, at + i, cache->is_bf16));
+INLINE void load_block(float *block, const char *ring, int64_t index, int64_t count, int width, int64_t dim) {
+    for (int64_t j = 0; j < count; j++) {
+        const char *vector = ring + (index + j) * vector_bytes(width, dim);
+        const float scale = scale_of(vector, width, dim);
+        for (int64_t d = 0; d < dim; d += LANES) store(block + j * dim + d, load_any(vector, d, width) * scale);
+    }
 }
 
 // A block of queries, one in each lane, so that the softmax needs no sum across lanes: for prefill and encoders.
-INLINE void attend_block(const Attention *op, const Task *task, int64_t dim) {
+INLINE void attend_block(const Attention *op, const Task *task, int width, int64_t dim) {
     const Cache *cache = &op->cache;
     Query queries[QUERIES];
     vf q[dim][2], sum[dim][2], scores[KEYS][2], top[2] = {splat(-1e30f), splat(-1e30f)}, weight[2] = {0};
@@ -131,9 +170,9 @@ INLINE void attend_block(const Attention *op, const Task *task, int64_t dim) {
     }
     const int64_t origin = queries[0].first_key, end = queries[QUERIES - 1].end_key;
     for (int64_t position = origin, count; position < end; position += count) {
-        const int64_t index = position % cache->capacity;
+        const int64_t index = index_of(cache, task->span, position);
         count = min64(KEYS, min64(end - position, cache->capacity - index));
-        load_block(block, cache, ring_at(cache, task->span->slot, 0, task->kv_head) + index * dim, count * dim);
+        load_block(block, ring_of(cache, task->span, task->kv_head), index, count, width, dim);
         memset(block + count * dim, 0, (-count & (STRIP - 1)) * dim * sizeof(float));
         for (int64_t j = 0; j < count; j += STRIP) {
             vf sums[STRIP][2] = {0};
@@ -154,7 +193,7 @@ INLINE void attend_block(const Attention *op, const Task *task, int64_t dim) {
             weight[v] *= fade[v];
             for (int64_t j = 0; j < count; j++) weight[v] += scores[j][v] = vexp(scores[j][v] - highest);
         }
-        load_block(block, cache, ring_at(cache, task->span->slot, 1, task->kv_head) + index * dim, count * dim);
+        load_block(block, ring_of(cache, task->span, cache->kv_heads + task->kv_head), index, count, width, dim);
         for (int64_t d = 0; d < dim; d += STRIP) {
             vf sums[STRIP][2];
             UNROLL for (int s = 0; s < STRIP; s++) sums[s][0] = sum[d + s][0] * fade[0], sums[s][1] = sum[d + s][1] * fade[1];
@@ -167,11 +206,17 @@ INLINE void attend_block(const Attention *op, const Task *task, int64_t dim) {
         for (int64_t d = 0; d < dim; d++) queries[n].out[d] = sum[d][n / LANES][n % LANES];
 }
 
+INLINE void attend_task_of_kind(const Attention *op, const Task *task, int width, int64_t dim) {
+    const int rolls_past_pins = task->span->pinned && task->span->end > op->window;
+    if (task->count > QUERIES / 4 && !rolls_past_pins) return attend_block(op, task, width, dim);
+    for (int64_t n = task->first; n < task->first + task->count; n++) attend_one(op, task, query_of(op, task, n), width, dim);
+}
+
 INLINE void attend_task_of_dim(const Attention *op, const Task *task, int64_t dim) {
-    if (task->count > QUERIES / 4) return attend_block(op, task, dim);
-    for (int64_t n = task->first; n < task->first + task->count; n++) {
-        if (op->cache.is_bf16) attend_one(&op->cache, task, query_of(op, task, n), 1, dim);
-        else attend_one(&op->cache, task, query_of(op, task, n), 0, dim);
+    switch (op->cache.width) {
+        case F32: return attend_task_of_kind(op, task, F32, dim);
+        case BF16: return attend_task_of_kind(op, task, BF16, dim);
+        default: return attend_task_of_kind(op, task, INT8, dim);
     }
 }
 

@@ -21,6 +21,7 @@ static int supported(void) { return __builtin_cpu_supports("avx2") && __builtin_
 
 INLINE vf vmax(vf a, vf b) { return _mm256_max_ps(a, b); }
 INLINE vf load_bf16(const uint16_t *p) { return (vf)((vu)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)p)) << 16); }
+INLINE vf load_int8(const int8_t *p) { return to_float((vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)p))); }
 
 INLINE float vsum(vf a) {
     __m128 four = _mm256_castps256_ps128(a) + _mm256_extractf128_ps(a, 1), two = four + _mm_movehl_ps(four, four);

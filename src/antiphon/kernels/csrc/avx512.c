@@ -23,6 +23,7 @@ INLINE vf vmax(vf a, vf b) { return _mm512_max_ps(a, b); }
 INLINE float vsum(vf a) { return _mm512_reduce_add_ps(a); }
 INLINE float vlargest(vf a) { return _mm512_reduce_max_ps(a); }
 INLINE vf load_bf16(const uint16_t *p) { return (vf)((vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)p)) << 16); }
+INLINE vf load_int8(const int8_t *p) { return to_float((vi)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)p))); }
 
 INLINE vi store_int8(int8_t *p, vf a) {
     __m512i rounded = _mm512_cvtps_epi32(a);

@@ -10,7 +10,7 @@
 #define MAX_HEAD_DIM 256
 
 enum { F32, BF16, INT8, INT4 };
-enum { NO_NORM, RMS_NORM, LAYER_NORM };
+enum { NO_NORM, RMS_NORM, LAYER_NORM, ELU };  // what is done to the input first
 enum { NO_ACTIVATION, GELU, SWIGLU };
 
 // out = activation(norm(x) @ weights^T + bias) + residual
@@ -28,15 +28,17 @@ typedef struct {
     float norm_eps;
 } Linear;
 
-// One layer of a ring cache: [slots, 2 (keys, values), kv_heads, capacity, head_dim].
+// One layer of a ring cache: [slots, 2 (keys, values), kv_heads, capacity] vectors of head_dim values.
+// `width` is F32, BF16 or INT8; an INT8 vector is followed by its scale, a float.
 typedef struct {
-    void *data;
-    int64_t is_bf16, slot_stride, kv_heads, capacity, head_dim;
+    char *data;
+    int64_t width, slot_bytes, kv_heads, capacity, head_dim;
 } Cache;
 
-// `count` consecutive rows that belong to one slot, whose positions so far are [0, end).
+// `count` consecutive rows that belong to one slot, whose positions so far are [0, end). The first `pinned`
+// of those keep their place and stay in view while the rest of the ring rolls.
 typedef struct {
-    int64_t slot, count, end;
+    int64_t slot, count, end, pinned;
 } Span;
 
 typedef struct {
@@ -45,7 +47,7 @@ typedef struct {
     const Span *spans;
     int64_t span_count;
     Cache cache;
-    const float *rotation;  // store: [rows, 2 (cos, sin), head_dim / 2] or NULL
+    const float *rotation;  // [rows, 2 (cos, sin), head_dim / 2] or NULL; attend applies it to queries of pinned keys
     float *out;             // attend: [rows, heads * head_dim]
     int64_t window;         // attend: how far back a query sees, itself included; 0 sees every position
 } Attention;

@@ -38,6 +38,12 @@ INLINE void normalise(const Linear *op, const float *x, float *out) {
         for (i = 0; i < n; i++) out[i] += op->norm_bias[i];
 }
 
+INLINE void elu(const float *x, float *out, int64_t n) {
+    int64_t i = 0;
+    for (; i + LANES <= n; i += LANES) store(out + i, velu(load(x + i)));
+    for (; i < n; i++) out[i] = velu(splat(x[i]))[0];
+}
+
 INLINE void quantise(const float *x, int64_t n, char *row, int width) {
     const int size = group_size(width), offset = SUBTRACTS_OFFSET(width) ? 0 : width == INT8 ? 128 : 8;
     Group *group = (Group *)(row + n);
@@ -62,7 +68,8 @@ static void prepare_rows(const void *job, int64_t index) {
     for (int64_t r = index * PREPARE_ROWS; r < min64(op->rows, (index + 1) * PREPARE_ROWS); r++) {
         char *row = product->rows + r * product->row_bytes;
         float *values = op->width < INT8 ? (float *)row : buffer;
-        if (op->norm) normalise(op, op->x + r * op->x_stride, values);
+        if (op->norm == ELU) elu(op->x + r * op->x_stride, values, op->inputs);
+        else if (op->norm) normalise(op, op->x + r * op->x_stride, values);
         else memcpy(values, op->x + r * op->x_stride, op->inputs * sizeof(float));
         memset(values + op->inputs, 0, (op->padded_inputs - op->inputs) * sizeof(float));
         if (op->width == INT8) quantise(values, op->padded_inputs, row, INT8);
@@ -119,7 +126,7 @@ INLINE void float_tile(const Product *product, const char *x, int64_t panel, int
     vf total[TILE_ROWS][2] = {0};
     for (int64_t k = 0, at = panel * inputs * PANEL + column; k < inputs; k++, at += PANEL) {
         __builtin_prefetch(w + at * (width == BF16 ? 2 : 4) + PREFETCH_BYTES);
-        vf w0 = load_any(w, at, width == BF16), w1 = load_any(w, at + LANES, width == BF16);
+        vf w0 = load_any(w, at, width), w1 = load_any(w, at + LANES, width);
         UNROLL for (int r = 0; r < rows; r++) {
             float a = ((const float *)(x + r * product->row_bytes))[k];
             total[r][0] += w0 * a;

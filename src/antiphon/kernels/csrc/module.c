@@ -33,22 +33,22 @@ static PyObject *linear(PyObject *module, PyObject *const *args, Py_ssize_t give
 }
 
 static Attention attention_of(const int64_t *a) {
-    return (Attention){(void *)a[0], a[1], a[2], (void *)a[3], a[4], {(void *)a[5], a[6], a[7], a[8], a[9], a[10]}};
+    return (Attention){(void *)a[0], a[1], a[2], (void *)a[3], a[4], {(void *)a[5], a[6], a[7], a[8], a[9], a[10]},
+                       (void *)a[11]};
 }
 
 static PyObject *store(PyObject *module, PyObject *const *args, Py_ssize_t given) {
     int64_t a[12];
     if (!read_integers(args, given, 12, a)) return NULL;
     Attention op = attention_of(a);
-    op.rotation = (void *)a[11];
     RUN(chosen->store(&op));
 }
 
 static PyObject *attend(PyObject *module, PyObject *const *args, Py_ssize_t given) {
-    int64_t a[13];
-    if (!read_integers(args, given, 13, a)) return NULL;
+    int64_t a[14];
+    if (!read_integers(args, given, 14, a)) return NULL;
     Attention op = attention_of(a);
-    op.out = (void *)a[11], op.window = a[12];
+    op.out = (void *)a[12], op.window = a[13];
     RUN(chosen->attend(&op));
 }
 
@@ -82,7 +82,7 @@ static PyObject *set_threads(PyObject *module, PyObject *count) {
 static PyMethodDef methods[] = {
     {"linear", (PyCFunction)(void (*)(void))linear, METH_FASTCALL, "The fields of Linear, in order."},
     {"store", (PyCFunction)(void (*)(void))store, METH_FASTCALL, "The fields of Attention up to rotation."},
-    {"attend", (PyCFunction)(void (*)(void))attend, METH_FASTCALL, "The fields of Attention but rotation."},
+    {"attend", (PyCFunction)(void (*)(void))attend, METH_FASTCALL, "The fields of Attention, in order."},
     {"supported", supported, METH_NOARGS, "The instruction sets that this processor runs, fastest first."},
     {"choose", choose, METH_O, "Selects an instruction set."},
     {"set_threads", set_threads, METH_O, "Sets the pool's size, the calling thread included."},

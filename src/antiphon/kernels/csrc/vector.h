@@ -17,6 +17,7 @@ INLINE vf vmax(vf a, vf b);
 INLINE float vsum(vf a);
 INLINE float vlargest(vf a);
 INLINE vf load_bf16(const uint16_t *p);
+INLINE vf load_int8(const int8_t *p);
 // Rounds to the nearest, stores LANES bytes and returns the integers.
 INLINE vi store_int8(int8_t *p, vf a);
 // Per lane, acc + the dot product of four weight bytes and four signed activation bytes. Weights are stored with an
@@ -32,12 +33,14 @@ INLINE vf to_float(vi a) { return __builtin_convertvector(a, vf); }
 INLINE vf vabs(vf a) { return (vf)((vi)a & 0x7fffffff); }
 INLINE vf choose(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
 
-INLINE vf load_any(const void *base, int64_t index, int is_bf16) {
-    return is_bf16 ? load_bf16((const uint16_t *)base + index) : load((const float *)base + index);
+INLINE vf load_any(const void *base, int64_t index, int width) {
+    if (width == INT8) return load_int8((const int8_t *)base + index);
+    return width == BF16 ? load_bf16((const uint16_t *)base + index) : load((const float *)base + index);
 }
 
-INLINE void store_any(void *base, int64_t index, vf a, int is_bf16) {
-    if (!is_bf16) return store((float *)base + index, a);
+INLINE void store_any(void *base, int64_t index, vf a, int width) {
+    if (width == INT8) return (void)store_int8((int8_t *)base + index, a);
+    if (width == F32) return store((float *)base + index, a);
     vu bits = (vu)a;
     vh rounded = __builtin_convertvector((bits + 0x7fff + ((bits >> 16) & 1)) >> 16, vh);
     memcpy((uint16_t *)base + index, &rounded, sizeof rounded);
@@ -52,6 +55,8 @@ INLINE vf vexp(vf x) {
     p = (p + 1.0f) * r + 1.0f;
     return choose(x < -87.0f, splat(0), p * (vf)(((vu)shifted + 127) << 23));
 }
+
+INLINE vf velu(vf x) { return choose(x < 0, vexp(-vabs(x)) - 1.0f, x); }
 
 INLINE vf vsilu(vf x) {
     vf e = vexp(-vabs(x));

@@ -10,21 +10,24 @@ from antiphon.core.events import Event
 from antiphon.core.inputs import ChatOptions
 from antiphon.core.model import LoadOptions, ModelInfo, Outcome, each
 from antiphon.kernels.attention import Rows, Span
-from antiphon.models.llama.stream import ChatStream, Preambles
+from antiphon.models.llama.stream import ChatStream
 from antiphon.models.llama.template import ChatTemplate
 from antiphon.models.llama.weights import load_net
+from antiphon.models.prompt_cache import PromptCache
+from antiphon.nn.cache import cache_dtype
 from antiphon.nn.sampling import sample
 
 _SLOTS = 8
+_PREAMBLE_BYTES = 32 << 20
 
 
 class Llama:
     def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
         width = options.weights or "int8"
         self.template = ChatTemplate(folder)
-        self.net = load_net(folder, width)
-        self._cache = self.net.new_cache(_SLOTS)
-        self._preambles = Preambles()
+        self.net = load_net(folder, width, options.context)
+        self._cache = self.net.new_cache(_SLOTS, cache_dtype(width, options.kv))
+        self._preambles = PromptCache(_PREAMBLE_BYTES)
         self.info = ModelInfo(name, "llm", _SLOTS, width)
 
     def open(self, slot: int, options: ChatOptions) -> ChatStream:

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-from antiphon.core.model import Width
 from antiphon.kernels.attention import Rows
 from antiphon.kernels.linear import Linear
 from antiphon.nn.block import Block
@@ -14,7 +14,6 @@ from antiphon.nn.rope import rotation
 
 @dataclass(frozen=True)
 class LlamaNet:
-    width: Width
     kv_heads: int
     context: int  # positions
     frequencies: Tensor  # [head_dim / 2]
@@ -22,8 +21,9 @@ class LlamaNet:
     blocks: list[Block]
     head: Linear
 
-    def new_cache(self, slots: int) -> KVCache:
-        return KVCache(slots, len(self.blocks), self.kv_heads, self.context, 2 * len(self.frequencies), self.width)
+    def new_cache(self, slots: int, dtype: torch.dtype | None = None) -> KVCache:
+        head_dim = 2 * len(self.frequencies)
+        return KVCache(slots, len(self.blocks), self.kv_heads, self.context, head_dim, dtype or self.embedding.dtype)
 
     def __call__(self, tokens: Tensor, rows: Rows, cache: KVCache) -> Tensor:
         """[rows] -> [rows, dim], for `head`"""

@@ -1,42 +1,23 @@
 """One caller's chat. The slot's cache outlives a turn, so only what is new in the history is computed."""
 
 import copy
-from collections import OrderedDict, deque
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
-
-from torch import Tensor
 
 from antiphon.core.errors import InputError
 from antiphon.core.events import Event, OutputEnded, Refused, TextDelta
 from antiphon.core.inputs import Chat, ChatOptions, End, Item
 from antiphon.core.model import Work
 from antiphon.models.llama.template import ChatTemplate, shared_length
+from antiphon.models.prompt_cache import PromptCache
 from antiphon.nn.cache import KVCache
 from antiphon.nn.sampling import Draw
 
 _PREFILL_TOKENS = 32  # in one step
 # The voice needs a first clause at once. After that the text only has to stay ahead of speech.
 _FIRST_CLAUSE_S, _FIRST_CLAUSE_TOKENS, _TOKEN_S = 0.15, 16, 0.1
-_PREAMBLE_BYTES = 64 << 20
 _RESERVED_SHARE = 4  # history is dropped to keep a quarter of the context for the reply, and no more than that
-
-
-class Preambles:
-    """Snapshots of the most recently used instructions, which a new call starts from."""
-
-    def __init__(self) -> None:
-        self._snapshots: OrderedDict[tuple[int, ...], Tensor] = OrderedDict()
-
-    def get(self, tokens: tuple[int, ...]) -> Tensor | None:
-        if tokens in self._snapshots:
-            self._snapshots.move_to_end(tokens)
-        return self._snapshots.get(tokens)
-
-    def put(self, tokens: tuple[int, ...], snapshot: Tensor) -> None:
-        self._snapshots[tokens] = snapshot
-        while len(self._snapshots) > 1 and sum(kept.nbytes for kept in self._snapshots.values()) > _PREAMBLE_BYTES:
-            self._snapshots.popitem(last=False)
 
 
 @dataclass
@@ -61,7 +42,7 @@ class _State:
 
 class ChatStream:
     def __init__(
-        self, template: ChatTemplate, cache: KVCache, preambles: Preambles, slot: int, options: ChatOptions
+        self, template: ChatTemplate, cache: KVCache, preambles: PromptCache, slot: int, options: ChatOptions
     ) -> None:
         self._template, self._cache, self._preambles = template, cache, preambles
         self._context = cache.rings[0].capacity

@@ -15,15 +15,15 @@ from antiphon.nn import rope
 from antiphon.nn.block import Block
 from antiphon.nn.cache import storage_dtype
 
-MAX_CONTEXT = 4096
+_DEFAULT_CONTEXT = 2048  # with every slot full, the default server is still under 2 GB
 
 
-def load_net(folder: Path, width: Width) -> LlamaNet:
-    return _Loader(folder, width).net()
+def load_net(folder: Path, width: Width, context: int | None = None) -> LlamaNet:
+    return _Loader(folder, width, context or _DEFAULT_CONTEXT).net()
 
 
 class _Loader:
-    def __init__(self, folder: Path, width: Width) -> None:
+    def __init__(self, folder: Path, width: Width, context: int) -> None:
         self.config = config = read_json(folder / "config.json")
         if config.get("hidden_act", "silu") != "silu" or "quantization_config" in config:
             raise ModelError(f"{folder} is quantised already, or its activation is not SiLU; use the plain release")
@@ -33,7 +33,7 @@ class _Loader:
         self.heads: int = config["num_attention_heads"]
         self.kv_heads: int = config.get("num_key_value_heads") or self.heads
         self.head_dim: int = config.get("head_dim") or self.dim // self.heads
-        self.context: int = min(MAX_CONTEXT, config["max_position_embeddings"])
+        self.context: int = min(context, config["max_position_embeddings"])
 
     def net(self) -> LlamaNet:
         shape = self.config["vocab_size"], self.dim
@@ -41,7 +41,6 @@ class _Loader:
         tied = self.config.get("tie_word_embeddings") and "lm_head.weight" not in self.file
         head = embedding if tied else self.file.take("lm_head.weight", *shape)
         net = LlamaNet(
-            width=self.width,
             kv_heads=self.kv_heads,
             context=self.context,
             frequencies=self.frequencies(),

@@ -29,4 +29,4 @@ class Piper:
         return each(PiperStream.speak, streams)
 
     def warm_up(self) -> None:
-        self._voice.say("Hello.", None, 1.0)
+        self._voice.say(self._voice.plan("Hello.", 1.0)[0], None, 1.0)

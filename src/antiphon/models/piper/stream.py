@@ -17,6 +17,7 @@ _FIRST_AUDIO_S = 0.2
 class PiperStream:
     def __init__(self, voice: Voice, options: SpeakOptions) -> None:
         self._voice, self._options = voice, options
+        self._runs: deque[list[str]] = deque()  # the phonemes still to say of the clause before `_text`
         self._text = ""
         self._marks: deque[Flush | SpeakOptions] = deque()  # they follow all of `_text`
         self._first = True
@@ -38,7 +39,7 @@ class PiperStream:
             self._marks.append(Flush())
 
     def next(self) -> Work | None:
-        length = self._clause_length()
+        length = len(self._runs[0]) if self._runs else self._clause_length()
         if not length and not self._marks:
             return None
         # A mark alone costs nothing, so it need not wait for anyone.
@@ -46,6 +47,7 @@ class PiperStream:
 
     def interrupt(self) -> None:
         self._marks = deque(mark for mark in self._marks if isinstance(mark, SpeakOptions))
+        self._runs.clear()
         self._text, self._first, self._runs_dry = "", True, None
 
     def snapshot(self) -> NoReturn:
@@ -55,11 +57,13 @@ class PiperStream:
         self.snapshot()
 
     def speak(self) -> list[Event]:
-        if length := self._clause_length():
+        clause, options = "", self._options
+        if not self._runs and (length := self._clause_length()):
             clause, self._text = self._text[:length], self._text[length:]
-            words = speakable(clause)
-            samples = self._voice.say(words, self._options.voice, self._options.speed) if words else EMPTY
-            self._first = False
+            self._runs.extend(self._voice.plan(speakable(clause), options.speed))
+        if clause or self._runs:
+            samples = self._voice.say(self._runs.popleft(), options.voice, options.speed) if self._runs else EMPTY
+            self._first = self._first and not samples.size
             self._runs_dry = (self._runs_dry or 0) + samples.size / self._voice.sample_rate
             return [Audio(samples, self._voice.sample_rate, clause)]
         mark = self._marks.popleft()

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from piper import PiperConfig, PiperVoice, SynthesisConfig
 
-from antiphon.audio.pcm import EMPTY
 from antiphon.core.events import Samples
 from antiphon.models.checkpoint import read_json
 from antiphon.models.onnx import open_session
 
-_MAX_PHONEMES = 256  # in one run; a clause of digits is many times longer spoken than written
+# A run's time and memory grow with its audio, and a clause of digits is many times longer spoken than written.
+_MAX_PHONEMES = 160
 
 
 class Voice:
@@ -22,19 +22,23 @@ class Voice:
         self.sample_rate: int = config.sample_rate
         self.speakers: dict[str, int] = dict(config.speaker_id_map)
 
-    def say(self, text: str, speaker: str | None, speed: float) -> Samples:
+    def plan(self, text: str, speed: float) -> list[list[str]]:
+        """The text's phonemes, in runs for `say`."""
+        text = re.sub(r"\[(?=\[)", "[ ", text)  # Piper would read [[...]] as raw phonemes
+        limit = int(_MAX_PHONEMES * min(1, speed))
+        return [run for sentence in self._piper.phonemize(text) for run in _bounded(sentence, limit)]
+
+    def say(self, phonemes: list[str], speaker: str | None, speed: float) -> Samples:
         # Without noise in the phonemes' durations, a text lasts equally long each time and in every format.
         length_scale = self._piper.config.length_scale / speed
         settings = SynthesisConfig(self.speakers.get(speaker or ""), length_scale, noise_w_scale=0.0)
-        text = re.sub(r"\[(?=\[)", "[ ", text)  # Piper would read [[...]] as raw phonemes
-        runs = [run for sentence in self._piper.phonemize(text) for run in _bounded(sentence)]
-        pieces = [self._piper.phoneme_ids_to_audio(self._piper.phonemes_to_ids(run), settings) for run in runs]
-        return np.concatenate([EMPTY, *(np.asarray(piece).ravel() for piece in pieces)], dtype=np.float32).clip(-1, 1)
+        audio = self._piper.phoneme_ids_to_audio(self._piper.phonemes_to_ids(phonemes), settings)
+        return np.asarray(audio, np.float32).ravel().clip(-1, 1)
 
 
-def _bounded(phonemes: list[str]) -> Iterator[list[str]]:
-    while len(phonemes) > _MAX_PHONEMES:
-        cut = max((at for at in range(1, _MAX_PHONEMES) if phonemes[at] == " "), default=_MAX_PHONEMES)
+def _bounded(phonemes: list[str], limit: int) -> Iterator[list[str]]:
+    while len(phonemes) > limit:
+        cut = max((at for at in range(1, limit) if phonemes[at] == " "), default=limit)
         yield phonemes[:cut]
         phonemes = phonemes[cut:]
     if phonemes:

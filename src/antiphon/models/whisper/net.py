@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from antiphon.core.events import Samples
-from antiphon.core.model import Width
 from antiphon.kernels.attention import Rows, Span
 from antiphon.kernels.linear import Linear
 from antiphon.models.whisper.features import HOP_SAMPLES, LogMel
@@ -29,7 +28,6 @@ class Caches:
 
 @dataclass(frozen=True)
 class WhisperNet:
-    width: Width
     heads: int
     alignment_heads: list[tuple[int, int]]  # (decoder layer, head)
     log_mel: LogMel
@@ -45,8 +43,8 @@ class WhisperNet:
     def new_caches(self, slots: int) -> Caches:
         layers, head_dim = len(self.decoder), self.embedding.shape[1] // self.heads
         return Caches(
-            KVCache(slots, layers, self.heads, len(self.token_positions), head_dim, self.width),
-            KVCache(slots, layers, self.heads, len(self.audio_positions), head_dim, self.width),
+            KVCache(slots, layers, self.heads, len(self.token_positions), head_dim, self.embedding.dtype),
+            KVCache(slots, layers, self.heads, len(self.audio_positions), head_dim, self.embedding.dtype),
             torch.empty(slots, len(self.token_positions), len(self.alignment_heads), head_dim),
         )
 

@@ -39,7 +39,6 @@ class _Loader:
         embedding = self.take("decoder.embed_tokens.weight", vocabulary, dim)
         head = self.file.take("proj_out.weight", vocabulary, dim) if "proj_out.weight" in self.file else embedding
         net = WhisperNet(
-            width=self.width,
             heads=self.heads,
             alignment_heads=self.alignment_heads(layers),
             log_mel=LogMel(mels),

@@ -1,7 +1,6 @@
 """One Realtime session: what each of the client's events does. It knows no socket."""
 
 import asyncio
-import base64
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -15,10 +14,11 @@ from antiphon.runtime.client import Client
 from antiphon.runtime.media import AudioInput
 from antiphon.runtime.session import Session
 from antiphon.server.errors import RequestError
-from antiphon.server.realtime.items import Items, Json, NewItem, new_id
+from antiphon.server.realtime.items import Items, NewItem
 from antiphon.server.realtime.narrator import Narrator
 from antiphon.server.realtime.settings import SAMPLE_RATE, ResponseParams, Settings
 from antiphon.server.service import check_model
+from antiphon.server.sockets import Json, from_base64, new_id, unknown_event
 
 
 class _Update(BaseModel):
@@ -56,6 +56,7 @@ class Call:
         self._mark_told = asyncio.Event()
         self._check_models(settings)
         self._open(settings)
+        self._greeting = self.describe("session.created")
 
     def describe(self, kind: str) -> Json:
         return {"type": kind, "session": {"id": self._id, **self._narrator.settings.describe()}}
@@ -65,6 +66,7 @@ class Call:
 
     async def output(self) -> AsyncIterator[Json]:
         """Takes an event only once the last one has been written, so a cancelled reply has nothing left in flight."""
+        yield self._greeting
         while True:
             session = self._session
             event = await session.next_event()
@@ -101,7 +103,7 @@ class Call:
                 with self._session.lock:
                     return self._edit(kind.removeprefix("conversation.item."), event)
             case other:
-                raise _unknown(other)
+                raise unknown_event(other)
         return []
 
     @property
@@ -143,10 +145,7 @@ class Call:
         self._narrator.settings = settings
 
     async def _append(self, audio: str) -> None:
-        try:
-            pcm = base64.b64decode(audio, validate=True)
-        except ValueError:
-            raise RequestError("audio is not valid base64", param="audio") from None
+        pcm = from_base64(audio)
         self._appended_bytes += len(pcm)
         await self._session.apush(self._intake.items(pcm))
 
@@ -181,7 +180,7 @@ class Call:
             item = self._items.create(request.item, request.previous_item_id)
             return [self._items.announce("added", item), self._items.announce("done", item)]
         if action not in ("retrieve", "delete", "truncate"):
-            raise _unknown(event["type"])
+            raise unknown_event(event["type"])
         item = self._items.find(_OfItem.model_validate(event).item_id, action)
         if action == "retrieve":
             return [{"type": "conversation.item.retrieved", "item": item.describe()}]
@@ -197,7 +196,3 @@ class Call:
             self._cascade.cancel_reply()
         item.entry.truncate(end_ms / 1000 if end_ms < length_ms else item.entry.audio_s)
         return [{"type": "conversation.item.truncated", "item_id": item.id, "content_index": 0, "audio_end_ms": end_ms}]
-
-
-def _unknown(kind: object) -> RequestError:
-    return RequestError(f"the event type {kind!r} is not supported", "unknown_event", "type")

@@ -1,20 +1,14 @@
 """The conversation as the client sees and edits it."""
 
-import secrets
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from antiphon.agent.history import MAX_ENTRIES, Entry, History
 from antiphon.core.inputs import check_prompt
 from antiphon.server.errors import RequestError
-
-Json = dict[str, Any]
-
-
-def new_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(10)}"
+from antiphon.server.sockets import Json, new_id
 
 
 class Content(BaseModel):

@@ -1,6 +1,5 @@
 """Retells the engine's events as the protocol's."""
 
-import base64
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,8 +8,9 @@ from antiphon.agent.history import Entry, EntryAdded
 from antiphon.audio.pcm import to_pcm16
 from antiphon.core import events
 from antiphon.server.errors import describe
-from antiphon.server.realtime.items import Item, Items, Json, new_id
+from antiphon.server.realtime.items import Item, Items
 from antiphon.server.realtime.settings import ServerVad, Settings
+from antiphon.server.sockets import Json, new_id, to_base64
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 _STATUS = {
@@ -117,7 +117,7 @@ class Narrator:
                 kind = "output_audio_transcript" if response.item.spoken else "output_text"
                 return [response.event(f"{kind}.delta", delta=text)]
             case events.Audio(samples):
-                return [response.event("output_audio.delta", delta=base64.b64encode(to_pcm16(samples)).decode())]
+                return [response.event("output_audio.delta", delta=to_base64(to_pcm16(samples)))]
             case ReplyUsage(tokens):
                 response.tokens = tokens
             case events.ReplyEnded():

@@ -1,0 +1,25 @@
+"""Cuts audio that arrives in any chunks into frames of one size."""
+
+from collections import deque
+
+import numpy as np
+
+from antiphon.audio.pcm import EMPTY
+from antiphon.core.events import Samples
+
+
+class Framer:
+    def __init__(self, frame_samples: int) -> None:
+        self._size = frame_samples
+        self._partial = EMPTY
+        self.frames: deque[tuple[Samples, float]] = deque()  # each with the time at which it became complete
+
+    def push(self, samples: Samples, now: float) -> None:
+        joined = np.concatenate([self._partial, samples])
+        whole = joined.size - joined.size % self._size
+        self.frames.extend((frame, now) for frame in joined[:whole].reshape(-1, self._size))
+        self._partial = joined[whole:]
+
+    def pad(self, now: float) -> None:
+        """Completes a partial frame with zeros."""
+        self.push(np.zeros(-self._partial.size % self._size, np.float32), now)

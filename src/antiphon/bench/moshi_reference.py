@@ -1,0 +1,53 @@
+"""Kyutai's `moshi` package, on the same files, for benchmarks and for `verify`."""
+
+import importlib.util
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+
+from antiphon.models.mimi.config import MimiConfig
+from antiphon.models.moshi.config import MoshiConfig
+
+INSTALL = "pip install einops && pip install --no-deps moshi==0.2.13"
+
+
+def is_installed() -> bool:
+    return all(importlib.util.find_spec(name) for name in ("moshi", "einops"))
+
+
+def _loaders() -> Any:
+    os.environ.setdefault("NO_TORCH_COMPILE", "1")  # it would need a C++ compiler, and compiles only small functions
+    from moshi.models import loaders
+
+    return loaders
+
+
+def mimi(path: Path, config: MimiConfig, codebooks: int) -> Any:
+    return _loaders().get_mimi(path, config.as_json(), num_codebooks=codebooks)
+
+
+def language_model(folder: Path, config: MoshiConfig, dtype: torch.dtype) -> Any:
+    """Of PersonaPlex, only the depth steps that speak."""
+    settings = {key: value for key, value in config.as_json().items() if not key.endswith(("_name", "model_type"))}
+    model = _loaders().LMModel(device="meta", dtype=dtype, **settings | {"dep_q": config.codebooks})
+    state = {}
+    for name, tensor in load_file(folder / config.weights_name).items():
+        step = re.search(r"(?:depformer_in|linears|gating|_projs|(depformer_emb))\.(\d+)\.", name)
+        if step and int(step[2]) + bool(step[1]) >= config.codebooks:
+            continue
+        stacked = name.startswith("depformer.") and name.endswith(("in_proj_weight", "out_proj.weight"))
+        state[name] = (tensor[: len(tensor) // config.stored_depth_steps * config.codebooks] if stacked else tensor).to(
+            dtype
+        )
+    model.load_state_dict(state, assign=True)
+    return model.eval()
+
+
+def generator(model: Any, **settings: Any) -> Any:
+    from moshi.models import LMGen
+
+    return LMGen(model, **settings)

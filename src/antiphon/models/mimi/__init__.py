@@ -1,0 +1,1 @@
+"""Mimi, the streaming audio codec of Moshi and PersonaPlex."""

@@ -1,0 +1,133 @@
+"""Mimi's encoder, quantiser and decoder, for any batch of slots."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from antiphon.kernels.attention import Rows, Span
+from antiphon.kernels.linear import Linear
+from antiphon.models.mimi.config import FRAME_POSITIONS, MimiConfig
+from antiphon.nn import rope
+from antiphon.nn.block import Block
+from antiphon.nn.cache import KVCache
+from antiphon.nn.conv import Conv, Tails
+
+MAX_FRAMES = 4  # in one step
+
+
+class Residual(NamedTuple):
+    narrow: Conv
+    widen: Conv  # its kernel is 1, so it carries nothing
+
+
+@dataclass(frozen=True)
+class Half:
+    """The encoder or the decoder: convolutions at the audio's end, a transformer, and one at the codes' end."""
+
+    convs: list[Conv | Residual]
+    blocks: list[Block]
+    resample: Conv
+
+    def convolve(self, x: Tensor, tails: dict[Conv, Tensor]) -> Tensor:
+        for layer in self.convs:
+            if isinstance(layer, Residual):
+                x = layer.widen(layer.narrow.stream(x, tails[layer.narrow]), residual=x)
+            else:
+                x = layer.stream(x, tails[layer])
+        return x
+
+
+class HalfState:
+    """The slots of one half. Each stream counts its own frames."""
+
+    def __init__(self, half: Half, config: MimiConfig, slots: int, dtype: torch.dtype) -> None:
+        self.tails = Tails([*(c.narrow if isinstance(c, Residual) else c for c in half.convs), half.resample], slots)
+        capacity = config.window + FRAME_POSITIONS * MAX_FRAMES - 1  # a chunk must not evict what its first row sees
+        self.cache = KVCache(slots, config.layers, config.heads, capacity, config.dim // config.heads, dtype)
+
+    def snapshot(self, slot: int, frames: int) -> tuple[Tensor, Tensor]:
+        return self.tails.data[slot].clone(), self.cache.snapshot(slot, FRAME_POSITIONS * frames)
+
+    def restore(self, slot: int, snapshot: tuple[Tensor, Tensor]) -> None:
+        self.tails.data[slot] = snapshot[0]
+        self.cache.restore(slot, snapshot[1])
+
+
+class Pass:
+    """Some slots' next chunk. It changes nothing that a repeat would notice until `commit`."""
+
+    def __init__(self, state: HalfState, slots: Sequence[int], frames_done: Sequence[int]) -> None:
+        self.state, self._slots, self._frames_done = state, list(slots), frames_done
+        self.fresh = torch.tensor([[not done] for done in frames_done])  # [batch, 1]
+        self._gathered = state.tails.data[self._slots].masked_fill_(self.fresh, 0)
+        self.tails = state.tails.views(self._gathered)
+
+    def rows(self, positions: int) -> Rows:
+        streams = zip(self._slots, self._frames_done, strict=True)
+        return Rows([Span(slot, positions, FRAME_POSITIONS * done + positions) for slot, done in streams])
+
+    def commit(self) -> None:
+        self.state.tails.data[self._slots] = self._gathered
+
+
+@dataclass(frozen=True)
+class Quantiser:
+    to_code: Linear  # the semantic codebook's projection, then the acoustic ones'
+    nearness: list[Linear]  # x . entry - |entry|^2 / 2, which is largest for the nearest entry
+    entries: Tensor  # [codebooks, size, code_dim]
+    from_code: Linear
+
+    def encode(self, latent: Tensor, codebooks: int) -> Tensor:
+        """[rows, dim] -> [rows, codebooks]"""
+        semantic, residual = self.to_code(latent).chunk(2, dim=1)
+        codes = [self.nearness[0](semantic).argmax(1)]
+        for number in range(1, codebooks):
+            codes.append(self.nearness[number](residual).argmax(1))
+            residual = residual - self.entries[number, codes[-1]]
+        return torch.stack(codes, dim=1)
+
+    def decode(self, codes: Tensor) -> Tensor:
+        """[rows, codebooks] -> [rows, dim]. A code of -1 adds nothing, so rows may use fewer codebooks."""
+        chosen = self.entries[torch.arange(codes.shape[1]), codes] * (codes >= 0)[:, :, None]
+        return self.from_code(torch.cat([chosen[:, 0], chosen[:, 1:].sum(1)], dim=1))
+
+
+@dataclass(frozen=True)
+class MimiNet:
+    config: MimiConfig
+    cache_dtype: torch.dtype
+    frequencies: Tensor
+    encoder: Half
+    quantiser: Quantiser
+    decoder: Half
+
+    def new_states(self, slots: int) -> tuple[HalfState, HalfState]:
+        encoder, decoder = (
+            HalfState(half, self.config, slots, self.cache_dtype) for half in (self.encoder, self.decoder)
+        )
+        return encoder, decoder
+
+    def encode(self, audio: Tensor, codebooks: int, chunk: Pass) -> tuple[Tensor, list[bool]]:
+        """[batch, frames * 1920] -> [batch, frames, codebooks], and whether each row's arithmetic stayed finite"""
+        x = self._transform(self.encoder, self.encoder.convolve(audio[:, :, None], chunk.tails), chunk)
+        tail = chunk.tails[self.encoder.resample]
+        tail.copy_(torch.where(chunk.fresh[:, :, None], x[:, :1], tail))  # this one starts from its first input
+        latent = self.encoder.resample.stream(x, tail)
+        codes = self.quantiser.encode(latent.flatten(0, 1), codebooks)
+        return codes.unflatten(0, latent.shape[:2]), latent.sum((1, 2)).isfinite().tolist()
+
+    def decode(self, codes: Tensor, chunk: Pass) -> Tensor:
+        """[batch, frames, codebooks] -> [batch, frames * 1920]"""
+        latent = self.quantiser.decode(codes.flatten(0, 1)).unflatten(0, codes.shape[:2])
+        x = self.decoder.resample.stream(latent, chunk.tails[self.decoder.resample])
+        return self.decoder.convolve(self._transform(self.decoder, x, chunk), chunk.tails)[:, :, 0]
+
+    def _transform(self, half: Half, x: Tensor, chunk: Pass) -> Tensor:
+        rows, packed = chunk.rows(x.shape[1]), x.flatten(0, 1)
+        turn = rope.rotation(self.frequencies, rows.positions)
+        for block, ring in zip(half.blocks, chunk.state.cache.rings, strict=True):
+            packed = block(packed, rows, ring, turn)
+        return packed.view_as(x)

@@ -1,0 +1,114 @@
+"""Builds Mimi from its published file."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from antiphon.core.model import Width
+from antiphon.kernels.linear import Linear, Norm
+from antiphon.models.checkpoint import Checkpoint
+from antiphon.models.mimi.config import FRAME_POSITIONS, MimiConfig
+from antiphon.models.mimi.layout import codebook_name, tensor_shapes
+from antiphon.models.mimi.net import Half, MimiNet, Quantiser, Residual
+from antiphon.models.mimi.projections import attention_weights, for_rope
+from antiphon.nn import rope
+from antiphon.nn.block import Block
+from antiphon.nn.cache import storage_dtype
+from antiphon.nn.conv import Conv
+
+# The convolutions next to the waveform would write their rounding straight into it, and are too small to cost time.
+_FLOAT_WEIGHTS = 100_000
+
+
+def load_net(path: Path, config: MimiConfig, width: Width, codebooks: int | None = None) -> MimiNet:
+    return _Loader(path, config, width).net(codebooks or config.codebooks)
+
+
+class _Loader:
+    def __init__(self, path: Path, config: MimiConfig, width: Width) -> None:
+        self.file, self.config, self.width = Checkpoint(path), config, width
+        self.shapes = tensor_shapes(config)
+
+    def net(self, codebooks: int) -> MimiNet:
+        config, last = self.config, 3 * len(self.config.ratios) + 2
+        down: list[Conv | Residual] = [self.conv("encoder.model.0", elu_first=False)]
+        up: list[Conv | Residual] = [self.conv("decoder.model.0", elu_first=False)]
+        for stage in range(len(config.ratios)):
+            down += [
+                self.residual(f"encoder.model.{3 * stage + 1}"),
+                self.conv(f"encoder.model.{3 * stage + 3}", config.ratios[-1 - stage]),
+            ]
+            up += [
+                self.transposed(f"decoder.model.{3 * stage + 2}", config.ratios[stage]),
+                self.residual(f"decoder.model.{3 * stage + 3}"),
+            ]
+        downsample = Conv(self.take("downsample.conv.conv.conv.weight"), None, self.width, FRAME_POSITIONS)
+        depthwise = self.take("upsample.convtr.convtr.convtr.weight")[:, 0].T.diag_embed().permute(1, 2, 0)
+        net = MimiNet(
+            config,
+            storage_dtype(self.width),
+            rope.frequencies(config.dim // config.heads, config.theta),
+            Half([*down, self.conv(f"encoder.model.{last}")], self.blocks("encoder"), downsample),
+            self.quantiser(codebooks),
+            Half(
+                [*up, self.conv(f"decoder.model.{last}")],
+                self.blocks("decoder"),
+                Conv.transposed(depthwise, None, self.width, FRAME_POSITIONS),
+            ),
+        )
+        self.file.finish()
+        return net
+
+    def conv(self, at: str, stride: int = 1, elu_first: bool = True) -> Conv:
+        weight = self.take(f"{at}.conv.conv.weight")
+        return Conv(weight, self.take(f"{at}.conv.conv.bias"), self.width_for(weight), stride, elu_first=elu_first)
+
+    def transposed(self, at: str, stride: int) -> Conv:
+        weight = self.take(f"{at}.convtr.convtr.weight")
+        return Conv.transposed(weight, self.take(f"{at}.convtr.convtr.bias"), self.width_for(weight), stride, True)
+
+    def residual(self, at: str) -> Residual:
+        return Residual(self.conv(f"{at}.block.1"), self.conv(f"{at}.block.3"))
+
+    def blocks(self, side: str) -> list[Block]:
+        return [self.block(f"{side}_transformer.transformer.layers.{layer}") for layer in range(self.config.layers)]
+
+    def block(self, at: str) -> Block:
+        config, width = self.config, self.width
+        ((qkv, out),) = attention_weights(self.file, f"{at}.self_attn", config.dim)
+        norms = [
+            Norm("layer", 1e-5, self.take(f"{at}.norm{n}.weight"), self.take(f"{at}.norm{n}.bias")) for n in (1, 2)
+        ]
+        scales = [self.take(f"{at}.layer_scale_{n}.scale").float()[:, None] for n in (1, 2)]  # folded into the weights
+        return Block(
+            heads=config.heads,
+            window=config.window,
+            qkv=Linear(for_rope(qkv, config.heads), width, norm=norms[0]),
+            out=Linear(out * scales[0], width),
+            up=Linear(self.take(f"{at}.linear1.weight"), width, norm=norms[1], activation="gelu"),
+            down=Linear(self.take(f"{at}.linear2.weight") * scales[1], width),
+        )
+
+    def quantiser(self, codebooks: int) -> Quantiser:
+        """In float32: its choices are discrete, so a small error is a different code."""
+        entries = torch.stack([self.codebook(number) for number in range(self.config.codebooks)][:codebooks])
+        into, out_of = (
+            [self.take(f"quantizer.{group}.{end}_proj.weight")[:, :, 0] for group in ("rvq_first", "rvq_rest")]
+            for end in ("input", "output")
+        )
+        nearness = [Linear(book, "f32", book.square().sum(1) / -2) for book in entries]
+        return Quantiser(Linear(torch.cat(into), "f32"), nearness, entries, Linear(torch.cat(out_of, dim=1), "f32"))
+
+    def codebook(self, number: int) -> Tensor:
+        at = codebook_name(number)
+        self.file.skip(f"{at}._initialized")  # a flag for training
+        return (
+            self.take(f"{at}.embedding_sum").float() / self.take(f"{at}.cluster_usage").float().clamp(min=1e-5)[:, None]
+        )
+
+    def width_for(self, weight: Tensor) -> Width:
+        return "f32" if weight.numel() <= _FLOAT_WEIGHTS else self.width
+
+    def take(self, name: str) -> Tensor:
+        return self.file.take(name, *self.shapes[name])

@@ -1,0 +1,67 @@
+"""Moshi's temporal transformer, which takes a step each frame, and its depth transformer, a step each codebook."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from antiphon.kernels.attention import Rows, Span
+from antiphon.kernels.linear import Linear
+from antiphon.models.moshi.config import MoshiConfig
+from antiphon.nn import rope
+from antiphon.nn.block import Block
+from antiphon.nn.cache import KVCache
+
+
+@dataclass(frozen=True)
+class DepthStep:
+    embedding: Tensor  # [tokens, depth_dim], of the token before this step's
+    blocks: list[Block]
+    head: Linear
+
+
+@dataclass(frozen=True)
+class MoshiNet:
+    config: MoshiConfig
+    frequencies: Tensor
+    embedding: Tensor  # [tokens of every stream, dim]
+    first_tokens: Tensor  # [streams]: where each stream's part of `embedding` starts
+    blocks: list[Block]
+    text_head: Linear
+    to_depth: Linear  # every depth step's input at once
+    depth_steps: list[DepthStep]
+
+    def new_cache(self, slots: int, dtype: torch.dtype) -> KVCache:
+        config = self.config
+        return KVCache(slots, config.layers, config.heads, config.context, config.dim // config.heads, dtype)
+
+    def new_depth_cache(self, rows: int) -> KVCache:
+        """Scratch: nothing in it outlives a frame."""
+        config = self.config
+        head_dim = config.depth_dim // config.depth_heads
+        return KVCache(rows, config.depth_layers, config.depth_heads, config.codebooks, head_dim, torch.float32)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        """[rows, streams] -> [rows, dim]"""
+        return self.embedding[tokens + self.first_tokens].sum(1, dtype=torch.float32)
+
+    def temporal(self, x: Tensor, rows: Rows, cache: KVCache) -> Tensor:
+        """[rows, dim] -> [rows, dim], for `text_head` and `depth`"""
+        turn = rope.rotation(self.frequencies, rows.positions)
+        to_pinned = rope.to_pinned(self.frequencies, rows.positions, self.config.context)
+        for block, ring in zip(self.blocks, cache.rings, strict=True):
+            x = block(x, rows, ring, turn, to_pinned=to_pinned)
+        return x
+
+    def depth(self, hidden: Tensor, text: Tensor, cache: KVCache, pick: Callable[[int, Tensor], Tensor]) -> Tensor:
+        """[rows, codebooks]. `pick` turns a codebook's number and its logits into its tokens, [rows]."""
+        tokens = [text]
+        for number, (step, x) in enumerate(
+            zip(self.depth_steps, self.to_depth(hidden).chunk(len(self.depth_steps), 1), strict=True)
+        ):
+            x, rows = x + step.embedding[tokens[-1]], Rows([Span(row, 1, number + 1) for row in range(len(hidden))])
+            for block, ring in zip(step.blocks, cache.rings, strict=True):
+                x = block(x, rows, ring)
+            tokens.append(pick(number, step.head(x)))
+        return torch.stack(tokens[1:], dim=1)
