@@ -40,4 +40,5 @@ def test_the_cuts_do_not_depend_on_the_pieces(text, size):
 
 def test_only_words_reach_the_voice():
     assert speakable("\ufeff**Hi** 👋🏽\0there, 20°\u00a0cafe\u0301") == "Hi there, 20° café"
+    assert speakable("\x1b[32m5 ㎏\x1b[0m") == "5 kg"
     assert speakable("... 🎉 ❤️") == ""

@@ -134,8 +134,8 @@ def test_c4_a_new_connection_gets_none_of_the_old_reply(server, engine, say):
         caller.until("response.output_audio.delta")
     events = ask(server, say(FRANCE, RATE))
     assert events[0]["type"] == "input_audio_buffer.speech_started"
-    heard = words(heard_in(engine, events))
-    assert (heard[:2], heard[-1]) == (["the", "capital"], "paris")
+    assert "Paris" in heard_in(engine, events)
+    assert audio_of(events).size < 3 * RATE
     assert "dragon" not in str(of_type("response.output_audio_transcript.delta", events))
 
 

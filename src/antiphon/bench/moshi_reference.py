@@ -40,9 +40,8 @@ def language_model(folder: Path, config: MoshiConfig, dtype: torch.dtype) -> Any
         if step and int(step[2]) + bool(step[1]) >= config.codebooks:
             continue
         stacked = name.startswith("depformer.") and name.endswith(("in_proj_weight", "out_proj.weight"))
-        state[name] = (tensor[: len(tensor) // config.stored_depth_steps * config.codebooks] if stacked else tensor).to(
-            dtype
-        )
+        kept = tensor[: len(tensor) // config.stored_depth_steps * config.codebooks] if stacked else tensor
+        state[name] = kept.to(dtype, copy=True)  # left in the mapped file, it could be paged out while it is timed
     model.load_state_dict(state, assign=True)
     return model.eval()
 

@@ -8,6 +8,9 @@ Output columns come in panels of 32, so that a vector register holds one input's
     scales      [panels, groups, 32] in bfloat16, one for each 64 (int8) or 32 (int4) inputs
 """
 
+import contextlib
+import math
+import mmap
 from dataclasses import dataclass
 
 import torch
@@ -18,6 +21,7 @@ from antiphon.core.model import Width
 
 PANEL = 32
 GROUP = {"int8": 64, "int4": 32}
+_HUGE_PAGE_BYTES = 2 << 20
 _CHUNK_WEIGHTS = 1 << 20  # converted at a time, so that loading never holds a large matrix in float32
 
 
@@ -47,9 +51,20 @@ def pack(weight: Tensor, width: Width) -> Packed:
 
 
 def _place(whole: Tensor | None, chunk: Tensor, first: int, panels: int) -> Tensor:
-    whole = chunk.new_empty(panels, *chunk.shape[1:]) if whole is None else whole
+    whole = _empty((panels, *chunk.shape[1:]), chunk.dtype) if whole is None else whole
     whole[first : first + len(chunk)] = chunk
     return whole
+
+
+def _empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """On huge pages where it fills some: every step reads all the weights, and would miss the TLB every 4 kB."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _HUGE_PAGE_BYTES or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return torch.empty(shape, dtype=dtype)
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # a kernel built without them
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return torch.frombuffer(memory, dtype=dtype).view(shape)
 
 
 def _pack_panels(panels: Tensor, width: Width) -> tuple[Tensor, Tensor | None]:

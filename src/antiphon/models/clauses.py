@@ -12,7 +12,7 @@ _BOUNDARY = re.compile(
 )
 _ABBREVIATION = re.compile(r"(?:\b(?:Mr|Mrs|Ms|Dr|Prof|St|Jr|Sr|Mt|vs|[A-HJ-Z])|\b[a-zA-Z]\.[a-zA-Z]|^\s*\d+)$")
 _SOFT_MARKS = ",;:—،，、；："
-_SILENT = re.compile("[*`\u200d\u20e3\ufe0f]")
+_SILENT = re.compile("\x1b\\[[0-9;]*m|[*`\u200d\u20e3\ufe0f]")  # terminal colours, emphasis and emoji glue
 
 
 def clause_length(text: str, first: bool) -> int:
@@ -30,8 +30,14 @@ def clause_length(text: str, first: bool) -> int:
 
 def speakable(text: str) -> str:
     """Without emoji, emphasis marks and control characters. Empty if no letter or digit is left."""
-    kept = "".join(" " if _is_picture_or_control(char) else char for char in _SILENT.sub("", text))
+    kept = "".join(_spelled(char) if _is_picture_or_control(char) else char for char in _SILENT.sub("", text))
     return " ".join(unicodedata.normalize("NFC", kept).split()) if any(map(str.isalnum, kept)) else ""
+
+
+def _spelled(char: str) -> str:
+    """Units such as ㎏ are pictures of letters."""
+    plain = unicodedata.normalize("NFKC", char)
+    return plain if plain != char else " "
 
 
 def _is_picture_or_control(char: str) -> bool:

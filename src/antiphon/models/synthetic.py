@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import struct
 import zlib
 from collections.abc import Callable, Mapping
@@ -32,3 +33,5 @@ def write_random(path: Path, shapes: Shapes, dtype: torch.dtype, shape_values: C
             pool = torch.randn(min(count, _POOL), generator=generator).to(dtype)
             values = shape_values(name, pool.repeat(-(-count // _POOL))[:count].view(shape))
             file.write(values.flatten().view(torch.uint8).numpy().data)
+        file.flush()
+        os.fsync(file.fileno())  # or the write-back would run beside whatever is timed next

@@ -88,7 +88,8 @@ async def _read(socket: WebSocket, call: Call, complain: Complaint, binary: bool
 async def _write(socket: WebSocket, call: Call) -> None:
     async for message in call.output():
         await _send(socket, message)
-    await socket.close()
+    with contextlib.suppress(RuntimeError):  # the client closed it first
+        await socket.close()
 
 
 async def _send(socket: WebSocket, message: Message) -> None:

@@ -15,7 +15,7 @@ from antiphon.nn import rope
 from antiphon.nn.block import Block
 from antiphon.nn.cache import storage_dtype
 
-_DEFAULT_CONTEXT = 2048  # with every slot full, the default server is still under 2 GB
+_DEFAULT_CONTEXT = 2048  # twice this would take a busy default server past 2 GB
 
 
 def load_net(folder: Path, width: Width, context: int | None = None) -> LlamaNet:
