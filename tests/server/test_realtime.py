@@ -52,9 +52,9 @@ def test_a_spoken_question_is_answered_aloud(server, engine, say):
 
 def test_two_callers_each_get_their_own_answer_in_under_2_gb(server, engine, say):
     with ThreadPoolExecutor(2) as pool:
-        calls = list(pool.map(ask, [server] * 2, [say(FRANCE, RATE), say(JAPAN, RATE)]))
+        calls = list(pool.map(ask, [server] * 2, [say(FRANCE, RATE), say("What is the capital of Germany?", RATE)]))
     answers = [heard_in(engine, events) for events in calls]
-    assert [("Paris" in answer, "Tokyo" in answer) for answer in answers] == [(True, False), (False, True)]
+    assert [("Paris" in answer, "Berlin" in answer) for answer in answers] == [(True, False), (False, True)]
     assert sum(process.memory_info().rss for process in server.processes()) < 2e9
 
 
