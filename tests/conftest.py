@@ -61,8 +61,8 @@ def say(engine):
 
 
 @pytest.fixture(scope="session")
-def server():
-    with Server() as server:
+def server(steady_voice):
+    with Server("--tts", steady_voice()) as server:
         yield server
 
 

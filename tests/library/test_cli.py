@@ -22,9 +22,13 @@ def run(tmp_path):
     return run
 
 
-def test_speak_then_converse_then_transcribe(run, tmp_path):
-    assert run("speak", "-", "-o", "q.mp3", stdin=f"{FRANCE}\r\n".encode("utf-16")) == (0, "", "")
-    status, reply, _ = run("converse", "q.mp3", "-o", "a.wav")
+def test_speak_then_converse_then_transcribe(run, tmp_path, steady_voice):
+    assert run("speak", "-", "-o", "q.mp3", "--model", steady_voice(), stdin=f"{FRANCE}\r\n".encode("utf-16")) == (
+        0,
+        "",
+        "",
+    )
+    status, reply, _ = run("converse", "q.mp3", "-o", "a.wav", "--tts", steady_voice())
     assert (status, "Paris" in reply) == (0, True)
     assert soundfile.info(tmp_path / "a.wav").duration > 1
     status, out, _ = run("transcribe", "-", stdin=(tmp_path / "a.wav").read_bytes(), ANTIPHON_FORMAT="srt")

@@ -28,9 +28,8 @@ def speak(server, text, response_format="pcm", **options):
     return server.openai.audio.speech.create(**request | options).content
 
 
-def test_health_is_200_only_once_warm_and_models_are_listed(server):
+def test_health_is_200_only_once_warm(server):
     assert server.first_health == 503
-    assert [model.id for model in server.openai.models.list()] == ["whisper-base", "smollm2", "piper"]
 
 
 def test_every_transcript_format(server, say):

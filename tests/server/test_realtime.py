@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.realtime import COMPLETED, DELTA, MANUAL, RATE, audio_of, call, of_type
+from support.server import Server
 from support.sound import FRANCE, JAPAN, STORY, wav, words
 
 LONG = "Tell me a long story about a dragon."
@@ -50,12 +51,20 @@ def test_a_spoken_question_is_answered_aloud(server, engine, say):
     assert response["usage"]["output_tokens"] > 0
 
 
-def test_two_callers_each_get_their_own_answer_in_under_2_gb(server, engine, say):
+def test_two_callers_each_get_their_own_answer(server, engine, say):
     with ThreadPoolExecutor(2) as pool:
         calls = list(pool.map(ask, [server] * 2, [say(FRANCE, RATE), say("What is the capital of Germany?", RATE)]))
     answers = [heard_in(engine, events) for events in calls]
     assert [("Paris" in answer, "Berlin" in answer) for answer in answers] == [(True, False), (False, True)]
-    assert sum(process.memory_info().rss for process in server.processes()) < 2e9
+
+
+def test_the_default_server_holds_two_calls_in_under_2_gb(say):
+    with Server() as server, ThreadPoolExecutor(2) as pool:
+        assert [model.id for model in server.openai.models.list()] == ["whisper-base", "smollm2", "piper"]
+        for events in pool.map(ask, [server] * 2, [say(FRANCE, RATE)] * 2):
+            assert "Paris" in str(events[-1])
+            assert audio_of(events).size > RATE
+        assert sum(process.memory_info().rss for process in server.processes()) < 2e9
 
 
 def test_manual_turns_and_a_text_reply(server, say):
