@@ -103,6 +103,9 @@ class Passages:
         assert request is not None and passage is not None
         self._heard_language = language
         if request.purpose is Purpose.FINAL:
+            if not self.options.live and (cut := self._cut_after_skip(request, words)):
+                self.request = request._replace(end=cut)
+                return None
             return self._finish_passage(passage, words, request.end)
         agreed = 0
         # The last word may be cut in half, however well it matches.
@@ -163,6 +166,18 @@ class Passages:
             self._finish_passage(passage, passage.guess, end)
         else:
             self.request = Request(passage.start, end, Purpose.FINAL)
+
+    def _cut_after_skip(self, request: Request, words: list[Heard]) -> int | None:
+        """Whisper may jump over a sentence, often at a change of speaker, and a word is then stretched across it.
+
+        Reading only that far leaves it nothing to jump to.
+        """
+        for heard in words:
+            if frames_in(heard.word.end_s - heard.word.start_s) >= _UNREAD_SPEECH:
+                latest = min(heard.end_frame, request.end - _PROGRESS)
+                if latest - _PROGRESS >= request.start + _PROGRESS:
+                    return self.tape.best_cut(latest - _PROGRESS, latest)
+        return None
 
     def _finish_passage(self, passage: Passage, words: list[Heard], end: int) -> None:
         self._commit(passage, words)
