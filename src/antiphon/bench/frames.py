@@ -17,7 +17,7 @@ from antiphon.core.events import Codes, Samples
 from antiphon.core.inputs import CodecOptions, DuplexOptions
 from antiphon.core.model import Model, ModelStream
 from antiphon.kernels import backend
-from antiphon.models.mimi.config import CONFIG_NAME, FRAME_S, FRAME_SAMPLES, WEIGHTS_NAME, MimiConfig
+from antiphon.models.mimi.config import FRAME_S, FRAME_SAMPLES, find_weights
 from antiphon.models.moshi.config import MoshiConfig
 from antiphon.runtime import registry
 
@@ -109,8 +109,7 @@ def _peer_ms(plan: Plan, streams: int) -> float:
     path = plan.model.path
     speak: Callable[[Any], Any] | None = None
     if plan.model.role == "codec":
-        path = path / WEIGHTS_NAME if path.is_dir() else path
-        codec = MimiConfig.read(path.with_name(CONFIG_NAME))
+        path, codec = find_weights(path)
         mimi = moshi_reference.mimi(path, codec, min(_CODEBOOKS, codec.codebooks))
     else:
         config = MoshiConfig.read(path).with_context(plan.options.context)

@@ -19,7 +19,7 @@ from antiphon.kernels.attention import Rows, Span
 from antiphon.library.engine import Engine
 from antiphon.models import memory
 from antiphon.models.mimi import weights as mimi_weights
-from antiphon.models.mimi.config import CONFIG_NAME, FRAME_SAMPLES, SAMPLE_RATE, WEIGHTS_NAME, MimiConfig
+from antiphon.models.mimi.config import FRAME_SAMPLES, SAMPLE_RATE, find_weights
 from antiphon.models.mimi.net import MAX_FRAMES, MimiNet, Pass
 from antiphon.models.moshi import budget, persona
 from antiphon.models.moshi import weights as moshi_weights
@@ -76,8 +76,7 @@ def _speech(path: Path | None) -> Tensor:
 
 def _checks(model: Located, audio: Tensor) -> Iterator[Check]:
     config = MoshiConfig.read(model.path) if model.role == "duplex" else None
-    path = model.path / (config.mimi_name if config else WEIGHTS_NAME) if model.path.is_dir() else model.path
-    codec = config.codec if config else MimiConfig.read(path.with_name(CONFIG_NAME))
+    path, codec = (model.path / config.mimi_name, config.codec) if config else find_weights(model.path)
     codebooks = config.codebooks if config else min(_CODEBOOKS, codec.codebooks)
     codes, decoded = _round_trip(mimi_weights.load_net(path, codec, "f32"), audio, codebooks)
     yield Check("ok", "Mimi: every tensor is there, with its shape")

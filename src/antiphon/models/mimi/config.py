@@ -88,3 +88,9 @@ class MimiConfig:
                 "output_dimension": self.dim,
             },
         }
+
+
+def find_weights(path: Path) -> tuple[Path, MimiConfig]:
+    """The weights file and its sizes, from that file or a folder that holds it."""
+    weights = path / WEIGHTS_NAME if path.is_dir() else path
+    return weights, MimiConfig.read(weights.with_name(CONFIG_NAME))

@@ -16,7 +16,7 @@ from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Codes, Event
 from antiphon.core.inputs import CodecOptions, End, Flush, Item
 from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Work, each
-from antiphon.models.mimi.config import CONFIG_NAME, FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, WEIGHTS_NAME, MimiConfig
+from antiphon.models.mimi.config import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, find_weights
 from antiphon.models.mimi.net import MAX_FRAMES, HalfState, Pass
 from antiphon.models.mimi.weights import load_net
 
@@ -75,8 +75,8 @@ class CodecStream:
 class Mimi:
     def __init__(self, name: str, path: Path, options: LoadOptions) -> None:
         """path: the weights, or a folder that holds them"""
-        path, width = path / WEIGHTS_NAME if path.is_dir() else path, options.weights or "int8"
-        config = MimiConfig.read(path.with_name(CONFIG_NAME))
+        path, config = find_weights(path)
+        width = options.weights or "int8"
         self.net = load_net(path, config, width)
         self._halves = self.net.new_states(_SLOTS)
         self.info = ModelInfo(
