@@ -27,7 +27,7 @@ class EchoStream:
         if not isinstance(item, End):
             self.queue.append((item, now))
 
-    def next(self):
+    def next(self, now):
         if self.queue:
             return Work("echo", 1, None if self.budget_s is None else self.queue[0][1] + self.budget_s)
 

@@ -91,7 +91,7 @@ def test_a_restored_snapshot_continues_identically(case):
             stream.snapshot()
         return
     events, snapshots, steps = [], [], 0
-    while work := stream.next():
+    while work := stream.next(0.0):
         events += case.model.step(work.kind, [stream])[0]
         steps += 1
         if steps in (2, 6, 12, 16, 20, 33):

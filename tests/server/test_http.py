@@ -89,8 +89,8 @@ def test_malformed_requests_get_errors_in_openais_shape(server):
         (server.http.post(speech, content=b'{"input": "\\ud800"}'), 400),
         (server.http.post(speech, json={"input": "x" * 4097}), 400),
         (server.http.post(speech, json={"input": "Hi", "voice": "nobody"}), 400),
-        (server.http.post(speech, content=b" " * 1_100_000), 413),
-        (server.http.post(speech, content=iter([b" " * 1_100_000])), 413),
+        (server.http.post(speech, content=b" " * 17_000_000), 413),
+        (server.http.post(speech, content=iter([b" " * 17_000_000])), 413),
         (server.http.post(transcriptions, data={"model": "whisper-1"}), 400),
         (
             server.http.post(transcriptions, content=b"x", headers={"content-type": "multipart/form-data; boundary=b"}),

@@ -20,8 +20,8 @@ from antiphon.core.inputs import (
     check_range,
 )
 from antiphon.runtime.client import Channel, Client, checked
-from antiphon.runtime.media import AudioOutput
 from antiphon.runtime.session import Session
+from antiphon.runtime.speech import AudioOutput
 
 DEFAULT_INSTRUCTIONS = "You are a helpful voice assistant. Answer in one or two short sentences."
 
@@ -78,13 +78,13 @@ class Cascade(Session):
     def __init__(self, client: Client, options: CascadeOptions, sample_rate: int) -> None:
         self.options = options
         self.history = History()
-        self._output = AudioOutput(client.model("tts").sample_rate, sample_rate)
+        self._output = AudioOutput(client.model("tts"), sample_rate)
         self._reply: _Reply | None = None
         self._wanted: ReplyOptions | None = None  # a reply that waits for a transcript, or for the one before it
         self._turns: deque[tuple[Entry, bool]] = deque()  # ended but not transcribed, and whether to answer
-        voice = options.reply.voice or SpeakOptions()
+        self._speaking_as = options.reply.voice or SpeakOptions()
         with client.lock:
-            super().__init__(client, [("asr", options.ears), ("llm", options.reply.chat), ("tts", voice)])
+            super().__init__(client, [("asr", options.ears), ("llm", options.reply.chat), ("tts", self._speaking_as)])
             self._ears, self._mind, self._voice = self.channels
 
     @property
@@ -197,7 +197,8 @@ class Cascade(Session):
         self._reply = _Reply(options, Chat(messages, options.max_tokens))
         self._mind.push(options.chat)
         self._mind.push(self._reply.chat)
-        if options.voice:
+        if options.voice and options.voice != self._speaking_as:  # they may hold megabytes of recording
+            self._speaking_as = options.voice
             self._voice.push(options.voice)
 
     def _stop(self, status: ReplyStatus, error: AntiphonError | None = None) -> None:
@@ -219,12 +220,14 @@ class Cascade(Session):
             self._voice.push(Flush()) if reply.options.voice else self._complete(reply)
 
     def _speak(self, reply: _Reply, event: Event) -> None:
-        for piece in self._output.convert(event):
+        for piece in self._output.convert(event, self._speaking_as.speed):
             if isinstance(piece, Audio):
                 self._say(reply, piece.text)
                 self._put(reply, *([piece] if piece.samples.size else []))
             elif isinstance(piece, OutputEnded):
                 self._complete(reply)
+            elif isinstance(piece, events.Notice):
+                self._put(reply, piece)
 
     def _say(self, reply: _Reply, text: str) -> None:
         if text:

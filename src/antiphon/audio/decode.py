@@ -1,6 +1,7 @@
 """Reads audio files and pipes block by block, whatever their name says."""
 
 import io
+import math
 import os
 import shutil
 import tempfile
@@ -87,6 +88,15 @@ class AudioReader:
         if self._damaged or self._ends_early(held_s):
             self.warning = f"{self.name} is cut off or damaged; using the {held_s:.2f} s that it holds"
             warnings.warn(self.warning, AudioWarning, stacklevel=2)
+
+    def read(self, sample_rate: int, max_s: float = math.inf) -> Samples:
+        """All of it at the given rate, or else a little more than `max_s`."""
+        resampler, blocks, count = Resampler(self.sample_rate, sample_rate), [], 0
+        for block in self:
+            blocks.append(resampler.process(block))
+            if (count := count + block.size) > max_s * self.sample_rate:
+                break
+        return np.concatenate([*blocks, resampler.process(EMPTY, final=True)])
 
     def _open(self, source: Source) -> None:
         file = self._open_file(source)
@@ -243,5 +253,4 @@ def _gathered(frames: Iterator[tuple[NDArray[np.float32], int]]) -> Iterator[tup
 def read_audio(source: Source, sample_rate: int) -> Samples:
     """A whole file at the given rate."""
     with AudioReader(source) as reader:
-        resampler = Resampler(reader.sample_rate, sample_rate)
-        return np.concatenate([*map(resampler.process, reader), resampler.process(EMPTY, final=True)])
+        return reader.read(sample_rate)

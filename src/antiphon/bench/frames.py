@@ -94,7 +94,7 @@ def _step_s(model: Model, streams: list[ModelStream], frames: Iterator[Samples])
 
 def _settle(model: Model, streams: list[ModelStream]) -> None:
     """Runs streams that are in lockstep until they wait for audio. A codec decodes what it has encoded."""
-    while work := streams[0].next():
+    while work := streams[0].next(0):
         for stream, outcome in zip(streams, model.step(work.kind, streams), strict=True):
             if isinstance(outcome, Exception):
                 raise outcome

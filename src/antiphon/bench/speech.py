@@ -8,7 +8,7 @@ from antiphon.bench.rig import Figures, Plan, Rig, percentile
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio
 from antiphon.core.inputs import SpeakOptions
-from antiphon.runtime.media import SpeechSession
+from antiphon.runtime.speech import SpeechSession
 
 
 def run(plan: Plan) -> Figures:

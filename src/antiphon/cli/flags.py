@@ -15,11 +15,19 @@ def flag(name: str, help: str, *short: str, **settings: Any) -> Any:
 Device = Annotated[str, flag("device", "Where the models run. This version has only cpu.")]
 Weights = Annotated[Width | None, flag("weights", "The weights' width. By default the lowest that keeps quality.")]
 Threads = Annotated[int | None, flag("threads", "CPU threads. By default every core.")]
-Context = Annotated[int | None, flag("context", "Positions that a chat or duplex model attends to. Fewer save memory.")]
-Kv = Annotated[KVWidth | None, flag("kv", "The width of a chat or duplex model's cache; int8 halves it.")]
+Context = Annotated[
+    int | None, flag("context", "Positions that a chat model, a duplex model or Voxtral attends to. Fewer save memory.")
+]
+Kv = Annotated[KVWidth | None, flag("kv", "The width of the attention cache; int8 halves it.")]
+EncoderWeights = Annotated[Width | None, flag("encoder-weights", "The width of Voxtral's encoder, if not --weights.")]
+EncoderPositions = Annotated[
+    int, flag("encoder-positions", "Steps of 80 ms in a pass of Voxtral's encoder. More cost less, and add delay.")
+]
+VoicesDir = Annotated[Path | None, flag("voices-dir", "Where voices are saved. By default in your data folder.")]
+RefText = Annotated[str | None, flag("ref-text", "What the recording says. The model then goes on from it.")]
 Asr = Annotated[str, flag("asr", "The transcriber: a short name, a hub id or a folder.")]
 Llm = Annotated[str, flag("llm", "The chat model: a short name, a hub id or a folder.")]
-Tts = Annotated[str, flag("tts", "The voice model: a short name, a Piper voice or an .onnx file.")]
+Tts = Annotated[str, flag("tts", "The voice model: a short name, a hub id, a folder or a Piper voice.")]
 Language = Annotated[str | None, flag("language", "The spoken language, such as en. By default it is detected.")]
-Voice = Annotated[str | None, flag("voice", "One of the model's voices.")]
+Voice = Annotated[str | None, flag("voice", "One of the model's voices, a saved one, or a recording to clone.")]
 Output = Annotated[Path, flag("output", "A .wav, .flac, .mp3, .ogg, .opus, .aac or .pcm file.", "-o")]

@@ -14,8 +14,8 @@ from antiphon.cli import flags
 from antiphon.cli.console import complain, progress_bar
 from antiphon.cli.flags import flag
 from antiphon.core.errors import InputError
-from antiphon.core.events import Audio, Transcript
-from antiphon.core.inputs import check_text
+from antiphon.core.events import Audio, Notice, Transcript
+from antiphon.core.inputs import SpeakOptions, check_text
 from antiphon.library.engine import Engine
 from antiphon.runtime import subtitles
 from antiphon.runtime.registry import DEFAULTS
@@ -29,19 +29,33 @@ def transcribe(
     language: flags.Language = None,
     prompt: Annotated[str, flag("prompt", "Names and spellings to expect.")] = "",
     format: Annotated[Format, flag("format", "text and json print one line for each file.")] = "text",
+    delay_ms: Annotated[int | None, flag("delay-ms", "How far Voxtral looks ahead: 80 to 1200, or 2400.")] = None,
     device: flags.Device = "cpu",
     weights: flags.Weights = None,
     threads: flags.Threads = None,
+    context: flags.Context = None,
+    kv: flags.Kv = None,
+    encoder_weights: flags.EncoderWeights = None,
 ) -> None:
     """Print what is said in recordings."""
     if format in ("srt", "vtt") and len(files) > 1:
         raise InputError(f"--format {format} makes one subtitle file, so give one recording at a time")
     failed = False
-    with Engine(asr=model, device=device, weights=weights, threads=threads) as engine:
+    with Engine(
+        asr=model,
+        device=device,
+        weights=weights,
+        threads=threads,
+        context=context,
+        kv=kv,
+        encoder_weights=encoder_weights,
+    ) as engine:
         for file in files:
             try:
                 with progress_bar(Path(file).name) as progress:
-                    transcript = engine.transcribe(_source(file), language=language, prompt=prompt, progress=progress)
+                    transcript = engine.transcribe(
+                        _source(file), language=language, prompt=prompt, delay_ms=delay_ms, progress=progress
+                    )
             except InputError as error:  # one bad file does not stop the rest
                 complain("error", error)
                 failed = True
@@ -53,9 +67,16 @@ def transcribe(
 def speak(
     text: Annotated[str, typer.Argument(metavar="TEXT", help='What to say; "-" reads standard input.')],
     output: flags.Output,
-    model: Annotated[str, flag("model", "A short name, a Piper voice or an .onnx file.")] = DEFAULTS["tts"],
+    model: Annotated[str, flag("model", "A short name, a hub id, a folder or a Piper voice.")] = DEFAULTS["tts"],
     voice: flags.Voice = None,
     speed: Annotated[float, flag("speed", "From 0.25 to 4.")] = 1.0,
+    instructions: Annotated[str, flag("instructions", "A description of the voice, for VoxCPM2.")] = "",
+    ref_audio: Annotated[Path | None, flag("ref-audio", "A recording whose voice VoxCPM2 clones.")] = None,
+    ref_text: flags.RefText = None,
+    seed: Annotated[int | None, flag("seed", "For VoxCPM2. By default a random one.")] = None,
+    guidance: Annotated[float, flag("guidance", "How closely VoxCPM2 follows text and voice.")] = SpeakOptions.guidance,
+    steps: Annotated[int, flag("steps", "VoxCPM2's solver steps. Fewer are faster.")] = SpeakOptions.steps,
+    voices_dir: flags.VoicesDir = None,
     device: flags.Device = "cpu",
     weights: flags.Weights = None,
     threads: flags.Threads = None,
@@ -66,8 +87,18 @@ def speak(
     check_text("the text", text)
     if not text.strip():
         raise InputError("there is no text to speak")
-    with Engine(tts=model, device=device, weights=weights, threads=threads) as engine:
-        stream = engine.open_speech(voice=voice, speed=speed)
+    with Engine(tts=model, device=device, weights=weights, threads=threads, voices_dir=voices_dir) as engine:
+        stream = engine.open_speech(
+            voice=voice,
+            speed=speed,
+            instructions=instructions,
+            ref_audio=ref_audio,
+            ref_text=ref_text,
+            seed=seed,
+            guidance=guidance,
+            steps=steps,
+            live=False,
+        )
         with saving(output) as save, progress_bar(output.name) as progress, stream:
             spoken = 0
 
@@ -77,6 +108,8 @@ def speak(
                     save(event)
                     spoken += len(event.text)
                     progress(spoken, len(text))
+                elif isinstance(event, Notice):
+                    complain("warning", event.message)
 
             ended = stream.on_event(take)
             try:
@@ -94,7 +127,7 @@ def converse(
     asr: flags.Asr = DEFAULTS["asr"],
     llm: flags.Llm = DEFAULTS["llm"],
     tts: flags.Tts = DEFAULTS["tts"],
-    voice: Annotated[str | None, flag("voice", "One of the model's voices; for PersonaPlex also a recording.")] = None,
+    voice: flags.Voice = None,
     language: flags.Language = None,
     prompt: Annotated[str | None, flag("prompt", "The instructions or the role; for Moshi, its first words.")] = None,
     temperature: Annotated[float | None, flag("temperature", "0 always picks the likeliest token.")] = None,
@@ -107,6 +140,7 @@ def converse(
     threads: flags.Threads = None,
     context: flags.Context = None,
     kv: flags.Kv = None,
+    voices_dir: flags.VoicesDir = None,
 ) -> None:
     """Answer a recording aloud, and print the answer."""
     check_writable(output)
@@ -121,6 +155,7 @@ def converse(
         threads=threads,
         context=context,
         kv=kv,
+        voices_dir=voices_dir,
     )
     with engine, progress_bar(Path(recording).name) as progress:
         reply = engine.converse(

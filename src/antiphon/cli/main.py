@@ -7,16 +7,18 @@ from typing import Annotated
 
 import typer
 
-from antiphon.cli import console, flags, jobs
+from antiphon.cli import console, flags, jobs, voices
 from antiphon.cli.flags import flag
 from antiphon.core.errors import AntiphonError, InputError, ModelError
 from antiphon.core.model import LoadOptions, Role
 from antiphon.runtime import registry
 from antiphon.runtime.registry import DEFAULTS
+from antiphon.runtime.voices import VoiceStore
 
 app = typer.Typer(help="A real-time speech engine and server.", add_completion=False, pretty_exceptions_enable=False)
 for job in (jobs.transcribe, jobs.speak, jobs.converse):
     app.command()(job)
+app.add_typer(voices.app, name="voices")
 
 
 @app.command()
@@ -36,12 +38,15 @@ def serve(
     threads: flags.Threads = None,
     context: flags.Context = None,
     kv: flags.Kv = None,
+    encoder_weights: flags.EncoderWeights = None,
+    encoder_positions: flags.EncoderPositions = 1,
+    voices_dir: flags.VoicesDir = None,
 ) -> None:
     """Serve the models over HTTP and WebSocket. The model "none" switches a role off."""
     from antiphon.server import run
     from antiphon.server.service import Service
 
-    options = LoadOptions(device, weights, threads, context, kv)
+    options = LoadOptions(device, weights, threads, context, kv, encoder_weights, encoder_positions)
     names: dict[Role, str] = {"asr": asr, "llm": llm, "tts": tts, "duplex": duplex}
     if asr == tts == duplex == "none":
         raise InputError("there is nothing to serve: give a model to --asr, --tts or --duplex")
@@ -49,7 +54,7 @@ def serve(
         raise InputError("--api-key is empty: give a key, or leave the flag out")
     with run.listen(host, port) as listener:
         located = [registry.locate(name, role) for role, name in names.items() if name != "none"]
-        run.serve(listener, Service(located, options, allow_slow), api_key)
+        run.serve(listener, Service(located, options, allow_slow, VoiceStore(voices_dir)), api_key)
 
 
 @app.command()
@@ -78,13 +83,15 @@ def bench(
     threads: flags.Threads = None,
     context: flags.Context = None,
     kv: flags.Kv = None,
+    encoder_weights: flags.EncoderWeights = None,
+    encoder_positions: flags.EncoderPositions = 1,
 ) -> None:
     """Measure a model's speed and quality on this machine."""
     from antiphon.bench.rig import Plan
     from antiphon.bench.run import run_benchmark
     from antiphon.bench.synthetic import located
 
-    options = LoadOptions(device, weights, threads, context, kv)
+    options = LoadOptions(device, weights, threads, context, kv, encoder_weights, encoder_positions)
     with located(model, synthetic, options) as found:
         figures = run_benchmark(Plan(found, options, streams, peer, speech))
     print(json.dumps(figures) if as_json else "\n".join(f"{name:<28}{value}" for name, value in figures.items()))
@@ -92,7 +99,9 @@ def bench(
 
 @app.command()
 def verify(
-    model: Annotated[str, typer.Argument(metavar="M", help="moshiko, moshika, personaplex, mimi or a folder.")],
+    model: Annotated[
+        str, typer.Argument(metavar="M", help="moshiko, moshika, personaplex, mimi, voxtral, voxcpm2 or a folder.")
+    ],
     speech: Annotated[Path | None, flag("speech", "A recording to check with, in place of synthesised speech.")] = None,
     device: flags.Device = "cpu",
     threads: flags.Threads = None,

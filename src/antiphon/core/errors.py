@@ -18,7 +18,7 @@ class BusyError(AntiphonError):
 
 
 class AudioWarning(UserWarning):
-    """A recording was damaged, and what it held was used."""
+    """The result may be incomplete: a recording was damaged, or a model gave a `Notice`."""
 
 
 def as_antiphon_error(error: Exception) -> AntiphonError:

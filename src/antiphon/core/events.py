@@ -103,6 +103,13 @@ class Codes(Event):
 
 
 @dataclass(frozen=True)
+class Notice(Event):
+    """Something went wrong and was dealt with. The stream goes on."""
+
+    message: str
+
+
+@dataclass(frozen=True)
 class ReplyStarted(Event):
     """A conversation's reply begins."""
 
@@ -163,6 +170,11 @@ class OutputEnded(Internal):
 @dataclass(frozen=True)
 class Ready(Internal):
     """A duplex model has read its prompts and is listening."""
+
+
+@dataclass(frozen=True)
+class Restarted(Internal):
+    """Nothing of the epoch before follows."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from antiphon.core.errors import InputError
 from antiphon.core.events import Codes, Samples
 
 MAX_PROMPT_CHARS = 32_768
+MAX_STYLE_CHARS = 2048  # of a voice's description, and of what its recording says
+MAX_SOLVER_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,10 @@ def check_text(name: str, text: str) -> None:
         raise InputError(f"{name} is not valid Unicode text: send it as UTF-8") from None
 
 
-def check_prompt(name: str, text: str) -> None:
+def check_prompt(name: str, text: str, limit: int = MAX_PROMPT_CHARS) -> None:
     check_text(name, text)
-    if len(text) > MAX_PROMPT_CHARS:
-        raise InputError(f"{name} has {len(text)} characters; the limit is {MAX_PROMPT_CHARS}")
+    if len(text) > limit:
+        raise InputError(f"{name} has {len(text)} characters; the limit is {limit}")
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,17 @@ class TranscribeOptions:
     language: str | None = None
     prompt: str = ""
     temperature: float = 0.0
-    delay_ms: int = 800  # live: how much new speech is gathered before the text is brought up to date
+    delay_ms: int | None = None  # how far the text may trail the speech; None: the model's default
     turn_silence_ms: int | None = None  # None: only a flush ends a turn
     vad_threshold: float = 0.5
+    patience: float = 2.0  # after an unfinished sentence the silence must be this many times as long
+    translate: bool = False  # into English
 
     def __post_init__(self) -> None:
         check_prompt("prompt", self.prompt)
         check_range("temperature", self.temperature, 0, 2)
-        check_range("delay_ms", self.delay_ms, 80, 10_000)
+        if self.delay_ms is not None:
+            check_range("delay_ms", self.delay_ms, 80, 10_000)
         check_range("the voice detector's threshold", self.vad_threshold, 0, 1)
         if self.turn_silence_ms is not None:
             check_range("the end-of-turn silence in ms", self.turn_silence_ms, 0, 10_000)
@@ -96,9 +101,28 @@ class SpeakOptions:
     live: bool = True  # False: nobody is listening yet, so the work takes what time is left
     voice: str | None = None
     speed: float = 1.0
+    # The rest are for a model that clones. Recordings are float32 samples at its `clip_rate`.
+    instructions: str = ""  # a description of the voice or its manner
+    reference: bytes = field(default=b"", repr=False)  # a recording to take the voice from
+    prompt: bytes = field(default=b"", repr=False)  # a recording to go on from
+    prompt_text: str = ""  # what that says
+    seed: int | None = None  # None: a random one
+    guidance: float = 2.0
+    steps: int = 10
 
     def __post_init__(self) -> None:
         check_range("speed", self.speed, 0.25, 4)
+        check_range("guidance", self.guidance, 0, 10)
+        check_prompt("instructions", self.instructions)
+        check_prompt("ref_text", self.prompt_text, MAX_STYLE_CHARS)
+        if self.steps not in range(2, MAX_SOLVER_STEPS + 1):
+            raise InputError(f"steps must be a whole number from 2 to {MAX_SOLVER_STEPS}, not {self.steps!r}")
+        if self.seed is not None and not (isinstance(self.seed, int | np.integer) and -(2**63) <= self.seed < 2**64):
+            raise InputError(f"the seed must be a whole number of at most 64 bits, not {self.seed!r}")
+        if self.prompt and self.instructions.strip():
+            raise InputError(
+                "instructions and ref_text exclude each other: the model would read the instructions aloud"
+            )
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ Width = Literal["f32", "bf16", "int8", "int4"]
 WIDTHS: tuple[Width, ...] = get_args(Width)
 KVWidth = Literal["bf16", "int8"]
 MIN_CONTEXT = 8
+MAX_ENCODER_POSITIONS = 16
 
 # What one stream got out of a step. An exception ends that stream alone.
 Outcome = list[Event] | Exception
@@ -23,15 +24,21 @@ class LoadOptions:
     device: str = "cpu"
     weights: Width | None = None  # None: the model's default
     threads: int | None = None  # None: every core that the process may use
-    # These two are for chat and duplex models.
+    # These two are for chat and duplex models and for Voxtral's decoder.
     context: int | None = None  # positions; None: the model's default
     kv: KVWidth | None = None  # None: bfloat16, or float32 beside float32 weights
+    # These two are for Voxtral.
+    encoder_weights: Width | None = None  # None: as `weights`
+    encoder_positions: int = 1  # how many of 80 ms a live stream gathers for one pass of the encoder
 
     def __post_init__(self) -> None:
         if self.device != "cpu":
             raise InputError(f"device {self.device!r} is not available: this version runs on the CPU only, use 'cpu'")
-        if self.weights is not None and self.weights not in WIDTHS:
-            raise InputError(f"weights must be one of {', '.join(WIDTHS)}, not {self.weights!r}")
+        for width in (self.weights, self.encoder_weights):
+            if width is not None and width not in WIDTHS:
+                raise InputError(f"weights must be one of {', '.join(WIDTHS)}, not {width!r}")
+        if self.encoder_positions not in range(1, MAX_ENCODER_POSITIONS + 1):
+            raise InputError(f"encoder positions must be 1 to {MAX_ENCODER_POSITIONS}, not {self.encoder_positions!r}")
         if self.threads is not None and not 1 <= self.threads <= 256:
             raise InputError(f"threads must be between 1 and 256, not {self.threads}")
         if self.context is not None and self.context < MIN_CONTEXT:
@@ -51,8 +58,11 @@ class ModelInfo:
     sample_rate: int = 0  # of its input or output audio
     chunk_s: float = 0.0  # the size of audio chunk that it prefers
     languages: tuple[str, ...] = ()
+    translates: bool = False
     voices: tuple[str, ...] = ()
     has_role_prompt: bool = False  # a duplex model that follows its prompt; without this it says it aloud
+    clip_rate: int = 0  # of the recordings that a voice model clones; 0 if it cannot
+    sets_speed: bool = True  # or else the front end changes the pace of its audio
     codebooks: int = 0
     codebook_size: int = 0
     step_s: float = 0.0  # what one chunk took at warm-up, for a model that must keep pace with each
@@ -62,6 +72,10 @@ class ModelInfo:
     def key(self) -> str:
         """Unique in an engine. A name is not: a Moshi folder serves as the codec too."""
         return f"{self.role}:{self.name}"
+
+    @property
+    def keeps_pace(self) -> bool:
+        return self.step_s <= self.chunk_s
 
 
 @dataclass(frozen=True)
@@ -78,7 +92,7 @@ class ModelStream(Protocol):
     def push(self, item: Item, now: float) -> None:
         """Only buffers. `now` is when the item reached the engine, and deadlines count from it."""
 
-    def next(self) -> Work | None:
+    def next(self, now: float) -> Work | None:
         """What the stream needs. After an `End`, None means that it has finished."""
 
     def interrupt(self) -> None:

@@ -15,7 +15,7 @@ class Admission:
     def reserve(self, models: Sequence[ModelInfo], live: bool = True) -> None:
         """A slot of each model, or none at all."""
         for model in models:
-            if live and model.step_s > model.chunk_s and not self._allow_slow:
+            if live and not model.keeps_pace and not self._allow_slow:
                 raise BusyError(
                     f"{model.name} takes {1000 * model.step_s:.0f} ms here for each {1000 * model.chunk_s:.0f} ms of "
                     "audio, so it cannot hold a live call; files still work, and --allow-slow admits the call anyway"

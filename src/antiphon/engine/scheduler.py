@@ -81,15 +81,15 @@ class Scheduler:
 
     def tick(self, now: float) -> bool:
         """Runs one step. False means that there is nothing to do before the next command."""
-        ready = [Ready(seat, work) for seat in list(self._seats.values()) if (work := self._work_of(seat))]
+        ready = [Ready(seat, work) for seat in list(self._seats.values()) if (work := self._work_of(seat, now))]
         if ready:
             self._run(self._choose(ready, now))
         return bool(ready)
 
-    def _work_of(self, seat: Seat) -> Work | None:
+    def _work_of(self, seat: Seat, now: float) -> Work | None:
         try:
             seat.feed()
-            work = seat.stream.next()
+            work = seat.stream.next(now)
         except Exception as error:
             self._close(seat, error)
             return None

@@ -3,6 +3,7 @@
 import atexit
 import os
 import threading
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -13,8 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from antiphon.agent.cascade import DEFAULT_INSTRUCTIONS, Cascade, CascadeOptions, ReplyOptions
 from antiphon.audio.decode import AudioReader, Source
 from antiphon.audio.pcm import EMPTY
-from antiphon.core.errors import InputError
-from antiphon.core.events import Audio, Codes, Event, ReplyEnded, Transcript
+from antiphon.core.errors import AudioWarning, InputError
+from antiphon.core.events import Audio, Codes, Event, Notice, ReplyEnded, Transcript
 from antiphon.core.inputs import (
     ChatOptions,
     CodecOptions,
@@ -26,13 +27,14 @@ from antiphon.core.inputs import (
 )
 from antiphon.core.model import KVWidth, LoadOptions, Role, Width
 from antiphon.library.stream import DuplexStream, Stream
-from antiphon.runtime import registry
+from antiphon.runtime import registry, speech
 from antiphon.runtime.client import Client
 from antiphon.runtime.duplex import DuplexSession, with_voice
 from antiphon.runtime.files import Progress, run_file
 from antiphon.runtime.host import Host
-from antiphon.runtime.media import AudioInput, CodesInput, SpeechSession, TextInput
+from antiphon.runtime.media import AudioInput, CodesInput, TextInput
 from antiphon.runtime.session import Session
+from antiphon.runtime.voices import VoiceStore
 
 ModelName = str | os.PathLike[str] | None
 
@@ -65,13 +67,16 @@ class Engine:
         threads: int | None = None,
         context: int | None = None,
         kv: KVWidth | None = None,
+        encoder_weights: Width | None = None,
+        encoder_positions: int = LoadOptions.encoder_positions,
+        voices_dir: str | os.PathLike[str] | None = None,
         allow_slow: bool = False,
     ) -> None:
         chosen: dict[Role, ModelName] = {"asr": asr, "llm": llm, "tts": tts, "duplex": duplex, "codec": codec}
         self._names = {role: os.fspath(name) for role, name in chosen.items() if name and name != "none"}
-        self._options = LoadOptions(device, weights, threads, context, kv)
+        self._options = LoadOptions(device, weights, threads, context, kv, encoder_weights, encoder_positions)
         self._loading = threading.Lock()
-        self._client = Client(Host, allow_slow)
+        self._client = Client(Host, allow_slow, VoiceStore(voices_dir))
         # Lanes are daemon threads, and one that is inside a model when Python exits would abort the process.
         atexit.register(self.close)
 
@@ -99,7 +104,7 @@ class Engine:
         language: str | None = None,
         prompt: str = "",
         live: bool = True,
-        delay_ms: int = TranscribeOptions.delay_ms,
+        delay_ms: int | None = None,
         turn_silence_ms: int | None = None,
     ) -> Stream:
         """Audio in. Out, for each turn: `SpeechStarted`, `TextDelta`s, `TurnEnded` and the `Transcript`."""
@@ -107,17 +112,30 @@ class Engine:
         intake = AudioInput(sample_rate, self._ready("asr").model("asr").sample_rate)
         return Stream(Session(self._client, [("asr", options)]), intake)
 
-    def open_speech(self, *, voice: str | None = None, speed: float = 1.0, sample_rate: int | None = None) -> Stream:
+    def open_speech(
+        self,
+        *,
+        voice: Source | None = None,
+        speed: float = 1.0,
+        sample_rate: int | None = None,
+        instructions: str = "",
+        ref_audio: Source | None = None,
+        ref_text: str | None = None,
+        seed: int | None = None,
+        guidance: float = SpeakOptions.guidance,
+        steps: int = SpeakOptions.steps,
+        live: bool = True,
+    ) -> Stream:
         """Text in, in pieces of any size. Out: `Audio`, at the voice's own rate unless one is given."""
-        options = SpeakOptions(voice=voice, speed=speed)
-        return Stream(SpeechSession(self._ready("tts"), options, sample_rate), TextInput())
+        options = SpeakOptions(live, None, speed, instructions, seed=seed, guidance=guidance, steps=steps)
+        return Stream(self._speech(options, voice, ref_audio, ref_text, sample_rate), TextInput())
 
     def open_conversation(
         self,
         *,
         sample_rate: int,
         prompt: str = DEFAULT_INSTRUCTIONS,
-        voice: str | None = None,
+        voice: Source | None = None,
         language: str | None = None,
         temperature: float = 0.0,
         seed: int = 0,
@@ -125,8 +143,9 @@ class Engine:
     ) -> Stream:
         """Audio in. Out: a transcription's events, and `ReplyStarted`, `ReplyDelta`s, `Audio` and `ReplyEnded`."""
         ears = TranscribeOptions(language=language, turn_silence_ms=turn_silence_ms)
-        reply = ReplyOptions(prompt, ChatOptions(temperature, seed=seed), SpeakOptions(voice=voice))
         intake = AudioInput(sample_rate, self._ready("asr", "llm", "tts").model("asr").sample_rate)
+        speaker = speech.with_voice(SpeakOptions(seed=seed), self._client, voice)
+        reply = ReplyOptions(prompt, ChatOptions(temperature, seed=seed), speaker)
         return Stream(Cascade(self._client, CascadeOptions(ears, reply), sample_rate), intake)
 
     def open_duplex(
@@ -168,21 +187,39 @@ class Engine:
         return _joined(_run(stream, codes), codec.sample_rate)
 
     def transcribe(
-        self, source: Source, *, language: str | None = None, prompt: str = "", progress: Progress | None = None
+        self,
+        source: Source,
+        *,
+        language: str | None = None,
+        prompt: str = "",
+        delay_ms: int | None = None,
+        progress: Progress | None = None,
     ) -> Transcript:
         """A recording of any length: a path, a file's bytes, or a binary file or pipe."""
-        options = TranscribeOptions(live=False, language=language, prompt=prompt)
+        options = TranscribeOptions(live=False, language=language, prompt=prompt, delay_ms=delay_ms)
         with AudioReader(source) as reader:
             events = run_file(reader, Session(self._ready("asr"), [("asr", options)]), progress)
-        return next(event for event in events if isinstance(event, Transcript))
+        return next(event for event in _warned(events) if isinstance(event, Transcript))
 
     def speak(
-        self, text: str, *, voice: str | None = None, speed: float = 1.0, sample_rate: int | None = None
+        self,
+        text: str,
+        *,
+        voice: Source | None = None,
+        speed: float = 1.0,
+        sample_rate: int | None = None,
+        instructions: str = "",
+        ref_audio: Source | None = None,
+        ref_text: str | None = None,
+        seed: int | None = None,
+        guidance: float = SpeakOptions.guidance,
+        steps: int = SpeakOptions.steps,
     ) -> Audio:
         if not text.strip():
             raise InputError("there is no text to speak")
-        session = SpeechSession(self._ready("tts"), SpeakOptions(False, voice, speed), sample_rate)
-        return _joined(_run(Stream(session, TextInput()), text), session.sample_rate)
+        options = SpeakOptions(False, None, speed, instructions, seed=seed, guidance=guidance, steps=steps)
+        session = self._speech(options, voice, ref_audio, ref_text, sample_rate)
+        return _joined(_warned(_run(Stream(session, TextInput()), text)), session.sample_rate)
 
     def converse(
         self,
@@ -216,12 +253,12 @@ class Engine:
         chat: ChatOptions,
         progress: Progress | None,
     ) -> Reply:
-        if not isinstance(voice, str | None):
-            raise InputError("the cascade cannot clone a voice: give the name of one of its voices")
-        reply = ReplyOptions(DEFAULT_INSTRUCTIONS if prompt is None else prompt, chat, SpeakOptions(False, voice))
+        client = self._ready("asr", "llm", "tts")
+        speaker = speech.with_voice(SpeakOptions(live=False, seed=chat.seed), client, voice)
+        reply = ReplyOptions(DEFAULT_INSTRUCTIONS if prompt is None else prompt, chat, speaker)
         options = CascadeOptions(TranscribeOptions(live=False, language=language), reply)
-        sample_rate = self._ready("asr", "llm", "tts").model("tts").sample_rate
-        events = run_file(reader, Cascade(self._client, options, sample_rate), progress)
+        sample_rate = client.model("tts").sample_rate
+        events = _warned(run_file(reader, Cascade(client, options, sample_rate), progress))
         heard = "".join(event.text for event in events if isinstance(event, Transcript))
         if not heard:
             raise InputError(f"there is no speech in {reader.name} to answer")
@@ -229,6 +266,17 @@ class Engine:
         if ended.error:
             raise ended.error
         return Reply(heard, ended.text, _joined(events, sample_rate))
+
+    def _speech(
+        self,
+        options: SpeakOptions,
+        voice: Source | None,
+        ref_audio: Source | None,
+        ref_text: str | None,
+        sample_rate: int | None,
+    ) -> speech.SpeechSession:
+        options = speech.with_clip(options, self._ready("tts").model("tts"), ref_audio, ref_text)
+        return speech.SpeechSession(self._client, speech.with_voice(options, self._client, voice), sample_rate)
 
     def _ready(self, *roles: Role) -> Client:
         for role in roles:
@@ -246,6 +294,13 @@ def _run(stream: Stream, data: ArrayLike | str) -> list[Event]:
         stream.push(data)
         stream.finish()
         ended.result()
+    return events
+
+
+def _warned(events: list[Event]) -> list[Event]:
+    for event in events:
+        if isinstance(event, Notice):
+            warnings.warn(event.message, AudioWarning, stacklevel=3)
     return events
 
 

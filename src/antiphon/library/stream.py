@@ -1,6 +1,7 @@
 """The one shape of all three jobs: push input, iterate events, finish or cancel."""
 
 import threading
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from typing import Self
@@ -19,10 +20,12 @@ class Stream:
 
     def __init__(self, session: Session, intake: AudioInput | TextInput | CodesInput) -> None:
         self._session, self._intake = session, intake
+        # The collector may run anywhere, even inside the session's own code, so a thread does the work.
+        weakref.finalize(self, _abandon_soon, session).atexit = False
 
     @property
     def chunk_s(self) -> float:
-        """The length of audio chunk that the model prefers; 0 for text. Any length works."""
+        """The length of audio chunk that the model prefers, or 0 if it has none. Any length works."""
         return self._session.channels[0].model.chunk_s
 
     @property
@@ -54,7 +57,7 @@ class Stream:
         self._session.cancel()
 
     def __iter__(self) -> Iterator[Event]:
-        return (event for event in self._session.events() if not isinstance(event, Internal))
+        yield from (event for event in self._session.events() if not isinstance(event, Internal))
 
     async def __aiter__(self) -> AsyncIterator[Event]:
         while (event := await self._session.next_event()) is not None:
@@ -84,6 +87,11 @@ class Stream:
 
     def __exit__(self, *_: object) -> None:
         self.cancel()
+
+
+def _abandon_soon(session: Session) -> None:
+    if session.closed is None:
+        threading.Thread(target=session.abandon, daemon=True).start()
 
 
 class DuplexStream(Stream):

@@ -1,9 +1,11 @@
-"""Cuts text that arrives piece by piece into clauses for a voice. The cuts do not depend on the pieces."""
+"""Cuts text that arrives piece by piece into clauses or sentences for a voice. The cuts do not depend on the pieces."""
 
 import re
 import unicodedata
+from collections.abc import Iterator
 
 MAX_CHARS = 200
+MAX_SENTENCE_BYTES = 300  # about 20 s of speech
 # A comma ends a clause this long. The first is short, since the listener is waiting for it.
 _FIRST_CHARS, _LATER_CHARS = 12, 50
 # A mark counts once the character after it is known: "3." may go on as "3.14".
@@ -17,15 +19,32 @@ _SILENT = re.compile("\x1b\\[[0-9;]*m|[*`\u200d\u20e3\ufe0f]")  # terminal colou
 
 def clause_length(text: str, first: bool) -> int:
     """The length of the clause that `text` starts with, or 0 if it may not be complete yet."""
-    for boundary in _BOUNDARY.finditer(text, 0, MAX_CHARS):
+    for before, is_soft, end in _boundaries(text, MAX_CHARS):
+        if not is_soft or len(before) >= (_FIRST_CHARS if first else _LATER_CHARS):
+            return end
+    return 0 if len(text) < MAX_CHARS else _at_a_space(text, MAX_CHARS)
+
+
+def sentence_length(text: str, min_bytes: int = 0) -> int:
+    """The same for whole sentences. Size is counted in UTF-8, where an ideograph weighs what it takes to say."""
+    limit = len(text[:MAX_SENTENCE_BYTES].encode()[:MAX_SENTENCE_BYTES].decode(errors="ignore"))
+    last_end = 0
+    for before, is_soft, last_end in _boundaries(text, limit):
+        if not is_soft and len(before.encode()) >= min_bytes:
+            return last_end
+    return 0 if len(text) <= limit else last_end or _at_a_space(text, limit)
+
+
+def _boundaries(text: str, limit: int) -> Iterator[tuple[str, bool, int]]:
+    """The text before each mark, whether the sentence goes on after it, and where the next part starts."""
+    for boundary in _BOUNDARY.finditer(text, 0, limit):
         mark, before = boundary[1] or boundary[2] or "\n", text[: boundary.start()]
-        if mark == "." and _ABBREVIATION.search(before):
-            continue
-        if before.strip() and (mark[-1] not in _SOFT_MARKS or len(before) >= (_FIRST_CHARS if first else _LATER_CHARS)):
-            return boundary.end()
-    if len(text) < MAX_CHARS:
-        return 0
-    return text.rfind(" ", 1, MAX_CHARS) + 1 or MAX_CHARS
+        if before.strip() and not (mark == "." and _ABBREVIATION.search(before)):
+            yield before, mark[-1] in _SOFT_MARKS, boundary.end()
+
+
+def _at_a_space(text: str, limit: int) -> int:
+    return text.rfind(" ", 1, limit) + 1 or limit
 
 
 def speakable(text: str) -> str:

@@ -10,6 +10,7 @@ from typing import Protocol
 from antiphon.core.errors import AntiphonError, InputError, ModelError, as_antiphon_error
 from antiphon.core.events import Closed, Event
 from antiphon.core.inputs import (
+    MAX_STYLE_CHARS,
     Chat,
     CodecOptions,
     DuplexOptions,
@@ -18,6 +19,7 @@ from antiphon.core.inputs import (
     Options,
     SpeakOptions,
     TranscribeOptions,
+    check_prompt,
 )
 from antiphon.core.languages import language_code
 from antiphon.core.model import LoadOptions, ModelInfo, Role
@@ -26,6 +28,7 @@ from antiphon.engine.admission import Admission
 from antiphon.engine.messages import Acknowledge, Command, Fence, Report, size_bytes
 from antiphon.runtime.host import Deliver, Fail
 from antiphon.runtime.registry import JOBS, Located
+from antiphon.runtime.voices import VoiceStore
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +49,11 @@ class Owner(Protocol):
 
 
 class Client:
-    def __init__(self, start: Callable[[Deliver, Fail], Backend], allow_slow: bool = False) -> None:
+    def __init__(
+        self, start: Callable[[Deliver, Fail], Backend], allow_slow: bool = False, voices: VoiceStore | None = None
+    ) -> None:
+        self.voices = voices or VoiceStore()
+        self.has_leaked = False
         self.lock = threading.RLock()  # guards all front-end state; nothing waits or computes at length under it
         self.models: dict[Role, ModelInfo] = {}
         self.error: AntiphonError | None = None  # why the engine is gone
@@ -177,9 +184,10 @@ def checked(options: Options, model: ModelInfo) -> Options:
     if isinstance(options, TranscribeOptions):
         return replace(options, language=language_code(options.language, model.languages))
     if isinstance(options, SpeakOptions | DuplexOptions) and options.voice not in (None, *model.voices):
-        raise InputError(
-            f"{model.name} has no voice {options.voice!r}; it has {', '.join(model.voices[:20]) or 'only its own'}"
-        )
+        own = "the saved ones, which `antiphon voices list` names" if model.clip_rate else "only its own"
+        raise InputError(f"{model.name} has no voice {options.voice!r}; it has {', '.join(model.voices[:20]) or own}")
+    if isinstance(options, SpeakOptions) and model.clip_rate:
+        check_prompt("instructions", options.instructions, MAX_STYLE_CHARS)
     if isinstance(options, CodecOptions) and options.codebooks not in range(1, model.codebooks + 1):
         raise InputError(f"codebooks must be from 1 to {model.codebooks}, not {options.codebooks!r}")
     return options

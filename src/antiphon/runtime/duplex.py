@@ -1,28 +1,21 @@
 """The front end of a call with a duplex model."""
 
 from array import array
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from antiphon.audio.decode import AudioReader, Source
-from antiphon.audio.pcm import EMPTY
-from antiphon.audio.resample import Resampler
+from antiphon.audio.decode import Source
 from antiphon.core.errors import InputError
-from antiphon.core.events import Event, Frame, Internal, OutputEnded, Samples
+from antiphon.core.events import Event, Frame, OutputEnded, Samples
 from antiphon.core.inputs import DuplexOptions, End, Item
 from antiphon.core.model import ModelInfo
 from antiphon.runtime.client import Channel, Client
 from antiphon.runtime.session import Session
+from antiphon.runtime.voices import read_clip
 
-_MIN_VOICE_S, _MAX_VOICE_S = 0.5, 60
 _VOICE_LUFS = -24.0  # as PersonaPlex's presets were made
-
-
-@dataclass(frozen=True)
-class Restarted(Internal):
-    """Nothing of the epoch before follows."""
 
 
 class DuplexSession(Session):
@@ -30,13 +23,6 @@ class DuplexSession(Session):
         self.text_tokens = array("i")
         self._at_limit = False
         super().__init__(client, [("duplex", options)])
-
-    def restart(self) -> None:
-        """Drops all audio under way in both directions, and starts again from the prompts."""
-        with self.lock:
-            self.channels[0].interrupt()
-            self.drop_events(lambda event: not isinstance(event, Restarted))
-            self.emit(Restarted())
 
     def handle(self, channel: Channel, event: Event) -> None:
         if isinstance(event, Frame):
@@ -71,16 +57,8 @@ def with_voice(options: DuplexOptions, voice: Source | None, model: ModelInfo) -
 def _voice_clip(source: Source, sample_rate: int) -> Samples:
     import pyloudnorm  # it brings SciPy, which takes a second to import
 
-    with AudioReader(source) as reader:
-        resampler, blocks, count = Resampler(reader.sample_rate, sample_rate), [], 0
-        for block in reader:
-            blocks.append(resampler.process(block))
-            if (count := count + block.size) > _MAX_VOICE_S * reader.sample_rate:
-                raise InputError(f"{reader.name} is too long for a voice; cut it to {_MAX_VOICE_S} s or less")
-    samples = np.concatenate([*blocks, resampler.process(EMPTY, final=True)])
-    if samples.size < _MIN_VOICE_S * sample_rate:
-        raise InputError(f"{reader.name} is too short for a voice, which takes at least {_MIN_VOICE_S} s")
+    samples = read_clip(source, sample_rate)
     loudness = pyloudnorm.Meter(sample_rate).integrated_loudness(samples)
     if not np.isfinite(loudness):
-        raise InputError(f"{reader.name} is silent, so it cannot be a voice")
+        raise InputError("the recording is nearly silent, so it cannot be a voice")
     return (samples * 10 ** ((_VOICE_LUFS - loudness) / 20)).astype(np.float32)

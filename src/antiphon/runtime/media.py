@@ -1,4 +1,4 @@
-"""Converts between the caller's audio and text and the models'."""
+"""Turns the caller's audio, text and codes into the models' input."""
 
 from collections.abc import Iterator
 
@@ -8,16 +8,13 @@ from numpy.typing import ArrayLike
 from antiphon.audio.pcm import EMPTY, Pcm16Reader, as_samples
 from antiphon.audio.resample import Resampler
 from antiphon.core.errors import InputError
-from antiphon.core.events import Audio, Codes, Event, OutputEnded
-from antiphon.core.inputs import Item, SpeakOptions, check_text
+from antiphon.core.events import Codes
+from antiphon.core.inputs import Item, check_text
 from antiphon.core.model import ModelInfo
-from antiphon.runtime.client import Channel, Client
-from antiphon.runtime.session import Session
 
 _PIECE_S = 1  # of input; small enough for the window to count it closely
 _PIECE_CHARS = 200
 _PIECE_FRAMES = 64
-_OUTPUT_PIECE_S = 0.5  # a reply can be stopped between any two of them
 
 
 class AudioInput:
@@ -69,36 +66,3 @@ class CodesInput:
 
     def rest(self) -> list[Item]:
         return []
-
-
-class AudioOutput:
-    """A voice's events for one turn after another, at the listener's rate and in short pieces."""
-
-    def __init__(self, from_hz: int, to_hz: int) -> None:
-        self._resampler, self._rate = Resampler(from_hz, to_hz), to_hz
-
-    def convert(self, event: Event) -> list[Event]:
-        if isinstance(event, Audio):
-            samples, piece = self._resampler.process(event.samples), int(self._rate * _OUTPUT_PIECE_S)
-            starts = range(0, max(1, samples.size), piece)
-            return [Audio(samples[at : at + piece], self._rate, "" if at else event.text) for at in starts]
-        if isinstance(event, OutputEnded):
-            tail = self._resampler.process(EMPTY, final=True)
-            self.reset()
-            return [Audio(tail, self._rate), event] if tail.size else [event]
-        return [event]
-
-    def reset(self) -> None:
-        self._resampler.reset()
-
-
-class SpeechSession(Session):
-    def __init__(self, client: Client, options: SpeakOptions, sample_rate: int | None = None) -> None:
-        native_hz = client.model("tts").sample_rate
-        self.sample_rate = native_hz if sample_rate is None else sample_rate
-        self._output = AudioOutput(native_hz, self.sample_rate)
-        super().__init__(client, [("tts", options)])
-
-    def handle(self, channel: Channel, event: Event) -> None:
-        for converted in self._output.convert(event):
-            self.emit(converted)

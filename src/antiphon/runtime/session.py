@@ -2,16 +2,19 @@
 
 import asyncio
 import contextlib
+import logging
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from antiphon.core.errors import AntiphonError, InputError
-from antiphon.core.events import Closed, Event
+from antiphon.core.events import Closed, Event, Restarted
 from antiphon.core.inputs import End, Item, Options
 from antiphon.core.model import Role
 from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, size_bytes
 from antiphon.runtime.client import Channel, Client
+
+log = logging.getLogger(__name__)
 
 
 class Session:
@@ -19,7 +22,7 @@ class Session:
 
     def __init__(self, client: Client, wanted: Sequence[tuple[Role, Options]]) -> None:
         """Subclasses call this last, because events may arrive as soon as it returns."""
-        self.lock = client.lock
+        self._client, self.lock = client, client.lock
         self.timings_s: Counter[str] = Counter()
         self.closed: Closed | None = None
         self._finished = False
@@ -49,9 +52,12 @@ class Session:
             self.check_open()
             self.channels[0].push(item)
 
-    def check_open(self) -> None:
+    def raise_error(self) -> None:
         if self.closed and self.closed.error:
             raise self.closed.error
+
+    def check_open(self) -> None:
+        self.raise_error()
         if self._finished or self.closed:
             raise InputError("the stream has been finished or cancelled, and takes no more input")
 
@@ -62,10 +68,25 @@ class Session:
                     self.send(item)
             self._finished = True
 
+    def restart(self) -> None:
+        """Drops all that is under way in both directions, and keeps the slot."""
+        with self.lock:
+            self.channels[0].interrupt()
+            self.drop_events(lambda event: not isinstance(event, Restarted))
+            self.emit(Restarted())
+
     def cancel(self) -> None:
         with self.lock:
             self.drop_events(lambda _: True)
             self.end()
+
+    def abandon(self) -> None:
+        """Nobody holds the stream any more, so its slot would stay taken for good."""
+        with self.lock:
+            if not self.closed and not self._client.has_leaked:
+                self._client.has_leaked = True
+                log.warning("a stream was dropped while open, and has been cancelled; finish or cancel each stream")
+            self.cancel()
 
     # Output
 
@@ -129,9 +150,10 @@ class Session:
             self.on_room()
 
     def drop_events(self, unwanted: Callable[[Event], bool]) -> None:
-        self._outbox = deque(event for event in self._outbox if not unwanted(event))
-        self._outbox_bytes = sum(map(size_bytes, self._outbox))
-        self.on_room()
+        with self.lock:
+            self._outbox = deque(event for event in self._outbox if not unwanted(event))
+            self._outbox_bytes = sum(map(size_bytes, self._outbox))
+            self.on_room()
 
     def end(self, error: AntiphonError | None = None) -> None:
         for channel in self.channels:
@@ -147,8 +169,7 @@ class Session:
 
     def _take(self) -> Event | None:
         if not self._outbox:
-            if self.closed and self.closed.error:
-                raise self.closed.error
+            self.raise_error()
             return None
         event = self._outbox.popleft()
         self._outbox_bytes -= size_bytes(event)

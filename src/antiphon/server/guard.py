@@ -5,10 +5,16 @@ import hmac
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from antiphon.runtime.voices import MAX_CLIP_BYTES
 from antiphon.server.errors import RequestError, error_response
 
 MAX_UPLOAD_BYTES = 1 << 30  # uploads are spooled to disk
 MAX_JSON_BYTES = 1 << 20
+_LIMITS_BYTES = {
+    "/v1/audio/transcriptions": MAX_UPLOAD_BYTES,
+    "/v1/audio/speech": 16 << 20,  # ref_audio is inline
+    "/v1/audio/voices": MAX_CLIP_BYTES + MAX_JSON_BYTES,
+}
 _BROWSER_KEY = "openai-insecure-api-key."  # a subprotocol, since a page cannot set a socket's headers
 
 
@@ -26,7 +32,7 @@ class Guard:
         if scope["type"] == "websocket":
             return await self._app(scope, receive, send)
 
-        limit = MAX_UPLOAD_BYTES if scope["path"] == "/v1/audio/transcriptions" else MAX_JSON_BYTES
+        limit = _LIMITS_BYTES.get(scope["path"], MAX_JSON_BYTES)
         too_large = RequestError(f"the request is larger than the limit of {limit} bytes", "too_large", status=413)
         if int(connection.headers.get("content-length", 0)) > limit:
             return await error_response(too_large)(scope, receive, send)

@@ -23,7 +23,7 @@ from antiphon.runtime.duplex import DuplexSession
 from antiphon.runtime.media import AudioInput
 from antiphon.server import sockets
 from antiphon.server.errors import RequestError, describe
-from antiphon.server.service import check_model, client_of, voice_name
+from antiphon.server.service import check_model, client_of, voice_name, with_wire_voice
 from antiphon.server.sockets import Json
 
 router = APIRouter()
@@ -112,7 +112,7 @@ class Conversation:
             self._resampler = Resampler(model.sample_rate, coding.rate)
             self.session = DuplexSession(client, options.sampled(None, secrets.randbits(32)))
         else:
-            speech = SpeakOptions(voice=voice_name(voice, client.model("tts")))
+            speech = with_wire_voice(SpeakOptions(), client, voice)
             reply = ReplyOptions(settings.instructions or DEFAULT_INSTRUCTIONS, voice=speech)
             history = [
                 _entry(item.role, "\n".join(part.text for part in item.content)) for item in settings.input or ()
@@ -161,6 +161,8 @@ class Conversation:
             elif isinstance(event, events.TextDelta):
                 start_ms, self._transcribed_ms = self._transcribed_ms, round(1000 * self.heard_s)
                 yield _delta("input_transcript", event.text, start_ms, self._transcribed_ms)
+            elif isinstance(event, events.Notice):
+                yield _delta("input_transcript", "", *[self._transcribed_ms] * 2) | {"warning": event.message}
             elif isinstance(event, events.ReplyStarted):
                 self._said = max(self._said, self._heard)
             elif isinstance(event, events.ReplyEnded) and event.error:

@@ -11,10 +11,10 @@ from pydantic import BaseModel, Field, StrictInt
 
 from antiphon.audio.pcm import as_samples, to_pcm16
 from antiphon.core.errors import AntiphonError, BusyError
-from antiphon.core.events import Event, Frame, OutputEnded, Samples
+from antiphon.core.events import Event, Frame, OutputEnded, Restarted, Samples
 from antiphon.core.inputs import DuplexOptions, Flush
 from antiphon.runtime.client import Client
-from antiphon.runtime.duplex import DuplexSession, Restarted
+from antiphon.runtime.duplex import DuplexSession
 from antiphon.runtime.media import AudioInput
 from antiphon.server import sockets
 from antiphon.server.errors import RequestError

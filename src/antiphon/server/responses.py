@@ -5,7 +5,7 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
-from fastapi import Request
+from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
@@ -27,6 +27,13 @@ async def unless_disconnected(request: Request, work: Awaitable[T]) -> T:
     finally:
         task.cancel()
         left.cancel()
+
+
+def warn(response: Response, warnings: list[str]) -> Response:
+    """The first few, since clients limit the size of headers."""
+    if warnings:
+        response.headers["Antiphon-Warning"] = "; ".join(warnings[:4]).encode("ascii", "replace").decode()
+    return response
 
 
 class Streamed(StreamingResponse):

@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from starlette.requests import HTTPConnection
 
 from antiphon.core.errors import AntiphonError, BusyError
+from antiphon.core.inputs import SpeakOptions
 from antiphon.core.model import LoadOptions, ModelInfo, Role
 from antiphon.runtime.client import Client
 from antiphon.runtime.registry import SHORT_NAMES, Located
+from antiphon.runtime.speech import with_name
+from antiphon.runtime.voices import VoiceStore
 from antiphon.runtime.worker import Worker
 from antiphon.server.errors import RequestError
 
@@ -22,8 +25,14 @@ _WATCH_S = 0.1
 
 
 class Service:
-    def __init__(self, models: Sequence[Located], options: LoadOptions, allow_slow: bool = False) -> None:
-        self._models, self._options, self._allow_slow = models, options, allow_slow
+    def __init__(
+        self,
+        models: Sequence[Located],
+        options: LoadOptions,
+        allow_slow: bool = False,
+        voices: VoiceStore | None = None,
+    ) -> None:
+        self._models, self._options, self._allow_slow, self._voices = models, options, allow_slow, voices
         self._client: Client | None = None
         self._stopping = threading.Event()
         self.ready = threading.Event()
@@ -31,7 +40,7 @@ class Service:
     def supervise(self) -> None:
         """Starts a worker, and a new one whenever it dies, until `stop`. Raises if the models cannot be loaded."""
         while not self._stopping.is_set():
-            self._client = client = Client(Worker, self._allow_slow)
+            self._client = client = Client(Worker, self._allow_slow, self._voices)
             try:
                 for located in self._models:
                     if not self._stopping.is_set():
@@ -75,6 +84,16 @@ def check_model(name: str | None, client: Client, *roles: Role) -> None:
 
 def _source(name: str) -> str:
     return SHORT_NAMES[name][1] if name in SHORT_NAMES else name
+
+
+def with_wire_voice(options: SpeakOptions, client: Client, voice: str | dict[str, str] | None) -> SpeakOptions:
+    """A saved voice may take one of OpenAI's names, since some clients allow no others."""
+    model, name = client.model("tts"), voice.get("id", "") if isinstance(voice, dict) else voice
+    if not (name and model.clip_rate and name in client.voices):
+        name = None if name == "default" and name not in model.voices else voice_name(voice, model)
+    elif options.reference:  # clients must name a voice, so the recording that they sent has the last word
+        return options
+    return with_name(options, client, name)
 
 
 def voice_name(voice: str | dict[str, str] | None, model: ModelInfo) -> str | None:

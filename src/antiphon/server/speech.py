@@ -1,7 +1,9 @@
 """POST /v1/audio/speech"""
 
+import base64
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
@@ -9,12 +11,14 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from antiphon.audio.encode import FORMATS, StreamEncoder, encode
-from antiphon.core.events import Audio, Samples
+from antiphon.core.events import Audio, Notice, OutputEnded, Samples
 from antiphon.core.inputs import SpeakOptions
-from antiphon.runtime.media import SpeechSession, TextInput
+from antiphon.runtime.client import Client
+from antiphon.runtime.media import TextInput
+from antiphon.runtime.speech import SpeechSession, with_clip
 from antiphon.server.errors import RequestError
-from antiphon.server.responses import Streamed, server_sent, unless_disconnected
-from antiphon.server.service import check_model, client_of, voice_name
+from antiphon.server.responses import Streamed, server_sent, unless_disconnected, warn
+from antiphon.server.service import check_model, client_of, with_wire_voice
 from antiphon.server.sockets import to_base64
 
 router = APIRouter()
@@ -22,65 +26,110 @@ router = APIRouter()
 SAMPLE_RATE = 24_000  # whatever the voice's own: `pcm` has no header, and clients assume this
 MAX_INPUT_CHARS = 4096
 
+AudioFormat = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
 
-class Body(BaseModel):
+
+class Speaker(BaseModel):
+    """Who speaks and how, here and on the streamed-text socket."""
+
     model: str | None = None
-    input: str = Field(max_length=MAX_INPUT_CHARS)
     voice: str | dict[str, str] | None = None
-    speed: float = Field(1, ge=0.25, le=4)
-    response_format: Literal["mp3", "opus", "aac", "flac", "wav", "pcm"] = "mp3"
+    speed: float = Field(default=1, ge=0.25, le=4)
+    instructions: str | None = None
+    ref_audio: str | None = None
+    ref_text: str | None = None
+    seed: int | None = None
+    guidance: float = SpeakOptions.guidance
+    steps: int = SpeakOptions.steps
+
+    def options(self, client: Client) -> SpeakOptions:
+        """It decodes recordings, so call it off the event loop."""
+        model = client.model("tts")
+        check_model(self.model, client, "tts")
+        options = SpeakOptions(
+            speed=self.speed,
+            instructions=self.instructions or "",
+            seed=self.seed,
+            guidance=self.guidance,
+            steps=self.steps,
+        )
+        clip = None if self.ref_audio is None else _inline(self.ref_audio)
+        return with_wire_voice(with_clip(options, model, clip, self.ref_text), client, self.voice)
+
+
+class Body(Speaker):
+    input: str = Field(max_length=MAX_INPUT_CHARS)
+    response_format: AudioFormat = "mp3"
     stream_format: Literal["audio", "sse"] | None = None
-    ref_audio: Any = None
-    ref_text: Any = None
+    stream: bool = False  # vLLM-Omni's spelling of stream_format "audio"
+
+
+class Utterance:
+    """One turn of a session. Its warnings and counts are complete once its samples have ended."""
+
+    def __init__(self, session: SpeechSession) -> None:
+        self._session = session
+        self.warnings: list[str] = []
+        self.ended: OutputEnded | None = None  # stays None if the turn was cancelled
+
+    async def samples(self) -> AsyncIterator[Samples]:
+        while isinstance(event := await self._session.next_event(), Audio | Notice):
+            if isinstance(event, Audio):
+                yield event.samples
+            else:
+                self.warnings.append(event.message)
+        if isinstance(event, OutputEnded):
+            self.ended = event
+            self._session.raise_error()
+
+    async def whole(self, format_name: str) -> bytes:
+        return await run_in_threadpool(encode, [chunk async for chunk in self.samples()], format_name, SAMPLE_RATE)
+
+    async def streamed(self, format_name: str) -> AsyncIterator[bytes]:
+        encoder = StreamEncoder(format_name, SAMPLE_RATE)
+        async for chunk in self.samples():
+            if data := await run_in_threadpool(encoder.encode, chunk):
+                yield data
+        if self.ended and (data := encoder.encode(final=True)):
+            yield data
 
 
 @router.post("/v1/audio/speech")
 async def speak(request: Request) -> Response:
     client = client_of(request)
-    body, model = Body.model_validate_json(await request.body()), client.model("tts")
-    check_model(body.model, client, "tts")
+    body = Body.model_validate_json(await request.body())
+    options = await run_in_threadpool(body.options, client)
     if not body.input.strip():
         raise RequestError("there is no text to speak", param="input")
-    if body.ref_audio is not None or body.ref_text is not None:
-        raise RequestError(f"{model.name} cannot clone a voice; leave out ref_audio and ref_text", param="ref_audio")
     async with AsyncExitStack() as resources:
-        session = SpeechSession(client, SpeakOptions(True, voice_name(body.voice, model), body.speed), SAMPLE_RATE)
+        # A model that is slower than real time here still makes files.
+        session = SpeechSession(client, replace(options, live=client.model("tts").keeps_pace), SAMPLE_RATE)
         resources.callback(session.cancel)
         session.finish(TextInput().items(body.input))
-        media_type = FORMATS[body.response_format].media_type
+        utterance, media_type = Utterance(session), FORMATS[body.response_format].media_type
         # These two state their length in the header, so they are streamed only on request.
-        if body.stream_format is None and body.response_format in ("wav", "flac"):
-            chunks = await unless_disconnected(request, _all(_samples(session)))
-            return Response(
-                await run_in_threadpool(encode, chunks, body.response_format, SAMPLE_RATE), media_type=media_type
-            )
-        stream = _encoded(_samples(session), body.response_format)
+        if not body.stream and body.stream_format is None and body.response_format in ("wav", "flac"):
+            data = await unless_disconnected(request, utterance.whole(body.response_format))
+            return warn(Response(data, media_type=media_type), utterance.warnings)
+        stream = utterance.streamed(body.response_format)
         if body.stream_format == "sse":
-            stream, media_type = server_sent(_deltas(stream)), "text/event-stream"
+            stream, media_type = server_sent(_deltas(stream, utterance)), "text/event-stream"
         return Streamed(stream, media_type, resources.pop_all().aclose)
 
 
-async def _samples(session: SpeechSession) -> AsyncIterator[Samples]:
-    while (event := await session.next_event()) is not None:
-        if isinstance(event, Audio):
-            yield event.samples
+def _inline(ref_audio: str) -> bytes:
+    data = ref_audio.partition(";base64,")[2] if ref_audio.startswith("data:") else ref_audio
+    try:
+        return base64.b64decode("".join(data.split()), validate=True)
+    except ValueError:
+        cause = "ref_audio must be a recording in base64, or a data: URL of one; the server opens no path or URL"
+        raise RequestError(cause, param="ref_audio") from None
 
 
-async def _all(chunks: AsyncIterator[Samples]) -> list[Samples]:
-    return [chunk async for chunk in chunks]
-
-
-async def _encoded(chunks: AsyncIterator[Samples], format_name: str) -> AsyncIterator[bytes]:
-    encoder = StreamEncoder(format_name, SAMPLE_RATE)
-    async for chunk in chunks:
-        if data := await run_in_threadpool(encoder.encode, chunk):
-            yield data
-    if data := encoder.encode(final=True):
-        yield data
-
-
-async def _deltas(stream: AsyncIterator[bytes]) -> AsyncIterator[dict[str, Any]]:
+async def _deltas(stream: AsyncIterator[bytes], utterance: Utterance) -> AsyncIterator[dict[str, Any]]:
     async for data in stream:
         yield {"type": "speech.audio.delta", "audio": to_base64(data)}
-    # Clients require the field. Piper has no tokens to count.
-    yield {"type": "speech.audio.done", "usage": {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}}
+    counts = utterance.ended or OutputEnded()
+    usage = {"input_tokens": counts.input_tokens, "output_tokens": counts.output_tokens}
+    warning = {"warning": "; ".join(utterance.warnings)} if utterance.warnings else {}
+    yield {"type": "speech.audio.done", "usage": {**usage, "total_tokens": sum(usage.values())}, **warning}

@@ -16,13 +16,13 @@ from starlette.datastructures import UploadFile
 from antiphon.audio.decode import AudioReader
 from antiphon.core import languages
 from antiphon.core.errors import ModelError
-from antiphon.core.events import Segment, TextDelta, Transcript
+from antiphon.core.events import Notice, Segment, TextDelta, Transcript
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.runtime import subtitles
 from antiphon.runtime.files import feed
 from antiphon.runtime.session import Session
 from antiphon.server.errors import RequestError
-from antiphon.server.responses import Streamed, server_sent, unless_disconnected
+from antiphon.server.responses import Streamed, server_sent, unless_disconnected, warn
 from antiphon.server.service import check_model, client_of
 
 router = APIRouter()
@@ -56,10 +56,8 @@ async def transcribe(request: Request) -> Response:
         resources.push_async_callback(_stop, session, feeding)
         if fields.stream:
             return Streamed(server_sent(_deltas(session, feeding)), "text/event-stream", resources.pop_all().aclose)
-        response = _formatted(await unless_disconnected(request, _final(session, feeding)), fields)
-        if reader.warning:
-            response.headers["Antiphon-Warning"] = reader.warning
-        return response
+        transcript, warnings = await unless_disconnected(request, _final(session, feeding))
+        return warn(_formatted(transcript, fields), [reader.warning, *warnings] if reader.warning else warnings)
 
 
 async def _stop(session: Session, feeding: asyncio.Future[None]) -> None:
@@ -67,24 +65,29 @@ async def _stop(session: Session, feeding: asyncio.Future[None]) -> None:
     await asyncio.gather(feeding, return_exceptions=True)  # its thread is reading the upload
 
 
-async def _text_events(session: Session, feeding: asyncio.Future[None]) -> AsyncIterator[TextDelta | Transcript]:
+async def _text_events(
+    session: Session, feeding: asyncio.Future[None]
+) -> AsyncIterator[TextDelta | Notice | Transcript]:
     while (event := await session.next_event()) is not None:
-        if isinstance(event, TextDelta | Transcript):
+        if isinstance(event, TextDelta | Notice | Transcript):
             yield event
     await asyncio.shield(feeding)  # raises what was wrong with the file
 
 
-async def _final(session: Session, feeding: asyncio.Future[None]) -> Transcript:
-    finals = [event async for event in _text_events(session, feeding) if isinstance(event, Transcript)]
+async def _final(session: Session, feeding: asyncio.Future[None]) -> tuple[Transcript, list[str]]:
+    events = [event async for event in _text_events(session, feeding) if not isinstance(event, TextDelta)]
+    finals = [event for event in events if isinstance(event, Transcript)]
     if not finals:
         raise ModelError("the transcription ended without a transcript")
-    return finals[0]
+    return finals[0], [event.message for event in events if isinstance(event, Notice)]
 
 
 async def _deltas(session: Session, feeding: asyncio.Future[None]) -> AsyncIterator[dict[str, Any]]:
     async for event in _text_events(session, feeding):
         if isinstance(event, TextDelta):
             yield {"type": "transcript.text.delta", "delta": event.text}
+        elif isinstance(event, Notice):
+            yield {"type": "transcript.text.delta", "delta": "", "warning": event.message}
         else:
             yield {"type": "transcript.text.done", "text": event.text}
 

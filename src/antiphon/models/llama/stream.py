@@ -58,7 +58,7 @@ class ChatStream:
         elif not isinstance(item, End):
             raise InputError(f"a chat model takes messages, not {type(item).__name__}")
 
-    def next(self) -> Work | None:
+    def next(self, now: float) -> Work | None:
         state = self._state
         if state.turn:
             later_tokens = max(0, len(state.turn.reply) - _FIRST_CLAUSE_TOKENS)

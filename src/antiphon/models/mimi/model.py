@@ -50,7 +50,7 @@ class CodecStream:
         else:
             raise InputError(f"a codec takes audio or codes, not {type(item).__name__}")
 
-    def next(self) -> Work | None:
+    def next(self, now: float) -> Work | None:
         for kind, queue in (("encode", self.state.audio.frames), ("decode", self.state.codes)):
             if queue:
                 return Work(

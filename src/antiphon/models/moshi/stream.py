@@ -99,7 +99,7 @@ class DuplexStream:
             self.state.audio.pad(now)
             self.state.flushed = isinstance(item, Flush)
 
-    def next(self) -> Work | None:
+    def next(self, now: float) -> Work | None:
         state = self.state
         if state.stage == "begin":
             return Work("begin", due=0.0)

@@ -38,7 +38,7 @@ class PiperStream:
         elif self._runs_dry is not None:
             self._marks.append(Flush())
 
-    def next(self) -> Work | None:
+    def next(self, now: float) -> Work | None:
         length = len(self._runs[0]) if self._runs else self._clause_length()
         if not length and not self._marks:
             return None

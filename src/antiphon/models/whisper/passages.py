@@ -23,6 +23,7 @@ _LONG_LIVE = frames_in(10)  # reading costs more as a passage grows, so from her
 _LONGEST, _SHORTEST_CUT = frames_in(28), frames_in(12)
 _UNREAD_SPEECH = frames_in(2.0)  # this much after the last word means that the decoder stopped early
 _PROGRESS = frames_in(1.0)  # the rest is read again only after this much, which bounds the readings
+_DELAY_MS = 800  # how much new speech is gathered before the text is brought up to date
 _CONTEXT_TOKENS = 48
 _MAX_FORCED_TOKENS = 160  # leaves the decoder room, whatever the prompt
 
@@ -157,7 +158,7 @@ class Passages:
         silence = self._cursor - self._speech_end
         if silence >= _PAUSE and not passage.settled:
             self.request = Request(passage.start, self._speech_end + _PAUSE, Purpose.PAUSE)
-        elif not silence and self._cursor - passage.read_to >= frames_in(self.options.delay_ms / 1000):
+        elif not silence and self._cursor - passage.read_to >= frames_in((self.options.delay_ms or _DELAY_MS) / 1000):
             self.request = Request(passage.start, self._cursor, Purpose.UPDATE)
 
     def _close(self, passage: Passage) -> None:

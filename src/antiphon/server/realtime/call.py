@@ -124,7 +124,7 @@ class Call:
     def _open(self, settings: Settings) -> None:
         self._session: Session
         if settings.type == "realtime":
-            self._session = Cascade(self._client, settings.cascade(self._client.model("tts")), SAMPLE_RATE)
+            self._session = Cascade(self._client, settings.cascade(self._client), SAMPLE_RATE)
             self._items = Items(self._session.history)
         else:
             self._session, self._items = Session(self._client, [("asr", settings.ears())]), Items(History())
@@ -139,7 +139,7 @@ class Call:
             self._open(settings)
             session.cancel()
         elif isinstance(session, Cascade):
-            session.configure(settings.cascade(self._client.model("tts")))
+            session.configure(settings.cascade(self._client))
         elif settings.ears() != before.ears():
             session.send(settings.ears())
         self._narrator.settings = settings
@@ -160,7 +160,7 @@ class Call:
         overrides = params.model_dump(
             include={"instructions", "output_modalities", "max_output_tokens", "audio"}, exclude_none=True
         )
-        options = self._narrator.settings.updated(overrides).reply(self._client.model("tts"))
+        options = self._narrator.settings.updated(overrides).reply(self._client)
         with self._session.lock:
             if self._cascade.is_replying:
                 raise RequestError("a response is in progress already", "conversation_already_has_active_response")

@@ -71,6 +71,9 @@ class Narrator:
                 turn.entry = entry
             case events.TextDelta(text) if transcribing:
                 return [{"type": f"{_TRANSCRIPTION}.delta", "item_id": turn.id, "content_index": 0, "delta": text}]
+            case events.Notice(message):  # several clients hang up on an error event, and none on an empty delta
+                place = {"item_id": turn.id, "content_index": 0}
+                return [{"type": f"{_TRANSCRIPTION}.delta", **place, "delta": "", "warning": message}]
             case events.Transcript(text):
                 self._turn = _new_turn()
                 if self.settings.type == "transcription":

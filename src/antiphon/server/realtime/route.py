@@ -1,24 +1,62 @@
-"""Picks the dialect and the session type from the URL."""
+"""Picks the dialect and the session type, from the URL and from the client's first event."""
+
+import time
+from collections.abc import AsyncIterator
 
 from fastapi import APIRouter, WebSocket
 
+from antiphon.core.errors import AntiphonError
 from antiphon.server import omni, sockets
+from antiphon.server.realtime import vllm
 from antiphon.server.realtime.call import Call
 from antiphon.server.realtime.settings import Settings
 from antiphon.server.service import client_of
+from antiphon.server.sockets import Json
 
 router = APIRouter()
 
 
+class _EitherDialect:
+    """OpenAI's, until the first event shows the client to be one of vLLM's."""
+
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket, self._is_first = socket, True
+        self._vllm: vllm.Call | None = None
+
+    def start(self) -> "_EitherDialect":
+        self._client, query = client_of(self._socket), self._socket.query_params
+        transcribes = query.get("intent") == "transcription" or not {"llm", "tts"} <= self._client.models.keys()
+        settings = Settings(type="transcription" if transcribes else "realtime", model=query.get("model"))
+        self._openai = Call(self._client, settings)
+        return self
+
+    async def handle(self, event: Json) -> list[Json]:
+        is_first, self._is_first = self._is_first, False
+        if is_first and vllm.is_opening(event):
+            with self._client.lock:  # so that nobody takes the slot in between
+                self._openai.close()
+                self._vllm = vllm.Call(self._client)
+        return await (self._vllm or self._openai).handle(event)
+
+    async def output(self) -> AsyncIterator[Json]:
+        async for message in self._openai.output():
+            if message["type"] == "session.created":
+                message |= {"id": message["session"]["id"], "created": int(time.time())}
+            yield message
+        if self._vllm:
+            async for message in self._vllm.output():
+                yield message
+
+    def close(self) -> None:
+        (self._vllm or self._openai).close()
+
+    def complain(self, error: AntiphonError, event_id: str | None) -> Json:
+        return (vllm.complaint if self._vllm else sockets.error_event)(error, event_id)
+
+
 @router.websocket("/v1/realtime")
 async def realtime(socket: WebSocket) -> None:
-    query = socket.query_params
-    if query.get("duplex") in ("1", "true"):
+    if socket.query_params.get("duplex") in ("1", "true"):
         return await omni.duplex(socket)
-
-    def start() -> Call:
-        client = client_of(socket)
-        transcribes = query.get("intent") == "transcription" or not {"llm", "tts"} <= client.models.keys()
-        return Call(client, Settings(type="transcription" if transcribes else "realtime", model=query.get("model")))
-
-    await sockets.serve(socket, start)
+    call = _EitherDialect(socket)
+    await sockets.serve(socket, call.start, call.complain)

@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from antiphon.agent.cascade import DEFAULT_INSTRUCTIONS, CascadeOptions, ReplyOptions
 from antiphon.core.inputs import SpeakOptions, TranscribeOptions
-from antiphon.core.model import ModelInfo
-from antiphon.server.service import voice_name
+from antiphon.runtime.client import Client
+from antiphon.server.service import with_wire_voice
 
 SAMPLE_RATE = 24_000
 _EAGERNESS_MS = {"high": 300, "medium": 500, "auto": 500, "low": 1000}
@@ -124,24 +124,24 @@ class Settings(BaseModel):
         return TranscribeOptions(
             language=heard.language,
             prompt=heard.prompt or "",
-            delay_ms=_DELAY_MS[heard.delay or "medium"],
+            delay_ms=_DELAY_MS[heard.delay] if heard.delay else None,
             turn_silence_ms=vad.silence_ms if vad else None,
             vad_threshold=vad.threshold if isinstance(vad, ServerVad) else TranscribeOptions.vad_threshold,
         )
 
-    def reply(self, voice_model: ModelInfo) -> ReplyOptions:
-        voice = SpeakOptions(True, voice_name(self.audio.output.voice, voice_model), self.audio.output.speed)
+    def reply(self, client: Client) -> ReplyOptions:
+        voice = with_wire_voice(SpeakOptions(speed=self.audio.output.speed), client, self.audio.output.voice)
         return ReplyOptions(
             self.instructions,
             voice=voice if "audio" in self.output_modalities else None,
             max_tokens=1024 if self.max_output_tokens == "inf" else self.max_output_tokens,
         )
 
-    def cascade(self, voice_model: ModelInfo) -> CascadeOptions:
+    def cascade(self, client: Client) -> CascadeOptions:
         vad = self.audio.input.turn_detection
         return CascadeOptions(
             self.ears(),
-            self.reply(voice_model),
+            self.reply(client),
             answers=("silence",) if vad and vad.create_response else (),
             interruptible=bool(vad and vad.interrupt_response),
         )
