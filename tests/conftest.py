@@ -74,3 +74,13 @@ def moshi(tmp_path_factory):
 @pytest.fixture(scope="session")
 def personaplex(tmp_path_factory):
     return checkpoints.tiny_moshi(tmp_path_factory.mktemp("personaplex"), checkpoints.TINY_PERSONAPLEX)
+
+
+@pytest.fixture(scope="session")
+def voxtral(tmp_path_factory):
+    return checkpoints.tiny_voxtral(tmp_path_factory.mktemp("voxtral"))
+
+
+@pytest.fixture(scope="session")
+def voxcpm(tmp_path_factory):
+    return checkpoints.tiny_voxcpm(tmp_path_factory.mktemp("voxcpm"))

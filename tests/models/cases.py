@@ -68,6 +68,21 @@ class Whisper(Case):
         return [(word.text, word.start_s, word.end_s) for transcript in transcripts for word in transcript.words]
 
 
+class Voxtral(Whisper):
+    long_run_turns = 3
+
+    def write(self, folder):
+        checkpoints.tiny_voxtral(folder)
+
+    def options(self, number):
+        silence_ms = [None, 500, None][number]
+        return TranscribeOptions(live=number > 0, delay_ms=[None, 80, 2400][number], turn_silence_ms=silence_ms)
+
+    def items(self, number):
+        quiet = self.say(TEXTS[number - 1])[:30_000] / 100
+        return [np.concatenate([self.say(TEXTS[number])[:40_000], silence(1.2), quiet]), Flush(), quiet, Flush()]
+
+
 class Llama(Case):
     batched_kind = "tokens"
     chunk_sizes = ()  # a chat comes whole
@@ -111,6 +126,32 @@ class Piper(Case):
         return len(np.unique(np.concatenate([event.samples for event in only(Audio, events)]).round(2)))
 
 
+class VoxCPM(Piper):
+    has_snapshots = True
+    batched_kind = "patch"
+    long_run_turns = 3
+
+    def write(self, folder):
+        checkpoints.tiny_voxcpm(folder)
+
+    def options(self, number):
+        clip = self.say(TEXTS[0])[:30_000].tobytes()
+        voice = [{}, {"reference": clip, "prompt": clip[:60_000], "prompt_text": "The"}, {"instructions": "Calm"}][
+            number
+        ]
+        return SpeakOptions(seed=number, steps=[4, 4, 3][number], guidance=1 + number, **voice)
+
+    def items(self, number):
+        return [f"{TEXTS[number]} {TEXTS[number - 1]} Yes.", Flush(), "And so on.", Flush()]
+
+    def output(self, events):
+        audio = only(Audio, events)
+        return "".join(event.text for event in audio), sum(event.samples.size for event in audio)
+
+    def assert_same(self, first, second):
+        Framed.assert_same(self, first, second)
+
+
 class Framed(Case):
     """Tokens must be identical, and samples equal within float tolerance."""
 
@@ -121,7 +162,7 @@ class Framed(Case):
         return [self.say(TEXTS[number], 24_000)[: 60_000 + 1000 * number], Flush()]
 
     def assert_same(self, first, second):
-        super().assert_same(first, second)
+        Case.assert_same(self, first, second)
         np.testing.assert_allclose(
             *(np.concatenate([e.samples for e in only(Audio, events)]) for events in (first, second)), atol=1e-5
         )
@@ -171,4 +212,13 @@ class PersonaPlex(Moshi):
         return replace(super().options(number), prompt=["Be kind", "Hi", ""][number], **voice)
 
 
-CASES = {"whisper": Whisper, "llama": Llama, "piper": Piper, "mimi": Mimi, "moshi": Moshi, "personaplex": PersonaPlex}
+CASES = {
+    "whisper": Whisper,
+    "voxtral": Voxtral,
+    "voxcpm2": VoxCPM,
+    "llama": Llama,
+    "piper": Piper,
+    "mimi": Mimi,
+    "moshi": Moshi,
+    "personaplex": PersonaPlex,
+}

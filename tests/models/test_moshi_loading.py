@@ -135,5 +135,9 @@ def test_c3_when_nothing_fits_it_says_so(tmp_path, monkeypatch):
 
 
 def test_the_bytes_per_call_are_as_documented():
-    sizes = [budget.call_bytes(MoshiConfig().with_context(c), "int8", kv) for c in (3000, 750) for kv in (None, "int8")]
+    sizes = [
+        budget.needs(MoshiConfig().with_context(c), "int8", kv).stream_bytes
+        for c in (3000, 750)
+        for kv in (None, "int8")
+    ]
     assert [round(size / 1e6) for size in sizes] == [1581, 819, 401, 211]

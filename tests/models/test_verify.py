@@ -5,7 +5,7 @@ import shutil
 import pytest
 from support.sound import STORY, wav
 
-from antiphon.bench import moshi_reference, verify
+from antiphon.bench import checks, moshi_reference, verify, verify_moshi
 from antiphon.core.model import LoadOptions
 from antiphon.nn import rope
 from antiphon.runtime import registry
@@ -13,7 +13,7 @@ from antiphon.runtime import registry
 
 @pytest.fixture
 def check(say, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(verify, "_MIN_ENVELOPE_MATCH", -1)
+    monkeypatch.setattr(verify_moshi, "_MIN_ENVELOPE_MATCH", -1)
     (tmp_path / "speech.wav").write_bytes(wav(say(STORY)))
 
     def check(folder):
@@ -43,3 +43,16 @@ def test_a_damaged_file_fails(check, moshi, tmp_path):
     (folder / "model.safetensors").write_bytes(b"")
     passed, out = check(folder)
     assert (passed, "cut off" in out) == (False, True)
+
+
+@pytest.mark.parametrize("family", ["voxtral", "voxcpm"])
+def test_the_other_flagships_pass_and_fail_against_their_references(check, request, family, monkeypatch):
+    folder = request.getfixturevalue(family)
+    monkeypatch.setattr(checks, "MIN_WORDS_HEARD", 0)
+    passed, out = check(folder)
+    assert (passed, "skipped" in out, "at int4" in out) == (True, False, True), out
+    frequencies = rope.frequencies
+    monkeypatch.setattr(rope, "frequencies", lambda *sizes: -frequencies(*sizes))
+    passed, out = check(folder)
+    assert not passed
+    assert ["against" in line for line in out.splitlines() if line.startswith("FAILED")] == [True]

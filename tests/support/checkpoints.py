@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import safetensors.torch
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -10,6 +11,11 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from antiphon.models.mimi.config import MimiConfig
 from antiphon.models.moshi.config import MoshiConfig
 from antiphon.models.moshi.layout import write_synthetic
+from antiphon.models.stack import Stack
+from antiphon.models.voxcpm import layout as voxcpm_layout
+from antiphon.models.voxcpm.config import VaeConfig, VoxConfig
+from antiphon.models.voxtral import layout as voxtral_layout
+from antiphon.models.voxtral.config import Half, VoxtralConfig
 
 TINY_MIMI = MimiConfig(dim=32, filters=4, layers=2, heads=2, hidden=40, window=14, code_dim=16)
 TINY_MOSHI = MoshiConfig(
@@ -25,6 +31,23 @@ TINY_MOSHI = MoshiConfig(
     codec=TINY_MIMI,
 )
 TINY_PERSONAPLEX = replace(TINY_MOSHI, is_personaplex=True, stored_depth_steps=16, context=96)
+TINY_VOXTRAL = VoxtralConfig(
+    encoder=Half(
+        replace(VoxtralConfig.encoder.stack, dim=32, hidden=40, layers=2, heads=3, kv_heads=3, head_dim=16), 30
+    ),
+    decoder=Half(Stack(48, 72, 2, 4, 2, 16), 44),
+    vocabulary=2000,
+)
+TINY_VOXCPM = VoxConfig(
+    base=Stack(64, 88, 2, 4, 2, 16),
+    encoder=Stack(32, 40, 2, 4, 2, 16),
+    solver=Stack(48, 56, 2, 4, 2, 16),
+    residual_layers=1,
+    vocabulary=600,
+    rope_factors=tuple(1 + n / 2 for n in range(8)),
+    quantiser_dim=16,
+    vae=VaeConfig(encoder_dim=2, decoder_dim=64),
+)
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -102,4 +125,24 @@ def tiny_chat(folder, family="llama", template=CHAT_TEMPLATE, **settings):
 def tiny_moshi(folder, config=TINY_MOSHI):
     folder.mkdir(parents=True, exist_ok=True)
     write_synthetic(folder, config, torch.float32)
+    return folder
+
+
+def tiny_voxtral(folder, config=TINY_VOXTRAL):
+    folder.mkdir(parents=True, exist_ok=True)
+    voxtral_layout.write_synthetic(folder, config, torch.float32)
+    return folder
+
+
+def tiny_voxcpm(folder, config=TINY_VOXCPM, stops=True):
+    """With `stops`, each patch is the last about one time in four."""
+    folder.mkdir(parents=True, exist_ok=True)
+    voxcpm_layout.write_synthetic(folder, config, torch.float32)
+    if stops:
+        tensors = {
+            name: tensor.clone() for name, tensor in safetensors.torch.load_file(folder / "model.safetensors").items()
+        }
+        tensors["stop_proj.bias"][:2] = torch.tensor([10, 10.4])
+        tensors["stop_head.weight"][1, :2] = torch.tensor([1.0, -1.0])
+        safetensors.torch.save_file(tensors, folder / "model.safetensors")
     return folder

@@ -10,16 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from antiphon.bench import moshi_reference
+from antiphon.bench import lockstep, moshi_reference
 from antiphon.bench.rig import Figures, Plan, percentile, summary
 from antiphon.core.errors import InputError
 from antiphon.core.events import Codes, Samples
 from antiphon.core.inputs import CodecOptions, DuplexOptions
 from antiphon.core.model import Model, ModelStream
-from antiphon.kernels import backend
 from antiphon.models.mimi.config import FRAME_S, FRAME_SAMPLES, find_weights
 from antiphon.models.moshi.config import MoshiConfig
-from antiphon.runtime import registry
 
 log = logging.getLogger(__name__)
 
@@ -50,15 +48,7 @@ def run(plan: Plan) -> Figures:
 
 
 def _ours(plan: Plan) -> Figures:
-    started = time.perf_counter()
-    model = registry.load(plan.model, plan.options)
-    backend.adopt_thread()
-    model.warm_up()
-    load_s = time.perf_counter() - started
-    if plan.streams > model.info.slots:
-        raise InputError(
-            f"there is room for {model.info.slots} streams; lower --streams, or try --kv int8 or --context"
-        )
+    model, load_s = lockstep.load(plan)
     options = CodecOptions(codebooks=min(_CODEBOOKS, model.info.codebooks)) if model.info.codebooks else DuplexOptions()
     first, frames = model.open(0, options), _noise()
     log.info("filling %d positions", _CACHED_POSITIONS)
@@ -75,7 +65,7 @@ def _ours(plan: Plan) -> Figures:
         "one_stream_step_ms_p50": percentile([1000 * seconds for seconds in alone_s], 50),
         "times_real_time": round(FRAME_S / float(np.median(together_s)), 2),
         "slots": model.info.slots,
-        "load_s": round(load_s, 1),
+        "load_s": load_s,
     }
 
 
@@ -94,10 +84,8 @@ def _step_s(model: Model, streams: list[ModelStream], frames: Iterator[Samples])
 
 def _settle(model: Model, streams: list[ModelStream]) -> None:
     """Runs streams that are in lockstep until they wait for audio. A codec decodes what it has encoded."""
-    while work := streams[0].next(0):
-        for stream, outcome in zip(streams, model.step(work.kind, streams), strict=True):
-            if isinstance(outcome, Exception):
-                raise outcome
+    while (outcomes := lockstep.step(model, streams)) is not None:
+        for stream, outcome in zip(streams, outcomes, strict=True):
             for event in outcome:
                 if isinstance(event, Codes):
                     stream.push(event, 0)

@@ -57,7 +57,6 @@ class Rig:
 def summary(plan: Plan, info: ModelInfo, steps_s: Sequence[float]) -> Figures:
     """Take it before a peer is loaded, whose memory would count too."""
     step_ms = [1000 * seconds for seconds in steps_s]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {
         "model": info.name,
         "weights": info.weights,
@@ -66,8 +65,12 @@ def summary(plan: Plan, info: ModelInfo, steps_s: Sequence[float]) -> Figures:
         "streams": plan.streams,
         "step_ms_p50": percentile(step_ms, 50),
         "step_ms_p99": percentile(step_ms, 99),
-        "peak_rss_bytes": peak,
+        "peak_rss_bytes": peak_rss_bytes(),
     }
+
+
+def peak_rss_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def percentile(values: Sequence[float], share: float) -> float:

@@ -6,11 +6,13 @@ from antiphon.bench.rig import Figures, Plan
 from antiphon.core.errors import InputError
 
 _MODULES = {"asr": "transcription", "llm": "chat", "tts": "speech", "duplex": "frames", "codec": "frames"}
+_OWN_MODULES = {"voxtral": "voxtral", "voxcpm2": "voxcpm"}
 
 
 def run_benchmark(plan: Plan) -> Figures:
+    module = _OWN_MODULES.get(plan.model.family) or _MODULES[plan.model.role]
     try:
-        figures: Figures = importlib.import_module(f"antiphon.bench.{_MODULES[plan.model.role]}").run(plan)
+        figures: Figures = importlib.import_module(f"antiphon.bench.{module}").run(plan)
     except ModuleNotFoundError as error:
         raise InputError(f'this benchmark needs {error.name}: run pip install ".[bench]" in the checkout') from None
     return figures

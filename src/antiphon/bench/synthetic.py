@@ -4,9 +4,10 @@ import logging
 import math
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from antiphon.core.errors import InputError
@@ -17,15 +18,24 @@ from antiphon.models.mimi.config import MimiConfig
 from antiphon.models.moshi import budget
 from antiphon.models.moshi import layout as moshi
 from antiphon.models.moshi.config import MoshiConfig
+from antiphon.models.synthetic import Shapes
+from antiphon.models.voxcpm import layout as voxcpm
+from antiphon.models.voxcpm import model as voxcpm_model
+from antiphon.models.voxcpm.config import VoxConfig
+from antiphon.models.voxtral import layout as voxtral
+from antiphon.models.voxtral import model as voxtral_model
+from antiphon.models.voxtral.config import VoxtralConfig
 from antiphon.runtime import registry
 
 log = logging.getLogger(__name__)
 
-_CONFIGS: dict[str, MimiConfig | MoshiConfig] = {
+_CONFIGS: dict[str, MimiConfig | MoshiConfig | VoxtralConfig | VoxConfig] = {
     "mimi": MimiConfig(),
     "moshiko": MoshiConfig(),
     "moshika": MoshiConfig(),
     "personaplex": moshi.PERSONAPLEX,
+    "voxtral": VoxtralConfig(),
+    "voxcpm2": VoxConfig(),
 }
 
 
@@ -36,17 +46,32 @@ def located(name: str, synthetic: bool, options: LoadOptions) -> Iterator[regist
         return
     if name not in _CONFIGS:
         raise InputError(f"--synthetic knows {', '.join(_CONFIGS)}, not {name}")
-    config, needed = _CONFIGS[name], 4 * sum(map(math.prod, mimi.tensor_shapes(MimiConfig()).values()))
-    if isinstance(config, MoshiConfig):
-        backend.select()
-        budget.slots_that_fit(name, config.with_context(options.context), options.weights or "int8", options.kv)
-        needed += 2 * sum(map(math.prod, moshi.tensor_shapes(config).values()))
+    backend.select()
+    needed, write = _planned(name, options)
     with tempfile.TemporaryDirectory(prefix="antiphon-") as scratch:
         if shutil.disk_usage(scratch).free < needed:
             raise InputError(f"the random checkpoint takes {needed / 1e9:.1f} GB; set TMPDIR to a disk with that room")
         log.info("writing %.1f GB of random weights to %s", needed / 1e9, scratch)
-        folder = Path(scratch)
-        moshi.write_synthetic(folder, config) if isinstance(config, MoshiConfig) else mimi.write_synthetic(
-            folder, config
-        )
+        write(Path(scratch))
         yield replace(registry.locate(scratch), name=f"{name} (synthetic)")
+
+
+def _planned(name: str, options: LoadOptions) -> tuple[int, Callable[[Path], None]]:
+    """The checkpoint's bytes and its writer. A model that would not fit in memory is refused before it is written."""
+    match config := _CONFIGS[name]:
+        case MoshiConfig():
+            budget.slots_that_fit(name, config.with_context(options.context), options.weights or "int8", options.kv)
+            size = 2 * _count(moshi.tensor_shapes(config)) + 4 * _count(mimi.tensor_shapes(config.codec))
+            return size, partial(moshi.write_synthetic, config=config)
+        case VoxtralConfig():
+            voxtral_model.slots_that_fit(name, config, options)
+            return 2 * _count(voxtral.tensor_shapes(config)), partial(voxtral.write_synthetic, config=config)
+        case VoxConfig():
+            voxcpm_model.slots_that_fit(name, config, options)
+            size = 2 * _count(voxcpm.tensor_shapes(config)) + 4 * _count(voxcpm.vae_shapes(config.vae))
+            return size, partial(voxcpm.write_synthetic, config=config)
+    return 4 * _count(mimi.tensor_shapes(config)), partial(mimi.write_synthetic, config=config)
+
+
+def _count(shapes: Shapes) -> int:
+    return sum(map(math.prod, shapes.values()))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeVar, get_args
 
-from antiphon.core.errors import InputError
+from antiphon.core.errors import InputError, ModelError
 from antiphon.core.events import Event
 from antiphon.core.inputs import Item
 
@@ -118,6 +118,11 @@ class Model(Protocol):
 
     def warm_up(self) -> None:
         """Pays the first-use costs before any caller does."""
+
+
+def check_finite(model: ModelInfo, is_finite: bool) -> None:
+    if not is_finite:
+        raise ModelError(f"{model.name} produced NaN; its weights may be damaged")
 
 
 T = TypeVar("T")

@@ -61,8 +61,7 @@ class Checkpoint:
         """A view of the mapped file. Its pages leave memory with it, so copy what is kept."""
         if name not in self._files:
             raise ModelError(f"{self._path} lacks the tensor {name}; {_REMEDY}")
-        with safe_open(self._files[name], "pt") as tensors:
-            tensor: Tensor = tensors.get_tensor(name)
+        tensor = self._read(name)
         if tensor.shape != shape:
             raise ModelError(f"{name} in {self._path} is {list(tensor.shape)}, not {list(shape)}; {_REMEDY}")
         if tensor.dtype not in (torch.float32, torch.float16, torch.bfloat16):
@@ -77,3 +76,24 @@ class Checkpoint:
         if self._unused:
             names = ", ".join(sorted(self._unused)[:3])
             raise ModelError(f"{self._path} has {len(self._unused)} unknown tensors, such as {names}; {_REMEDY}")
+
+    def _read(self, name: str) -> Tensor:
+        with safe_open(self._files[name], "pt") as tensors:
+            return tensors.get_tensor(name)
+
+
+class PickledCheckpoint(Checkpoint):
+    """A file of `torch.save`. Only tensors and plain containers are read, so nothing in it can run."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            content = torch.load(path, "cpu", weights_only=True)
+            self._tensors = {name: tensor.detach() for name, tensor in content.get("state_dict", content).items()}
+        except FileNotFoundError:
+            raise ModelError(f"{path} is missing; {_REMEDY}") from None
+        except Exception:  # torch raises a dozen kinds, and its message advises turning the protection off
+            raise ModelError(f"{path} is damaged, or holds more than tensors; {_REMEDY}") from None
+        self._path, self._files, self._unused = path, dict.fromkeys(self._tensors, path), set(self._tensors)
+
+    def _read(self, name: str) -> Tensor:
+        return self._tensors[name]

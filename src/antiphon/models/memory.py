@@ -1,14 +1,57 @@
-"""How much memory is left for a model, a container's limit included."""
+"""Whether a model fits in memory, a container's limit included, checked before anything is loaded."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
+from antiphon.core.errors import ModelError
+from antiphon.core.model import Width
+from antiphon.kernels import backend
+
+MAX_SLOTS = 16
+_BYTES_PER_WEIGHT: dict[Width, float] = {"f32": 4, "bf16": 2, "int8": 1 + 2 / 64, "int4": 0.5 + 2 / 32}
+_SCRATCH_SHARE = 0.1  # of the weights: copies while loading, and then the cached prompts
 _CGROUP = Path("/sys/fs/cgroup")
 _LIMITS = [  # (folder, limit, the line of memory.stat that counts what cannot be reclaimed)
     (_CGROUP, "memory.max", "anon"),
     (_CGROUP / "memory", "memory.limit_in_bytes", "total_rss"),
 ]
+
+
+class Needs(NamedTuple):
+    weight_bytes: int
+    stream_bytes: int  # with full caches
+
+    @property
+    def scratch_bytes(self) -> int:
+        return int(_SCRATCH_SHARE * self.weight_bytes)
+
+    @property
+    def least_bytes(self) -> int:
+        return self.weight_bytes + self.scratch_bytes + self.stream_bytes
+
+
+def packed_bytes(weights: int, width: Width) -> int:
+    return int(weights * _BYTES_PER_WEIGHT["f32" if backend.name == backend.PLAIN else width])
+
+
+def slots_that_fit(name: str, width: Width, wanted: Needs, smaller: Mapping[str, Needs], otherwise: str) -> int:
+    """At least one, or a `ModelError` that names the first of the `smaller` settings which does fit."""
+    free = free_bytes()
+    if wanted.least_bytes <= free:
+        return min(MAX_SLOTS, 1 + (free - wanted.least_bytes) // wanted.stream_bytes)
+    for flags, needs in smaller.items():
+        if needs.least_bytes <= free:
+            advice = f"{flags} fits, in {needs.least_bytes / 1e9:.1f} GB"
+            break
+    else:
+        advice = f"even its smallest setting needs {needs.least_bytes / 1e9:.1f} GB; {otherwise}"
+    raise ModelError(
+        f"{name} needs {wanted.least_bytes / 1e9:.1f} GB for its {width} weights and one call, "
+        f"but {free / 1e9:.1f} GB of memory is free; {advice}"
+    )
 
 
 def free_bytes() -> int:

@@ -28,6 +28,7 @@ class Block:
     down: Linear
     qk_norms: tuple[Norm, Norm] | None = None  # over each head of the queries and of the keys
     cross: tuple[Linear, Linear] | None = None  # query and output
+    scaled_norm: Norm | None = None  # before `up`, where each row brings a scale of its own
 
     def __call__(
         self,
@@ -37,18 +38,23 @@ class Block:
         rotation: Tensor | None = None,
         memory: Memory | None = None,
         to_pinned: Tensor | None = None,
+        scale: Tensor | None = None,
+        keep: Tensor | None = None,
     ) -> Tensor:
-        """x: [rows, dim]"""
+        """x and scale: [rows, dim]. With `keep`, only those rows go on after the attention."""
         qkv = self.qkv(x)
         if self.qk_norms:
             queries, keys, _ = qkv.view(len(x), -1, ring.head_dim).split([self.heads, ring.kv_heads, ring.kv_heads], 1)
             queries.copy_(self.qk_norms[0](queries))
             keys.copy_(self.qk_norms[1](keys))
         ring.store(qkv, rows, self.heads, rotation)
-        x = self.out(ring.attend(qkv, rows, self.heads, self.window, to_pinned), residual=x)
+        attended = ring.attend(qkv, rows, self.heads, self.window, to_pinned)
+        x = self.out(attended, residual=x) if keep is None else self.out(attended[keep], residual=x[keep])
         if self.cross and memory:
             queries = self.cross[0](x)
             if memory.on_queries:
                 memory.on_queries(queries)
             x = self.cross[1](memory.ring.attend(queries, memory.rows, self.heads, None), residual=x)
-        return self.down(self.up(x), residual=x)
+        return self.down(
+            self.up(self.scaled_norm(x) * scale if self.scaled_norm and scale is not None else x), residual=x
+        )

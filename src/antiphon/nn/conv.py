@@ -1,5 +1,6 @@
-"""The one convolution. Signals are time-major, so a window is a stretch of memory and the product is a `Linear`."""
+"""Streaming convolutions. Signals are time-major, so a window is a stretch of memory and the product is a `Linear`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Self
 
@@ -10,7 +11,25 @@ from antiphon.core.model import Width
 from antiphon.kernels.linear import Activation, Linear
 
 
-class Conv:
+class Causal(ABC):
+    inputs: int
+    kernel: int  # the steps from its first tap to its last
+    stride: int
+
+    @abstractmethod
+    def __call__(self, x: Tensor) -> Tensor: ...
+
+    def stream(self, x: Tensor, tail: Tensor) -> Tensor:
+        """The causal convolution of the next chunk, whose length is a multiple of the stride.
+
+        tail: [batch, kernel - stride, inputs], the inputs before the chunk; it is updated in place
+        """
+        joined = torch.cat([tail, x], dim=1)
+        tail.copy_(joined[:, x.shape[1] :])
+        return self(joined)
+
+
+class Conv(Causal):
     def __init__(
         self,
         weight: Tensor,  # [outputs, inputs, kernel]
@@ -46,25 +65,32 @@ class Conv:
         windows = x.contiguous().as_strided(shape, strides).flatten(0, 1)
         return self._linear(windows, None if residual is None else residual.flatten(0, 1)).view(batch, -1, self.outputs)
 
-    def stream(self, x: Tensor, tail: Tensor) -> Tensor:
-        """The causal convolution of the next chunk, whose length is a multiple of the stride.
 
-        tail: [batch, kernel - stride, inputs], the inputs before the chunk; it is updated in place
-        """
-        joined = torch.cat([tail, x], dim=1)
-        tail.copy_(joined[:, x.shape[1] :])
-        return self(joined)
+class Depthwise(Causal):
+    """Each channel has a filter of its own."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, dilation: int = 1) -> None:
+        """weight: [channels, 1, taps]"""
+        self._taps, self._bias, self._dilation = weight[:, 0].T.contiguous(), bias, dilation
+        self.inputs, self.kernel, self.stride = len(weight), (weight.shape[2] - 1) * dilation + 1, 1
+
+    def __call__(self, x: Tensor) -> Tensor:
+        steps = x.shape[1] - self.kernel + 1
+        out = torch.addcmul(self._bias, x[:, :steps], self._taps[0])
+        for n in range(1, len(self._taps)):
+            out.addcmul_(x[:, n * self._dilation :][:, :steps], self._taps[n])
+        return out
 
 
 class Tails:
     """Every slot's carried inputs for a stack of convolutions, in one tensor."""
 
-    def __init__(self, convs: Sequence[Conv], slots: int) -> None:
+    def __init__(self, convs: Sequence[Causal], slots: int) -> None:
         self._shapes = {conv: (conv.kernel - conv.stride, conv.inputs) for conv in convs}
         self._sizes = [steps * inputs for steps, inputs in self._shapes.values()]
         self.data = torch.zeros(slots, sum(self._sizes))  # a stream starts from zeros
 
-    def views(self, gathered: Tensor) -> dict[Conv, Tensor]:
+    def views(self, gathered: Tensor) -> dict[Causal, Tensor]:
         """Each convolution's tail within a copy of some rows of `data`. Writing the copy back commits the step."""
         parts = zip(self._shapes.items(), gathered.split(self._sizes, dim=1), strict=True)
         return {conv: part.unflatten(1, shape) for (conv, shape), part in parts}

@@ -11,8 +11,10 @@ from antiphon.core.errors import ModelError
 _SMALL_FILES = [
     *("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
     *("tokenizer_*.model", "tokenizer-*.safetensors", "mimi*", "voices.tgz"),  # Kyutai's layout
+    *("tekken.json", "params.json", "audiovae.*"),
 ]
 _INDEX = "model.safetensors.index.json"
+_MISTRAL_WEIGHTS = "consolidated.safetensors"
 
 
 def fetch_files(repo: str, names: list[str], download: bool) -> Path:
@@ -22,14 +24,16 @@ def fetch_files(repo: str, names: list[str], download: bool) -> Path:
 
 def fetch_checkpoint(repo: str, download: bool) -> Path:
     """The folder of a model, without the other formats that its repo may hold."""
-    weights = _cached(repo, "model.safetensors") or _cached(repo, _INDEX)
-    if weights and _has_weights(weights.parent) and any(weights.parent.glob("tokenizer*")):
+    weights = _cached(repo, "model.safetensors") or _cached(repo, _INDEX) or _cached(repo, _MISTRAL_WEIGHTS)
+    if weights and _has_weights(weights.parent) and any(weights.parent.glob("t[oe]k*")):  # tokenizer or tekken
         return weights.parent
     _check_allowed(repo, download)
     try:
         # The weights come last, so that a folder which has them is whole.
         for patterns in ([*_SMALL_FILES, _INDEX], ["model.safetensors", "model-*-of-*.safetensors"]):
             folder = Path(huggingface_hub.snapshot_download(repo, allow_patterns=patterns))
+        if not _has_weights(folder) and (folder / "tekken.json").exists():
+            huggingface_hub.snapshot_download(repo, allow_patterns=[_MISTRAL_WEIGHTS])
     except Exception as error:  # from the hub's client, its HTTP library or the disk
         raise _explained(repo, error) from None
     return folder
@@ -40,7 +44,10 @@ def _has_weights(folder: Path) -> bool:
         return all(
             (folder / shard).exists() for shard in json.loads((folder / _INDEX).read_bytes())["weight_map"].values()
         )
-    return (folder / "model.safetensors").exists()
+    # Mistral's own layout is read only for Voxtral, whose tokenizer is Tekken.
+    return (folder / "model.safetensors").exists() or all(
+        (folder / name).exists() for name in (_MISTRAL_WEIGHTS, "tekken.json")
+    )
 
 
 def _cached(repo: str, name: str) -> Path | None:

@@ -22,17 +22,28 @@ class Family(NamedTuple):
 MIMI_FILE = "tokenizer-e351c8d8-checkpoint125.safetensors"
 
 
-def _config(path: Path) -> dict[str, Any]:
+def _config(path: Path, name: str = "config.json") -> dict[str, Any]:
     try:
-        return dict(json.loads((path / "config.json").read_bytes()))
+        return dict(json.loads((path / name).read_bytes()))
     except OSError:
         return {}
     except (ValueError, TypeError) as error:
-        raise ModelError(f"{path / 'config.json'} is not a JSON object ({error}); download the model again") from None
+        raise ModelError(f"{path / name} is not a JSON object ({error}); download the model again") from None
 
 
 def _model_type_in(*types: str) -> Callable[[Path], bool]:
     return lambda path: _config(path).get("model_type") in types
+
+
+def _is_voxtral(path: Path) -> bool:
+    return _config(path).get("model_type") == "voxtral_realtime" or "ada_rms_norm_t_cond" in _config(
+        path, "params.json"
+    )
+
+
+def _is_voxcpm(path: Path) -> bool:
+    """Its predecessors count too, so that the loader can say why they do not fit."""
+    return str(_config(path).get("architecture")).lower().startswith("voxcpm")
 
 
 def _is_piper(path: Path) -> bool:
@@ -51,8 +62,10 @@ def _is_mimi(path: Path) -> bool:
 # The first that recognises a path takes it.
 FAMILIES = {
     "whisper": Family("asr", "antiphon.models.whisper.model:Whisper", _model_type_in("whisper")),
+    "voxtral": Family("asr", "antiphon.models.voxtral.model:Voxtral", _is_voxtral),
     "llama": Family("llm", "antiphon.models.llama.model:Llama", _model_type_in("llama", "mistral", "qwen2", "qwen3")),
     "piper": Family("tts", "antiphon.models.piper.model:Piper", _is_piper),
+    "voxcpm2": Family("tts", "antiphon.models.voxcpm.model:VoxCPM", _is_voxcpm),
     "personaplex": Family("duplex", "antiphon.models.moshi.model:Moshi", _model_type_in("personaplex")),
     "moshi": Family("duplex", "antiphon.models.moshi.model:Moshi", _is_moshi),
     "mimi": Family("codec", "antiphon.models.mimi.model:Mimi", _is_mimi),
@@ -63,8 +76,10 @@ DEFAULTS: dict[Role, str] = {"asr": "whisper-base", "llm": "smollm2", "tts": "pi
 _WHISPER_SIZES = "tiny tiny.en base base.en small small.en medium medium.en large-v2 large-v3 large-v3-turbo"
 SHORT_NAMES: dict[str, tuple[Role, str]] = {
     **{f"whisper-{size}": ("asr", f"openai/whisper-{size}") for size in _WHISPER_SIZES.split()},
+    "voxtral": ("asr", "mistralai/Voxtral-Mini-4B-Realtime-2602"),
     "smollm2": ("llm", "HuggingFaceTB/SmolLM2-135M-Instruct"),
     "piper": ("tts", "en_US-ljspeech-medium"),
+    "voxcpm2": ("tts", "openbmb/VoxCPM2"),
     "moshiko": ("duplex", "kyutai/moshiko-pytorch-bf16"),
     "moshika": ("duplex", "kyutai/moshika-pytorch-bf16"),
     "personaplex": ("duplex", "nvidia/personaplex-7b-v1"),

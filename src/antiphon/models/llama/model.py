@@ -5,10 +5,9 @@ from pathlib import Path
 
 import torch
 
-from antiphon.core.errors import ModelError
 from antiphon.core.events import Event
 from antiphon.core.inputs import ChatOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, each
+from antiphon.core.model import LoadOptions, ModelInfo, Outcome, check_finite, each
 from antiphon.kernels.attention import Rows, Span
 from antiphon.models.llama.stream import ChatStream
 from antiphon.models.llama.template import ChatTemplate
@@ -50,8 +49,7 @@ class Llama:
         finite = dict(zip(draws, logits.sum(1).isfinite().tolist(), strict=True))
 
         def record(stream: ChatStream) -> list[Event]:
-            if not finite.get(stream, True):
-                raise ModelError(f"{self.info.name} produced NaN; its weights may be damaged")
+            check_finite(self.info, finite.get(stream, True))
             return stream.record(picked.get(stream))
 
         return each(record, streams)

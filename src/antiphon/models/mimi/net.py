@@ -13,7 +13,7 @@ from antiphon.models.mimi.config import FRAME_POSITIONS, MimiConfig
 from antiphon.nn import rope
 from antiphon.nn.block import Block
 from antiphon.nn.cache import KVCache
-from antiphon.nn.conv import Conv, Tails
+from antiphon.nn.conv import Causal, Conv, Tails
 
 MAX_FRAMES = 4  # in one step
 
@@ -31,7 +31,7 @@ class Half:
     blocks: list[Block]
     resample: Conv
 
-    def convolve(self, x: Tensor, tails: dict[Conv, Tensor]) -> Tensor:
+    def convolve(self, x: Tensor, tails: dict[Causal, Tensor]) -> Tensor:
         for layer in self.convs:
             if isinstance(layer, Residual):
                 x = layer.widen(layer.narrow.stream(x, tails[layer.narrow]), residual=x)

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from antiphon.core.errors import InputError, ModelError
+from antiphon.core.errors import InputError
 from antiphon.core.events import Event, Samples
 from antiphon.core.inputs import DuplexOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, each
+from antiphon.core.model import LoadOptions, ModelInfo, Outcome, check_finite, each
 from antiphon.kernels.attention import Rows, Span
 from antiphon.models.mimi import weights as mimi_weights
 from antiphon.models.mimi.config import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE
@@ -43,7 +43,7 @@ class Moshi:
         net = load_net(folder, config, width)
         cache, prompts = (
             net.new_cache(slots, cache_dtype(width, options.kv)),
-            PromptCache(budget.scratch_bytes(config, width)),
+            PromptCache(budget.needs(config, width, options.kv).scratch_bytes),
         )
         self.shared = Shared(net, codec, tokenizer, presets, cache, *codec.new_states(slots), prompts)
         self._depth_cache = net.new_depth_cache(slots)
@@ -119,8 +119,7 @@ class Moshi:
         def record(row: int) -> list[Event]:
             if not audible[row]:
                 raise InputError(TOO_LOUD)
-            if not finite[row] or not np.isfinite(samples.get(row, 0)).all():
-                raise ModelError(f"{self.info.name} produced NaN; its weights may be damaged")
+            check_finite(self.info, finite[row] and bool(np.isfinite(samples.get(row, 0)).all()))
             return streams[row].record_frame(heard[row], produced[row], samples.get(row))
 
         return each(record, range(len(streams)))

@@ -2,40 +2,20 @@
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 from torch import Tensor
 
 from antiphon.core.events import Samples
-from antiphon.kernels.linear import Linear
-
-HOP_SAMPLES = 160
-_FFT_SAMPLES = 400
-_NYQUIST_HZ = 8000
-
-
-def mel_filters(count: int) -> NDArray[np.float64]:
-    """[count, bins]: triangles of equal area on Slaney's scale, linear to 1 kHz (mel 15) and logarithmic above."""
-    log_step = np.log(6.4) / 27
-    mels = np.linspace(0, 15 + np.log(_NYQUIST_HZ / 1000) / log_step, count + 2)
-    edges_hz = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp(log_step * (mels - 15)))[:, None]
-    low, centre, high = edges_hz[:-2], edges_hz[1:-1], edges_hz[2:]
-    bins_hz = np.linspace(0, _NYQUIST_HZ, _FFT_SAMPLES // 2 + 1)
-    triangles = np.minimum((bins_hz - low) / (centre - low), (high - bins_hz) / (high - centre)).clip(min=0)
-    return triangles * 2 / (high - low)
+from antiphon.models.mel import FFT_SAMPLES, HOP_SAMPLES, Mel
 
 
 class LogMel:
     def __init__(self, mels: int) -> None:
-        self._filters = Linear(torch.from_numpy(mel_filters(mels)), "f32")
-        self._window = np.hanning(_FFT_SAMPLES + 1)[:-1].astype(np.float32)
+        self._mel = Mel(mels)
 
     def __call__(self, samples: Samples, frames: int) -> Tensor:
         """[frames, mels] of `samples` followed by zeros. The zeros' frames are filled in, not transformed."""
-        audible = min(frames, (samples.size + _FFT_SAMPLES) // HOP_SAMPLES + 1)
+        audible = min(frames, (samples.size + FFT_SAMPLES) // HOP_SAMPLES + 1)
         padded = np.pad(samples, (0, audible * HOP_SAMPLES - samples.size))
-        windows = sliding_window_view(np.pad(padded, _FFT_SAMPLES // 2, "reflect"), _FFT_SAMPLES)[::HOP_SAMPLES]
-        spectrum = torch.fft.rfft(torch.from_numpy(windows[:audible] * self._window))
-        log_mel = self._filters(spectrum.real.square() + spectrum.imag.square()).clamp_(min=1e-10).log10_()
+        log_mel = self._mel(np.pad(padded, FFT_SAMPLES // 2, "reflect"))[:audible]
         log_mel = torch.cat([log_mel, log_mel.new_full((frames - audible, log_mel.shape[1]), -10)])
         return log_mel.clamp_(min=log_mel.max() - 8).add_(4).div_(4)

@@ -11,7 +11,8 @@ from torch import Tensor
 from antiphon.core.events import Samples
 from antiphon.kernels.attention import Rows, Span
 from antiphon.kernels.linear import Linear
-from antiphon.models.whisper.features import HOP_SAMPLES, LogMel
+from antiphon.models.mel import HOP_SAMPLES
+from antiphon.models.whisper.features import LogMel
 from antiphon.nn.block import Block, Memory
 from antiphon.nn.cache import KVCache
 from antiphon.nn.conv import Conv

@@ -1,0 +1,36 @@
+"""The mel spectrogram that Whisper and Voxtral share."""
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from torch import Tensor
+
+from antiphon.kernels.linear import Linear
+
+HOP_SAMPLES = 160
+FFT_SAMPLES = 400
+_NYQUIST_HZ = 8000
+
+
+def mel_filters(count: int) -> NDArray[np.float64]:
+    """[count, bins]: triangles of equal area on Slaney's scale, linear to 1 kHz (mel 15) and logarithmic above."""
+    log_step = np.log(6.4) / 27
+    mels = np.linspace(0, 15 + np.log(_NYQUIST_HZ / 1000) / log_step, count + 2)
+    edges_hz = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp(log_step * (mels - 15)))[:, None]
+    low, centre, high = edges_hz[:-2], edges_hz[1:-1], edges_hz[2:]
+    bins_hz = np.linspace(0, _NYQUIST_HZ, FFT_SAMPLES // 2 + 1)
+    triangles = np.minimum((bins_hz - low) / (centre - low), (high - bins_hz) / (high - centre)).clip(min=0)
+    return triangles * 2 / (high - low)
+
+
+class Mel:
+    def __init__(self, mels: int) -> None:
+        self._filters = Linear(torch.from_numpy(mel_filters(mels)), "f32")
+        self._window = np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
+
+    def __call__(self, samples: NDArray[np.float32]) -> Tensor:
+        """[frames, mels]: the base-10 logarithm of the power in every whole window. It pads nothing."""
+        windows = sliding_window_view(samples, FFT_SAMPLES)[::HOP_SAMPLES]
+        spectrum = torch.fft.rfft(torch.from_numpy(windows * self._window))
+        return self._filters(spectrum.real.square() + spectrum.imag.square()).clamp_(min=1e-10).log10_()

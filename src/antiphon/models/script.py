@@ -1,0 +1,53 @@
+"""The text that a voice has yet to say, the marks that follow it, and when its listener will run out of audio."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from antiphon.core.errors import InputError
+from antiphon.core.inputs import End, Flush, Item, SpeakOptions
+from antiphon.models.clauses import MAX_SENTENCE_BYTES
+
+_FIRST_AUDIO_S = 0.2
+
+
+@dataclass
+class Script:
+    text: str = ""
+    marks: deque[Flush | SpeakOptions] = field(default_factory=deque)  # they follow all of `text`
+    runs_dry: float | None = None  # when the listener will have played all that was sent; None between turns
+    has_spoken: bool = False  # in this turn
+
+    @property
+    def has_room(self) -> bool:
+        return not self.marks and len(self.text) < 2 * MAX_SENTENCE_BYTES
+
+    def push(self, item: Item, now: float) -> None:
+        if isinstance(item, str):
+            self.text += item
+            if not self.has_spoken or self.runs_dry is None:
+                self.runs_dry = now + _FIRST_AUDIO_S
+        elif isinstance(item, Flush | SpeakOptions):
+            self.marks.append(item)
+        elif not isinstance(item, End):
+            raise InputError(f"a voice takes text, not {type(item).__name__}")
+        elif self.runs_dry is not None:
+            self.marks.append(Flush())
+
+    def ready_length(self, complete_length: int) -> int:
+        """Before a mark, the rest of the text is said whether or not it is complete."""
+        return complete_length or (len(self.text) if self.marks else 0)
+
+    def take(self, length: int) -> str:
+        taken, self.text = self.text[:length], self.text[length:]
+        return taken
+
+    def sent(self, seconds: float) -> None:
+        self.has_spoken = self.has_spoken or seconds > 0
+        self.runs_dry = (self.runs_dry or 0) + seconds
+
+    def end_turn(self) -> None:
+        self.runs_dry, self.has_spoken = None, False
+
+    def interrupt(self) -> None:
+        self.text, self.marks = "", deque(mark for mark in self.marks if isinstance(mark, SpeakOptions))
+        self.end_turn()

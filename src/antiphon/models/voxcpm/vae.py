@@ -1,0 +1,102 @@
+"""The AudioVAE. It is causal, so with each convolution's tail carried, any chunking gives the same signal."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from antiphon.models.checkpoint import Checkpoint, PickledCheckpoint
+from antiphon.models.voxcpm.config import VaeConfig
+from antiphon.models.voxcpm.layout import BOUNDARIES, DILATIONS, vae_shapes
+from antiphon.nn.conv import Causal, Conv, Depthwise, Tails
+
+
+@dataclass(frozen=True)
+class Snake:
+    alpha: Tensor  # [channels]
+    inverse: Tensor
+    before: tuple[Tensor, Tensor] | None = None  # a scale and a bias
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.before:
+            x = torch.addcmul(self.before[1], x, self.before[0])
+        return torch.addcmul(x, (x * self.alpha).sin_().square_(), self.inverse)
+
+
+@dataclass(frozen=True)
+class Unit:
+    first: Snake
+    depthwise: Depthwise
+    second: Snake
+    pointwise: Conv
+
+
+@dataclass(frozen=True)
+class Half:
+    """The encoder or the decoder."""
+
+    layers: list[Snake | Unit | Causal]
+
+    def new_tails(self, slots: int) -> Tails:
+        convs = [layer.depthwise if isinstance(layer, Unit) else layer for layer in self.layers]
+        return Tails([conv for conv in convs if isinstance(conv, Causal)], slots)
+
+    def __call__(self, x: Tensor, tails: Mapping[Causal, Tensor]) -> Tensor:
+        """[batch, time, channels]; the tails are updated in place"""
+        for layer in self.layers:
+            if isinstance(layer, Unit):
+                mixed = layer.depthwise.stream(layer.first(x), tails[layer.depthwise])
+                x = layer.pointwise(layer.second(mixed), residual=x)
+            else:
+                x = layer(x) if isinstance(layer, Snake) else layer.stream(x, tails[layer])
+        return x
+
+
+def load_vae(folder: Path, config: VaeConfig) -> tuple[Half, Half]:
+    """The encoder, and the decoder but for its last tanh. Both stay in float32, as in the reference."""
+    plain = folder / "audiovae.safetensors"
+    file = Checkpoint(plain) if plain.exists() else PickledCheckpoint(folder / "audiovae.pth")
+    shapes = vae_shapes(config)
+
+    def take(name: str) -> Tensor:
+        return file.take(name, *shapes[name]).to(torch.float32, copy=True)
+
+    def weights(at: str) -> tuple[Tensor, Tensor]:
+        direction = take(f"{at}.weight_v")
+        return direction.mul_(take(f"{at}.weight_g") / direction.norm(dim=(1, 2), keepdim=True)), take(f"{at}.bias")
+
+    def snake(at: str, before: tuple[Tensor, Tensor] | None = None) -> Snake:
+        alpha = take(f"{at}.alpha").flatten()
+        return Snake(alpha, 1 / (alpha + 1e-9), before)
+
+    def unit(at: str, dilation: int) -> Unit:
+        depthwise, pointwise = Depthwise(*weights(f"{at}.1"), dilation), Conv(*weights(f"{at}.3"), "f32")
+        return Unit(snake(f"{at}.0"), depthwise, snake(f"{at}.2"), pointwise)
+
+    def units(at: str, first: int) -> list[Unit]:
+        return [unit(f"{at}.block.{n}.block", dilation) for n, dilation in enumerate(DILATIONS, first)]
+
+    encoder: list[Snake | Unit | Causal] = [Conv(*weights("encoder.block.0"), "f32")]
+    for n, stride in enumerate(config.encoder_rates, 1):
+        at = f"encoder.block.{n}"
+        encoder += [*units(at, 0), snake(f"{at}.block.3"), Conv(*weights(f"{at}.block.4"), "f32", stride)]
+    encoder.append(Conv(*weights("encoder.fc_mu"), "f32"))
+    weights("encoder.fc_logvar")  # only training samples
+
+    decoder: list[Snake | Unit | Causal] = [
+        Depthwise(*weights("decoder.model.0")),
+        Conv(*weights("decoder.model.1"), "f32"),
+    ]
+    rate_row = sum(boundary < config.out_sample_rate for boundary in config.sr_bin_boundaries)
+    for n, stride in enumerate(config.decoder_rates, 2):
+        scale, bias = (take(f"decoder.sr_cond_model.{n}.{name}_embed.weight")[rate_row] for name in ("scale", "bias"))
+        at = f"decoder.model.{n}"
+        widen = Conv.transposed(*weights(f"{at}.block.1"), "f32", stride)
+        decoder += [snake(f"{at}.block.0", (scale, bias)), widen, *units(at, 2)]
+    last = len(config.decoder_rates) + 2
+    decoder += [snake(f"decoder.model.{last}"), Conv(*weights(f"decoder.model.{last + 1}"), "f32")]
+    file.skip(BOUNDARIES)  # the config has them too
+    file.finish()
+    return Half(encoder), Half(decoder)

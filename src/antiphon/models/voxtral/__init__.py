@@ -1,0 +1,1 @@
+"""Voxtral Realtime, which writes one token for every 80 ms that it hears."""

@@ -1,0 +1,37 @@
+"""Brings very quiet speech up to level. Voxtral's features have a fixed floor, and in four bits it goes blank there."""
+
+import numpy as np
+
+from antiphon.models.silero.detector import FRAME_S
+from antiphon.models.silero.tape import Tape, frames_in
+
+_QUIET_PEAK, _TARGET_PEAK, _MAX_GAIN = 0.02, 0.5, 1000.0
+_PEAK_DECAY = 0.5 ** (FRAME_S / 2.0)  # halves in two seconds of speech; pauses leave the gain alone
+_HOLD = frames_in(0.5)  # ordinary speech may start this softly
+_MIN_SPEECH = frames_in(0.15)
+
+
+class Leveller:
+    """Changes the tape in place, and leaves speech of an ordinary level exactly as it is."""
+
+    def __init__(self) -> None:
+        self.released = 0  # frames of the tape that will not change any more
+        self._peak = 0.0
+        self._gain = 1.0
+
+    def hear(self, tape: Tape, frame: int) -> None:
+        peak = float(np.abs(tape.samples(frame, frame + 1)).max())
+        if tape.is_speech(frame):
+            self._peak = max(peak, self._peak * _PEAK_DECAY)
+        in_doubt = self._gain == 1 and max(peak, self._peak) < _QUIET_PEAK
+        if not (in_doubt and tape.is_speech(self.released) and frame + 1 - self.released < _HOLD):
+            self.release(tape, frame + 1)
+
+    def release(self, tape: Tape, end: int) -> None:
+        samples = tape.samples(self.released, end)
+        peak = float(np.abs(samples).max(initial=1e-9))
+        is_quiet = max(peak, self._peak) < _QUIET_PEAK and sum(tape.speech(self.released, end)) >= _MIN_SPEECH
+        if is_quiet or self._gain > 1:
+            self._gain = min(max(_TARGET_PEAK / max(self._peak, 1e-9), 1), _MAX_GAIN)
+            samples *= max(1, min(self._gain, 1 / peak))
+        self.released = end

@@ -1,0 +1,65 @@
+"""Voxtral's front end, causal encoder, adapter and delay-conditioned decoder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from antiphon.core.events import Samples
+from antiphon.kernels.attention import Rows
+from antiphon.kernels.linear import Linear, Norm
+from antiphon.models.mel import FFT_SAMPLES, HOP_SAMPLES, Mel
+from antiphon.models.voxtral.config import ENCODER_FRAMES, POSITION_SAMPLES, VoxtralConfig
+from antiphon.nn import rope
+from antiphon.nn.block import Block
+from antiphon.nn.cache import KVCache
+from antiphon.nn.conv import Conv
+from antiphon.nn.embedding import Embedding
+
+# Each position brings the three mel frames before it, which are all that the stem looks back on. So nothing is carried.
+_OWN_MELS, _EARLIER_MELS = POSITION_SAMPLES // HOP_SAMPLES, 3
+POSITION_MELS = _OWN_MELS + _EARLIER_MELS
+LOOK_BACK_SAMPLES = _EARLIER_MELS * HOP_SAMPLES + FFT_SAMPLES // 2
+LOOK_AHEAD_SAMPLES = FFT_SAMPLES // 2 - HOP_SAMPLES
+_MEL_FLOOR = -6.5
+
+
+@dataclass(frozen=True)
+class VoxtralNet:
+    config: VoxtralConfig
+    mel: Mel
+    stem: tuple[Conv, Conv]
+    encoder_frequencies: Tensor
+    encoder_blocks: list[Block]
+    encoder_norm: Norm
+    adapter: tuple[Linear, Linear]
+    embedding: Embedding
+    decoder_frequencies: Tensor
+    decoder_blocks: list[Block]
+    delay_scales: Tensor  # [layers, delay in positions, dim]
+    head: Callable[[Tensor], Tensor]
+
+    def features(self, samples: Samples) -> Tensor:
+        """Whole positions, with their look-back and look-ahead -> [positions, POSITION_MELS, mels]"""
+        log_mel = self.mel(samples).clamp_(min=_MEL_FLOOR).add_(4).div_(4)
+        return log_mel.unfold(0, POSITION_MELS, _OWN_MELS).transpose(1, 2)
+
+    def encode(self, features: Tensor, rows: Rows, cache: KVCache, is_start: bool = False) -> Tensor:
+        """[positions, POSITION_MELS, mels] -> [positions, dim]. `rows` counts encoder frames."""
+        if is_start:  # both convolutions pad the very first position with zeros
+            features = features.clone()
+            features[0, :_EARLIER_MELS] = 0
+        x = self.stem[0](features)
+        if is_start:
+            x[0, 0] = 0
+        x, turn = self.stem[1](x).flatten(0, 1), rope.rotation(self.encoder_frequencies, rows.positions)
+        for block, ring in zip(self.encoder_blocks, cache.rings, strict=True):
+            x = block(x, rows, ring, turn)
+        return self.adapter[1](self.adapter[0](self.encoder_norm(x).view(len(x) // ENCODER_FRAMES, -1)))
+
+    def decode(self, audio: Tensor, tokens: Tensor, delays: Tensor, rows: Rows, cache: KVCache) -> Tensor:
+        """audio: [rows, dim]; tokens and delays: [rows] -> [rows, dim], for `head`"""
+        x, turn = audio + self.embedding(tokens), rope.rotation(self.decoder_frequencies, rows.positions)
+        for block, ring, scale in zip(self.decoder_blocks, cache.rings, self.delay_scales[:, delays], strict=True):
+            x = block(x, rows, ring, turn, scale=scale)
+        return x
