@@ -1,6 +1,7 @@
 """VoxCPM2 through the library and the command line. Random weights say no words, so samples are counted."""
 
 import gc
+import itertools
 import json
 import subprocess
 import sys
@@ -81,7 +82,7 @@ def test_s2_streamed_equals_whole_and_no_chunk_shares_memory(vox):
     chunks = only(Audio, streamed(vox, list(STORY), **QUICK))
     assert_close(samples_of(chunks), vox.speak(STORY, **QUICK).samples)
     assert chunks[0].samples.size == PATCH
-    assert not any(np.shares_memory(a.samples, b.samples) for a, b in zip(chunks, chunks[1:], strict=False))
+    assert not any(np.shares_memory(a.samples, b.samples) for a, b in itertools.pairwise(chunks))
 
 
 def test_later_patches_are_decoded_together_and_the_cap_flushes_them_and_says_why(endless, steps):

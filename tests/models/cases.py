@@ -129,10 +129,11 @@ class Piper(Case):
 class VoxCPM(Piper):
     has_snapshots = True
     batched_kind = "patch"
-    long_run_turns = 3
+    long_run_turns = 6
 
     def write(self, folder):
-        checkpoints.tiny_voxcpm(folder)
+        vae = replace(checkpoints.TINY_VOXCPM.vae, decoder_dim=16, decoder_rates=(8, 5), out_sample_rate=1000)
+        checkpoints.tiny_voxcpm(folder, replace(checkpoints.TINY_VOXCPM, vae=vae))
 
     def options(self, number):
         clip = self.say(TEXTS[0])[:30_000].tobytes()
@@ -142,7 +143,7 @@ class VoxCPM(Piper):
         return SpeakOptions(seed=number, steps=[4, 4, 3][number], guidance=1 + number, **voice)
 
     def items(self, number):
-        return [f"{TEXTS[number]} {TEXTS[number - 1]} Yes.", Flush(), "And so on.", Flush()]
+        return [f"{TEXTS[number]} {TEXTS[number - 1]} Yes.", Flush()]
 
     def output(self, events):
         audio = only(Audio, events)

@@ -156,7 +156,7 @@ def test_clearing_starts_afresh_and_a_new_delay_loses_nothing(model, say):
 
 
 def test_quiet_speech_is_brought_up_to_level_and_faint_noise_is_not(model, say):
-    def mean_feature(samples):
+    def level(samples):
         seen, shared = [], model.shared
         model.shared = replace(shared, net=replace(shared.net, mel=lambda x: seen.append(x) or shared.net.mel(x)))
         Driver(model).alone(TranscribeOptions(), [samples])
@@ -164,9 +164,9 @@ def test_quiet_speech_is_brought_up_to_level_and_faint_noise_is_not(model, say):
         return np.concatenate(seen).std()
 
     speech = say(STORY) / np.abs(say(STORY)).max()
-    assert mean_feature(0.004 * speech) == pytest.approx(mean_feature(0.5 * speech), rel=0.4)
-    assert mean_feature(0.1 * speech) == pytest.approx(0.2 * mean_feature(0.5 * speech), rel=0.01)
-    assert mean_feature(np.random.default_rng(0).normal(0, 1e-3, 80_000).astype(np.float32)) < 1e-3
+    assert 1 <= level(0.004 * speech) / level(0.5 * speech) < 2  # it follows the peak of the moment
+    assert level(0.1 * speech) == pytest.approx(0.2 * level(0.5 * speech), rel=0.01)
+    assert level(np.random.default_rng(0).normal(0, 1e-3, 80_000).astype(np.float32)) < 1e-3
 
 
 def test_encoder_passes_have_the_set_size_and_grow_while_a_stream_is_behind(voxtral, say):

@@ -2,6 +2,7 @@
 // The including file defines STRIP, a divisor of 16: how many rows by two vectors of float sums fit the registers.
 
 #define QUERIES (2 * LANES)  // per block, one in each lane
+#define FEW 4                // queries that share a pass over the keys
 #define KEYS 64              // per block
 
 typedef struct {
@@ -87,50 +88,99 @@ INLINE Query query_of(const Attention *op, const Task *task, int64_t number) {
                    op->window && end > op->window ? end - op->window + task->span->pinned : 0, end};
 }
 
-// One query, with the lanes along the head's dimensions: for decoding, which is bound by reading the cache.
-INLINE void attend_one(const Attention *op, const Task *task, Query query, int width, int64_t dim) {
-    const Cache *cache = &op->cache;
-    const int64_t bytes = vector_bytes(width, dim), pinned = query.first_key ? task->span->pinned : 0;
-    const float scale = 1 / sqrtf(dim);
-    _Alignas(64) float scores[KEYS], pinned_q[MAX_HEAD_DIM];
-    if (pinned) memcpy(pinned_q, query.q, dim * sizeof(float));
-    if (pinned && op->rotation) rotate(pinned_q, op->rotation + query.row * dim, dim / 2);
-    vf sum[MAX_HEAD_DIM / LANES], weight = {0};
-    for (int64_t d = 0; d < dim / LANES; d++) sum[d] = splat(0);
-    float top = -1e30f;
-    for (int64_t position = pinned ? 0 : query.first_key, count; position < query.end_key;) {
-        const int64_t index = index_of(cache, task->span, position), end = position < pinned ? pinned : query.end_key;
-        const float *q = position < pinned ? pinned_q : query.q;
-        const char *keys = ring_of(cache, task->span, task->kv_head) + index * bytes;
-        const char *values = ring_of(cache, task->span, cache->kv_heads + task->kv_head) + index * bytes;
-        count = min64(KEYS, min64(end - position, cache->capacity - index));
-        position = position + count == pinned ? query.first_key : position + count;
-        for (int64_t j = 0; j < count; j++) {
-            vf dot = {0};
-            for (int64_t at = j * bytes; at < (j + 1) * bytes; at += 64) {
+// dots[j] holds a key's products along its lanes; the result holds the keys' sums along its lanes.
+INLINE vf sum_each(vf dots[LANES]) {
+    UNROLL for (int left = LANES / 2; left; left /= 2)
+        UNROLL for (int j = 0; j < left; j++) dots[j] = pair_sums(dots[2 * j], dots[2 * j + 1]);
+    return dots[0];
+}
+
+// scores[n][j] = q[n] . keys[j], up to the next multiple of LANES
+INLINE void score_keys(float scores[FEW][KEYS], float q[FEW][MAX_HEAD_DIM], const char *keys, const char *values,
+                       int64_t count, int few, int width, int64_t dim) {
+    const int64_t bytes = vector_bytes(width, dim);
+    for (int64_t first = 0; first < count; first += LANES) {
+        vf dots[FEW][LANES];
+        for (int j = 0; j < LANES; j++) {
+            const int64_t offset = min64(first + j, count - 1) * bytes;
+            for (int64_t at = offset; at < offset + bytes; at += 64) {
                 __builtin_prefetch(values + at);
                 __builtin_prefetch(keys + at + KEYS * bytes, 0, 2);
             }
-            for (int64_t d = 0; d < dim; d += LANES) dot += load(q + d) * load_any(keys + j * bytes, d, width);
-            scores[j] = vsum(dot) * scale * scale_of(keys + j * bytes, width, dim);
+            vf dot[FEW] = {0};
+            for (int64_t d = 0; d < dim; d += LANES) {
+                const vf key = load_any(keys + offset, d, width);
+                UNROLL for (int n = 0; n < few; n++) dot[n] += load(q[n] + d) * key;
+            }
+            UNROLL for (int n = 0; n < few; n++) dots[n][j] = dot[n] * scale_of(keys + offset, width, dim);
         }
-        for (int64_t j = count; j < KEYS; j++) scores[j] = -INFINITY;
-        vf tops = splat(top);
-        UNROLL for (int j = 0; j < KEYS; j += LANES) tops = vmax(tops, load(scores + j));
-        const vf fade = vexp(splat(top - vlargest(tops)));
-        top = vlargest(tops);
-        weight *= fade;
-        UNROLL for (int j = 0; j < KEYS; j += LANES) {
-            store(scores + j, vexp(load(scores + j) - top));
-            weight += load(scores + j);
-        }
-        for (int64_t d = 0; d < dim / LANES; d++) sum[d] *= fade;
-        for (int64_t j = 0; j < count; j++) {
-            const float share = scores[j] * scale_of(values + j * bytes, width, dim);
-            for (int64_t d = 0; d < dim / LANES; d++) sum[d] += share * load_any(values + j * bytes, d * LANES, width);
-        }
+        UNROLL for (int n = 0; n < few; n++) store(scores[n] + first, sum_each(dots[n]));
     }
-    for (int64_t d = 0; d < dim / LANES; d++) store(query.out + d * LANES, sum[d] / vsum(weight));
+}
+
+// sum[n] = sum[n] * fade[n] + the sum over j of shares[n][j] * values[j]
+INLINE void add_values(float sum[FEW][MAX_HEAD_DIM], const vf fade[FEW], float shares[FEW][KEYS], const char *values,
+                       int64_t count, int few, int width, int64_t dim) {
+    const int held = 2 * STRIP / few;  // vectors of each sum that stay in registers
+    for (int64_t first = 0; first < dim; first += held * LANES) {
+        vf part[FEW][2 * STRIP] = {0};
+#define EACH_VECTOR UNROLL for (int v = 0; v < held; v++) if (first + v * LANES < dim)
+        EACH_VECTOR UNROLL for (int n = 0; n < few; n++) part[n][v] = load(sum[n] + first + v * LANES) * fade[n];
+        for (int64_t j = 0; j < count; j++) {
+            const char *vector = values + j * vector_bytes(width, dim);
+            EACH_VECTOR {
+                const vf value = load_any(vector, first + v * LANES, width) * scale_of(vector, width, dim);
+                UNROLL for (int n = 0; n < few; n++) part[n][v] += shares[n][j] * value;
+            }
+        }
+        EACH_VECTOR UNROLL for (int n = 0; n < few; n++) store(sum[n] + first + v * LANES, part[n][v]);
+#undef EACH_VECTOR
+    }
+}
+
+// One query or FEW, with the lanes along the head's dimensions: for streaming, which is bound by reading the cache.
+// They start at `number`. Only one at a time may have rolled past pinned keys.
+INLINE void attend_few(const Attention *op, const Task *task, int64_t number, int few, int width, int64_t dim) {
+    const Cache *cache = &op->cache;
+    const int64_t last = task->first + task->count - 1, bytes = vector_bytes(width, dim);
+    _Alignas(64) float scores[FEW][KEYS], q[FEW][MAX_HEAD_DIM], pinned_q[FEW][MAX_HEAD_DIM], sum[FEW][MAX_HEAD_DIM];
+    Query queries[FEW];
+    vf weight[FEW] = {0}, fade[FEW];
+    float top[FEW];
+    for (int n = 0; n < few; n++) {
+        queries[n] = query_of(op, task, min64(number + n, last));
+        top[n] = -1e30f;
+        for (int64_t d = 0; d < dim; d += LANES)
+            store(q[n] + d, load(queries[n].q + d) * (1 / sqrtf(dim))), store(sum[n] + d, splat(0));
+    }
+    const int64_t first_key = queries[0].first_key, end_key = queries[few - 1].end_key;
+    const int64_t pinned = few == 1 && first_key ? task->span->pinned : 0;
+    if (pinned) memcpy(pinned_q[0], q[0], dim * sizeof(float));
+    if (pinned && op->rotation) rotate(pinned_q[0], op->rotation + queries[0].row * dim, dim / 2);
+    for (int64_t position = pinned ? 0 : first_key; position < end_key;) {
+        const int64_t index = index_of(cache, task->span, position), end = position < pinned ? pinned : end_key;
+        const int64_t count = min64(KEYS, min64(end - position, cache->capacity - index));
+        const char *keys = ring_of(cache, task->span, task->kv_head) + index * bytes;
+        const char *values = ring_of(cache, task->span, cache->kv_heads + task->kv_head) + index * bytes;
+        score_keys(scores, position < pinned ? pinned_q : q, keys, values, count, few, width, dim);
+        for (int n = 0; n < few; n++) {
+            for (int64_t j = 0; few > 1 && j < min64(count, queries[n].first_key - position); j++) scores[n][j] = -INFINITY;
+            for (int64_t j = max64(0, min64(count, queries[n].end_key - position)); j < KEYS; j++) scores[n][j] = -INFINITY;
+            vf tops = splat(top[n]);
+            UNROLL for (int j = 0; j < KEYS; j += LANES) tops = vmax(tops, load(scores[n] + j));
+            fade[n] = vexp(splat(top[n] - vlargest(tops)));
+            top[n] = vlargest(tops);
+            weight[n] *= fade[n];
+            UNROLL for (int j = 0; j < KEYS; j += LANES) {
+                store(scores[n] + j, vexp(load(scores[n] + j) - top[n]));
+                weight[n] += load(scores[n] + j);
+            }
+        }
+        add_values(sum, fade, scores, values, count, few, width, dim);
+        position = position + count == pinned ? first_key : position + count;
+    }
+    for (int n = 0; n < few && number + n <= last; n++)
+        for (int64_t d = 0; d < dim; d += LANES) store(queries[n].out + d, load(sum[n] + d) / vsum(weight[n]));
 }
 
 // sums[s] += the sum over i < count of scalars[s * strip_step + i * step] * vectors[i]
@@ -208,8 +258,12 @@ INLINE void attend_block(const Attention *op, const Task *task, int width, int64
 
 INLINE void attend_task_of_kind(const Attention *op, const Task *task, int width, int64_t dim) {
     const int rolls_past_pins = task->span->pinned && task->span->end > op->window;
-    if (task->count > QUERIES / 4 && !rolls_past_pins) return attend_block(op, task, width, dim);
-    for (int64_t n = task->first; n < task->first + task->count; n++) attend_one(op, task, query_of(op, task, n), width, dim);
+    const int64_t end = task->first + task->count;
+    if (task->count == 1 || rolls_past_pins)
+        for (int64_t n = task->first; n < end; n++) attend_few(op, task, n, 1, width, dim);
+    else if (task->count <= QUERIES / 2)
+        for (int64_t n = task->first; n < end; n += FEW) attend_few(op, task, n, FEW, width, dim);
+    else attend_block(op, task, width, dim);
 }
 
 INLINE void attend_task_of_dim(const Attention *op, const Task *task, int64_t dim) {

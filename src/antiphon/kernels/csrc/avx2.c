@@ -20,6 +20,7 @@ static int supported(void) { return __builtin_cpu_supports("avx2") && __builtin_
 #include "vector.h"
 
 INLINE vf vmax(vf a, vf b) { return _mm256_max_ps(a, b); }
+INLINE vf pair_sums(vf a, vf b) { return (vf)_mm256_permute4x64_pd((__m256d)_mm256_hadd_ps(a, b), 0xd8); }
 INLINE vf load_bf16(const uint16_t *p) { return (vf)((vu)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)p)) << 16); }
 INLINE vf load_int8(const int8_t *p) { return to_float((vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)p))); }
 

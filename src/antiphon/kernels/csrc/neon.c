@@ -22,6 +22,7 @@ static int supported(void) { return 1; }  // every Apple processor for the Mac h
 INLINE vf vmax(vf a, vf b) { return (vf)vmaxq_f32((float32x4_t)a, (float32x4_t)b); }
 INLINE float vsum(vf a) { return vaddvq_f32((float32x4_t)a); }
 INLINE float vlargest(vf a) { return vmaxvq_f32((float32x4_t)a); }
+INLINE vf pair_sums(vf a, vf b) { return vpaddq_f32(a, b); }
 INLINE vf load_bf16(const uint16_t *p) { return (vf)vshll_n_u16(vld1_u16(p), 16); }
 INLINE vf load_int8(const int8_t *p) { return to_float((vi){p[0], p[1], p[2], p[3]}); }
 

@@ -16,6 +16,7 @@ typedef uint16_t vh __attribute__((vector_size(2 * LANES)));
 INLINE vf vmax(vf a, vf b);
 INLINE float vsum(vf a);
 INLINE float vlargest(vf a);
+INLINE vf pair_sums(vf a, vf b);  // of neighbouring lanes: a's, and then b's
 INLINE vf load_bf16(const uint16_t *p);
 INLINE vf load_int8(const int8_t *p);
 // Rounds to the nearest, stores LANES bytes and returns the integers.
