@@ -57,14 +57,15 @@ def _ours(plan: Plan) -> Figures:
     model, load_s = lockstep.load(plan)
     assert isinstance(model, Voxtral)
     first, stages_s = model.open(0, TranscribeOptions()), Counter[str]()
-    early = _filled(model, first, _CACHED_POSITIONS)
-    alone_s = _steps_s(model, early, 1, stages_s)
-    alone_peak = peak_rss_bytes()
-    together_s = _steps_s(model, early, plan.streams)
+    _fill(model, first, _CACHED_POSITIONS)
+    alone_s = _steps_s(model, [first], stages_s)
+    alone_peak, early = peak_rss_bytes(), first.snapshot()
+    together_s = _steps_s(model, _copies(model, early, plan.streams))
     figures = summary(plan, model.info, together_s)
     first.restore(early)
-    full = _filled(model, first, model.shared.net.config.decoder.window)
-    full_alone_s, full_s = _steps_s(model, full, 1), _steps_s(model, full, plan.streams)
+    _fill(model, first, model.shared.net.config.decoder.window)
+    full_alone_s = _steps_s(model, [first])
+    full_s = _steps_s(model, _copies(model, first.snapshot(), plan.streams))
     stages = {"front_end": "listen", "encoder": "encode", "decoder": "decode"}
     return figures | {
         "one_stream_step_ms_p50": _median_ms(alone_s),
@@ -83,21 +84,24 @@ def _median_ms(times_s: list[float]) -> float:
     return percentile([1000 * seconds for seconds in times_s], 50)
 
 
-def _filled(model: Voxtral, stream: VoxtralStream, positions: int) -> Any:
+def _fill(model: Voxtral, stream: VoxtralStream, positions: int) -> None:
     log.info("filling %d positions", positions)
     while stream.run.decoded < positions:
         stream.push(_NOISE[: positions - stream.run.decoded].ravel(), 0)
         while lockstep.step(model, [stream]) is not None:
             pass
-    return stream.snapshot()
 
 
-def _steps_s(model: Voxtral, snapshot: Any, count: int, stages_s: Counter[str] | None = None) -> list[float]:
-    """Each of an encoder pass's positions takes an equal share of the time."""
-    streams, times_s = [model.open(slot, TranscribeOptions()) for slot in range(count)], []
+def _copies(model: Voxtral, snapshot: Any, count: int) -> list[VoxtralStream]:
+    streams = [model.open(slot, TranscribeOptions()) for slot in range(count)]
     for stream in streams:
         stream.restore(snapshot)
-    positions = model.shared.encoder_positions
+    return streams
+
+
+def _steps_s(model: Voxtral, streams: list[VoxtralStream], stages_s: Counter[str] | None = None) -> list[float]:
+    """Each of an encoder pass's positions takes an equal share of the time."""
+    positions, times_s = model.shared.encoder_positions, []
     for _ in range(math.ceil(_STEPS / positions)):
         started, before = time.perf_counter(), streams[0].run.decoded
         for stream in streams:

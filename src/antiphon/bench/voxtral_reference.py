@@ -1,6 +1,7 @@
 """Voxtral in `transformers`, on the same files, and our own logits to compare with it."""
 
 import importlib.util
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -62,7 +63,11 @@ def generate(model: Any, tokens: list[int], audio: Tensor | Iterator[Tensor], de
     """Greedily: the logits [new tokens, vocabulary]."""
     audio = audio.to(model.dtype) if isinstance(audio, Tensor) else (chunk.to(model.dtype) for chunk in audio)
     settings = {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
-    result = model.generate(input_ids=torch.tensor([tokens]), input_features=audio, num_delay_tokens=delay, **settings)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Using the model-agnostic default")  # the audio sets the length
+        result = model.generate(
+            input_ids=torch.tensor([tokens]), input_features=audio, num_delay_tokens=delay, **settings
+        )
     return torch.cat(result.logits).float()
 
 

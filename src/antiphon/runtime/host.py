@@ -1,7 +1,5 @@
 """Runs schedulers on threads: one lane for all models whose steps are short, and one for each whose steps are not."""
 
-import contextlib
-import ctypes
 import logging
 import queue
 import threading
@@ -80,8 +78,6 @@ class Host:
         warm: Future[None] = Future()
         lane.inbox.put((model, warm))
         warm.result()
-        with contextlib.suppress(AttributeError, OSError):  # glibc keeps what quantising freed unless asked
-            ctypes.CDLL(None).malloc_trim(0)
         return model.info
 
     def send(self, command: Command) -> None:

@@ -1,5 +1,7 @@
 """From a short name, a hub id or a folder to a model's files and its family. Only `load` imports torch."""
 
+import contextlib
+import ctypes
 import importlib
 import json
 import re
@@ -141,4 +143,6 @@ def load(located: Located, options: LoadOptions) -> Model:
         model: Model = build(located.name, located.path, replace(options, threads=threads))
     except KeyError as error:
         raise ModelError(f"the config of {located.name} lacks {error}; download the model again") from None
+    with contextlib.suppress(AttributeError, OSError):  # glibc keeps what quantising freed unless asked
+        ctypes.CDLL(None).malloc_trim(0)
     return model
