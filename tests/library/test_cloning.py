@@ -33,14 +33,14 @@ def voices(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def vox(voxcpm, voxtral, voices):
-    with antiphon.Engine(tts=voxcpm, asr=voxtral, weights="f32", voices_dir=voices, allow_slow=True) as engine:
+    with antiphon.Engine(tts=voxcpm, asr=voxtral, weights="f32", voices_dir=voices, allow_slow=True).load() as engine:
         yield engine
 
 
 @pytest.fixture(scope="module")
 def endless(tmp_path_factory):
-    folder = tiny_voxcpm(tmp_path_factory.mktemp("endless"), stops=False)
-    with antiphon.Engine(tts=folder, weights="f32", allow_slow=True) as engine:
+    folder = tiny_voxcpm(tmp_path_factory.mktemp("endless"), stops="never")
+    with antiphon.Engine(tts=folder, weights="f32", allow_slow=True).load() as engine:
         yield engine
 
 
@@ -111,7 +111,7 @@ def test_an_error_first_flushes_what_is_held(endless, monkeypatch, fault):
 
 @pytest.mark.parametrize("cloned", [False, True])
 def test_s3_a_thousand_words_are_split_at_sentences_in_one_voice(vox, say, monkeypatch, cloned):
-    text, begin, pieces = " ".join([STORY] * 29), Speaker.begin, []
+    text, begin, pieces = " ".join([STORY] * 31), Speaker.begin, []
 
     def watched(self, text, *rest):
         piece = begin(self, text, *rest)
@@ -122,7 +122,7 @@ def test_s3_a_thousand_words_are_split_at_sentences_in_one_voice(vox, say, monke
     audio = vox.speak(text, seed=1, steps=2, ref_audio=wav(say(FRANCE)) if cloned else None)
     assert len(text.split()) > 1000
     assert audio.text == text == " ".join(piece for piece, _ in pieces)
-    assert [piece[-1] for piece, _ in pieces] == ["."] * 58
+    assert [piece[-1] for piece, _ in pieces] == ["."] * 62
     # Without a recording, the first three seconds become one; a piece here may be as short as four patches.
     assert len({voice for _, voice in pieces[0 if cloned else 5 :]}) == 1
     assert all(voice for _, voice in pieces[1:])

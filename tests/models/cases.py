@@ -133,7 +133,7 @@ class VoxCPM(Piper):
 
     def write(self, folder):
         vae = replace(checkpoints.TINY_VOXCPM.vae, decoder_dim=16, decoder_rates=(8, 5), out_sample_rate=1000)
-        checkpoints.tiny_voxcpm(folder, replace(checkpoints.TINY_VOXCPM, vae=vae))
+        checkpoints.tiny_voxcpm(folder, replace(checkpoints.TINY_VOXCPM, vae=vae), stops="sometimes")
 
     def options(self, number):
         clip = self.say(TEXTS[0])[:30_000].tobytes()

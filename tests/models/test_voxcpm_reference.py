@@ -45,15 +45,16 @@ def assert_same(pair, text, options, max_patches=4096):
 
 
 @pytest.fixture(scope="module")
-def pair(voxcpm):
-    return load(voxcpm), reference.load(voxcpm, torch.float32)
+def pair(tmp_path_factory):
+    folder = tiny_voxcpm(tmp_path_factory.mktemp("voxcpm"), stops="sometimes")
+    return load(folder), reference.load(folder, torch.float32)
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_latents_and_audio_match_in_every_mode(pair, say, mode):
     options = options_for(mode, say)
     first, again = (
-        assert_same(pair, "Good morning, 你好世界!", options) for _ in range(2)
+        assert_same(pair, "Good morning, 你好世界!", options, 20) for _ in range(2)
     )  # the voice is cached by now
     assert torch.equal(first[0], again[0])
 
@@ -76,7 +77,7 @@ def test_the_audio_depends_on_the_latents_and_those_on_text_voice_and_seed(pair,
 
 
 def test_both_stop_at_the_same_cap(tmp_path, say):
-    folder = tiny_voxcpm(tmp_path, stops=False)
+    folder = tiny_voxcpm(tmp_path, stops="never")
     pair = load(folder), reference.load(folder, torch.float32)
     latents, _ = assert_same(pair, "a", options_for("plain", say, steps=2))
     assert len(latents) == 6 * len(pair[0].shared.tokenizer("a")) + 10

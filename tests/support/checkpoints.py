@@ -134,15 +134,15 @@ def tiny_voxtral(folder, config=TINY_VOXTRAL):
     return folder
 
 
-def tiny_voxcpm(folder, config=TINY_VOXCPM, stops=True):
-    """With `stops`, each patch is the last about half the time."""
+def tiny_voxcpm(folder, config=TINY_VOXCPM, stops="at once"):
+    """It stops "at once", which is after four patches, or "sometimes", or "never"."""
     folder.mkdir(parents=True, exist_ok=True)
     voxcpm_layout.write_synthetic(folder, config, torch.float32)
-    if stops:
+    if stops != "never":
         tensors = {
             name: tensor.clone() for name, tensor in safetensors.torch.load_file(folder / "model.safetensors").items()
         }
-        tensors["stop_proj.bias"][:2] = torch.tensor([10, 9.9])
+        tensors["stop_proj.bias"][:2] = torch.tensor([10, 0 if stops == "at once" else 9.9])
         tensors["stop_head.weight"][1, :2] = torch.tensor([1.0, -1.0])
         safetensors.torch.save_file(tensors, folder / "model.safetensors")
     return folder
