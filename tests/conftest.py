@@ -1,8 +1,10 @@
 import functools
 import json
+import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 from support import checkpoints
 from support.server import Server
@@ -11,8 +13,16 @@ import antiphon
 from antiphon.kernels import backend
 from antiphon.runtime import registry
 
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,7 +2,8 @@ import psutil
 import pytest
 import torch
 
-from antiphon.kernels.attention import Ring, Rows, Span
+from antiphon.kernels.attention import Ring
+from antiphon.kernels.rows import Rows, Span
 from antiphon.nn import rope
 from antiphon.nn.cache import KVCache
 

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from antiphon.nn.conv import Conv, Tails
-from antiphon.nn.sampling import Draw, sample
+from antiphon.nn.sampling import Draw, as_rows, sample
 
 
 def streamed(conv, x, sizes):
@@ -33,15 +33,15 @@ def test_a_streamed_transposed_convolution_equals_torch(each_backend, kernel, st
 def test_each_row_samples_as_it_would_alone():
     logits = torch.randn(40, 300, generator=torch.Generator().manual_seed(0))
     draws = [Draw([0, 0.5, 1.5][row % 3], [0, 1, 20, 999][row % 4], seed=row // 8, counter=row) for row in range(40)]
-    together = sample(logits, draws).tolist()
-    assert together == [int(sample(logits[row : row + 1], [draw])) for row, draw in enumerate(draws)]
+    together = sample(logits, as_rows(draws)).tolist()
+    assert together == [int(sample(logits[row : row + 1], as_rows([draw]))) for row, draw in enumerate(draws)]
     assert together[::3] == logits[::3].argmax(1).tolist()
     assert together != logits.argmax(1).tolist()
 
 
 def test_samples_follow_the_tempered_top_k_distribution():
     logits = torch.tensor([0.0, 2.0, -torch.inf, 1.0, -0.5])
-    tokens = sample(logits.expand(20_000, -1), [Draw(2.0, 3, 7, counter) for counter in range(20_000)])
+    tokens = sample(logits.expand(20_000, -1), as_rows([Draw(2.0, 3, 7, counter) for counter in range(20_000)]))
     expected = (logits / 2).masked_fill(logits < 0, -torch.inf).softmax(0)
     torch.testing.assert_close(tokens.bincount(minlength=5) / 20_000, expected, atol=0.012, rtol=0)
     assert set(tokens.tolist()) == {0, 1, 3}

@@ -10,8 +10,8 @@ import torch
 
 from antiphon.core.model import WIDTHS
 from antiphon.kernels import backend
-from antiphon.kernels.attention import Rows, Span
 from antiphon.kernels.linear import Linear, Norm
+from antiphon.kernels.rows import Rows, Span
 from antiphon.nn import rope
 from antiphon.nn.cache import KVCache
 

@@ -90,7 +90,7 @@ def test_later_patches_are_decoded_together_and_the_cap_flushes_them_and_says_wh
     events = streamed(endless, ["Hi"], live=False, **QUICK)
     kinds = [kind for kind, _ in steps]
     assert samples_of(events).size == (6 * 3 + 10) * PATCH  # "▁", "H" and "i"
-    assert kinds[kinds.index("patch") :][:7] == ["patch", "decode", "patch", "patch", "patch", "patch", "decode"]
+    assert kinds[kinds.index("patch") :][:7] == ["patch", "decode", "patch", "patch", "patch", "patch", "decode_many"]
     assert ["did not stop" in notice.message for notice in only(Notice, events)] == [True]
     with pytest.warns(AudioWarning, match="cut at 4.5 s"):
         endless.speak("Hi", **QUICK)
@@ -140,7 +140,7 @@ def test_an_encoded_voice_is_cached(vox, say, steps):
     assert {"voice", "prefill"} <= {kind for kind, _ in steps}
     steps.clear()
     assert_close(vox.speak(FRANCE, ref_audio=clip, **QUICK).samples, first.samples)
-    assert not {"voice", "prefill"} & {kind for kind, _ in steps}
+    assert [kind for kind, _ in steps if kind in ("voice", "prefill")] == ["prefill"]  # the text alone
 
 
 def test_a_stream_that_sits_out_keeps_its_state_while_others_come_and_go(vox):

@@ -29,6 +29,7 @@ TEXTS = [
 
 class Case:
     has_snapshots = True
+    atol = 1e-5
     batched_kind = None  # the step that serves several streams at once
     long_run_turns = 6
 
@@ -140,7 +141,7 @@ class VoxCPM(Piper):
         voice = [{}, {"reference": clip, "prompt": clip[:60_000], "prompt_text": "The"}, {"instructions": "Calm"}][
             number
         ]
-        return SpeakOptions(seed=number, steps=[4, 4, 3][number], guidance=1 + number, **voice)
+        return SpeakOptions(seed=number, steps=[10, 10, 3][number], guidance=1 + number, **voice)
 
     def items(self, number):
         return [f"{TEXTS[number]} {TEXTS[number - 1]} Yes.", Flush()]
@@ -165,7 +166,7 @@ class Framed(Case):
     def assert_same(self, first, second):
         Case.assert_same(self, first, second)
         np.testing.assert_allclose(
-            *(np.concatenate([e.samples for e in only(Audio, events)]) for events in (first, second)), atol=1e-5
+            *(np.concatenate([e.samples for e in only(Audio, events)]) for events in (first, second)), atol=self.atol
         )
 
     def variety(self, events):

@@ -10,7 +10,7 @@ from antiphon.bench.chat import perplexity
 from antiphon.core.events import OutputEnded, Refused
 from antiphon.core.inputs import Chat, ChatOptions, Message
 from antiphon.core.model import LoadOptions
-from antiphon.kernels.attention import Rows, Span
+from antiphon.kernels.rows import Rows, Span
 from antiphon.models.llama.template import ChatTemplate
 from antiphon.models.llama.weights import load_net
 from antiphon.runtime import registry

@@ -7,22 +7,41 @@ import pytest
 import torch
 from cases import CASES
 from support.driver import Driver
+from support.targets import load_for
 
 from antiphon import ModelError
 from antiphon.core.inputs import End
-from antiphon.core.model import LoadOptions
+from antiphon.core.model import LoadOptions, finished
+from antiphon.kernels.target import Target
 from antiphon.runtime import registry
 
+# "static" is the GPU's padding, buckets and fixed buffers on the CPU, where a graph's replay is a call.
+_PATHS = [pytest.param((family, "cpu"), id=family) for family in registry.FAMILIES] + [
+    pytest.param((family, path), id=f"{family}-{path}", marks=mark)
+    for path, mark in (("static", pytest.mark.slow), ("cuda", pytest.mark.gpu))
+    for family in registry.FAMILIES
+    if family != "piper" and (family, path) != ("mimi", "static")  # these have no graphs
+]
 
-@pytest.fixture(scope="module", params=registry.FAMILIES)
+
+@pytest.fixture(scope="module", params=_PATHS)
 def case(request, tmp_path_factory, say, steady_voice):
-    case = CASES[request.param](tmp_path_factory.mktemp(request.param), say, steady_voice)
+    family, path = request.param
+    case = CASES[family](tmp_path_factory.mktemp(family), say, steady_voice)
     located = registry.locate(str(case.path))
-    assert located.family == request.param
-    case.load = lambda: registry.load(located, LoadOptions(weights="f32"))
-    case.model = case.load()
+    assert located.family == family
+    options = LoadOptions("cuda" if path == "cuda" else "cpu", "f32")
+    # A model that has not warmed up has no graphs, so these are plain calls on fresh state.
+    case.expected = [Driver(registry.load(located, options)).alone(case.options(n), case.items(n)) for n in range(3)]
+    case.model = (
+        load_for(Target(torch.device("cpu"), static=True), located, options)
+        if path == "static"
+        else registry.load(located, options)
+    )
     case.model.warm_up()
-    case.expected = [Driver(case.load()).alone(case.options(n), case.items(n)) for n in range(3)]
+    if path != "cpu" and family != "mimi":
+        assert all(step.buckets for step in case.model.graphs.steps)
+        case.atol = 1e-3 if path == "cuda" else case.atol  # cuBLAS picks its order of summing by the batch's size
     return case
 
 
@@ -92,7 +111,7 @@ def test_a_restored_snapshot_continues_identically(case):
         return
     events, snapshots, steps = [], [], 0
     while work := stream.next(0.0):
-        events += case.model.step(work.kind, [stream])[0]
+        events += finished(case.model.step(work.kind, [stream]))[0]
         steps += 1
         if steps in (2, 6, 12, 16, 20, 33):
             snapshots.append((len(events), stream.snapshot()))

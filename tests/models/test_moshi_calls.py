@@ -13,7 +13,7 @@ from antiphon import Frame, InputError, Sampling
 from antiphon.core.events import Ready
 from antiphon.core.inputs import DuplexOptions, End
 from antiphon.core.model import LoadOptions
-from antiphon.kernels.attention import Rows, Span
+from antiphon.kernels.rows import Rows, Span
 from antiphon.models.moshi import persona
 from antiphon.models.moshi.stream import PREFILL_POSITIONS
 from antiphon.models.moshi.text import whole_characters

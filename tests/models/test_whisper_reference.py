@@ -14,7 +14,7 @@ from support.sound import FRANCE, STORY, only
 from antiphon import ModelError, Transcript
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.core.model import LoadOptions
-from antiphon.kernels.attention import Rows, Span
+from antiphon.kernels.rows import Rows, Span
 from antiphon.models.whisper.align import _warp
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.models.whisper.weights import load_net
@@ -34,7 +34,7 @@ def assert_logits_match(folder, reference, samples, tokens):
     hidden, end = [], 0
     for part in tokens.split([len(tokens) - 3, 1, 1, 1]):
         end += len(part)
-        hidden.append(net.decode(part, Rows([Span(1, len(part), end)]), [1500], caches))
+        hidden.append(net.decode(part, Rows([Span(1, len(part), end)]), Rows([Span(1, len(part), 1500)]), caches))
     torch.testing.assert_close(net.head(torch.cat(hidden)), expected, atol=1e-3, rtol=0)
     assert len(set(expected.argmax(1).tolist())) > 8
 

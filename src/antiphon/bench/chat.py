@@ -13,7 +13,7 @@ from antiphon.bench.rig import Figures, Plan, Rig
 from antiphon.core.events import OutputEnded
 from antiphon.core.inputs import Chat, ChatOptions, Message
 from antiphon.core.model import Width
-from antiphon.kernels.attention import Rows, Span
+from antiphon.kernels.rows import Rows, Span
 from antiphon.models.checkpoint import read_tokenizer
 from antiphon.models.llama.weights import load_net
 from antiphon.runtime.session import Session

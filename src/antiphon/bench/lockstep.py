@@ -10,7 +10,7 @@ import torch
 from antiphon.bench.rig import Plan
 from antiphon.core.errors import InputError
 from antiphon.core.events import Event
-from antiphon.core.model import Model, ModelStream
+from antiphon.core.model import Model, ModelStream, finished
 from antiphon.kernels import backend
 from antiphon.runtime import registry
 
@@ -35,7 +35,7 @@ def step(model: Model, streams: Sequence[ModelStream], times_s: Counter[str] | N
     if (work := streams[0].next(math.inf)) is None:
         return None
     started, events = time.perf_counter(), []
-    for outcome in model.step(work.kind, streams):
+    for outcome in finished(model.step(work.kind, streams)):
         if isinstance(outcome, Exception):
             raise outcome
         events.append(outcome)

@@ -14,11 +14,11 @@ from antiphon.bench.checks import Check, divergence, judged, share_equal, snr_db
 from antiphon.core.errors import ModelError
 from antiphon.core.events import Audio
 from antiphon.core.model import Width
-from antiphon.kernels.attention import Rows, Span
+from antiphon.kernels.rows import Rows, Span
 from antiphon.models import memory
 from antiphon.models.mimi import weights as mimi_weights
 from antiphon.models.mimi.config import FRAME_SAMPLES, find_weights
-from antiphon.models.mimi.net import MAX_FRAMES, MimiNet, Pass
+from antiphon.models.mimi.net import MAX_FRAMES, MimiNet, Pass, chunk_rows
 from antiphon.models.moshi import budget, persona
 from antiphon.models.moshi import weights as moshi_weights
 from antiphon.models.moshi.config import MoshiConfig
@@ -111,7 +111,8 @@ def _round_trip(
     """[frames, codebooks] and [1, samples]"""
     (encoder, decoder), codes, decoded = net.new_states(1), [], []
     for done in range(0, audio.shape[1] // FRAME_SAMPLES, MAX_FRAMES):
-        listening, speaking = Pass(encoder, [0], [done]), Pass(decoder, [0], [done])
+        rows = chunk_rows([0], [done], min(MAX_FRAMES, audio.shape[1] // FRAME_SAMPLES - done))
+        listening, speaking = Pass(encoder, rows), Pass(decoder, rows)
         codes.append(
             net.encode(audio[:, done * FRAME_SAMPLES : (done + MAX_FRAMES) * FRAME_SAMPLES], codebooks, listening)[0]
         )

@@ -1,8 +1,9 @@
 """The two protocols that join models to the engine. Neither side imports the other."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
 
 from antiphon.core.errors import InputError, ModelError
 from antiphon.core.events import Event
@@ -19,6 +20,17 @@ MAX_ENCODER_POSITIONS = 16
 Outcome = list[Event] | Exception
 
 
+class Pending(NamedTuple):
+    """A step that a device is still working on. Its streams are left alone until `finish` has been called."""
+
+    is_done: Callable[[], bool]
+    finish: Callable[[], list[Outcome]]
+
+
+def finished(result: list[Outcome] | Pending) -> list[Outcome]:
+    return result.finish() if isinstance(result, Pending) else result
+
+
 @dataclass(frozen=True)
 class LoadOptions:
     device: str = "cpu"
@@ -32,8 +44,8 @@ class LoadOptions:
     encoder_positions: int = 1  # how many of 80 ms a live stream gathers for one pass of the encoder
 
     def __post_init__(self) -> None:
-        if self.device != "cpu":
-            raise InputError(f"device {self.device!r} is not available: this version runs on the CPU only, use 'cpu'")
+        if not re.fullmatch("auto|cpu|cuda(:[0-9]{1,3})?", str(self.device)):
+            raise InputError(f"the device must be auto, cpu, cuda or cuda:N, not {self.device!r}")
         for width in (self.weights, self.encoder_weights):
             if width is not None and width not in WIDTHS:
                 raise InputError(f"weights must be one of {', '.join(WIDTHS)}, not {width!r}")
@@ -45,6 +57,11 @@ class LoadOptions:
             raise InputError(f"context must be at least {MIN_CONTEXT} positions, not {self.context}")
         if self.kv not in (None, *get_args(KVWidth)):
             raise InputError(f"kv must be bf16 or int8, not {self.kv!r}")
+
+    @property
+    def width(self) -> Width:
+        """Of the weights, once "auto" has been resolved."""
+        return self.weights or ("int8" if self.device == "cpu" else "bf16")
 
 
 @dataclass(frozen=True)
@@ -109,7 +126,7 @@ class Model(Protocol):
 
     def open(self, slot: int, options: Any) -> ModelStream: ...
 
-    def step(self, kind: str, streams: Sequence[Any]) -> list[Outcome]:
+    def step(self, kind: str, streams: Sequence[Any]) -> list[Outcome] | Pending:
         """Runs one batch, in bounded time.
 
         A step that raises must have advanced no stream, because the engine then repeats it for each stream alone

@@ -7,9 +7,19 @@ from typing import Any, NamedTuple
 
 from antiphon.core.errors import AntiphonError, BusyError, as_antiphon_error
 from antiphon.core.events import Closed
-from antiphon.core.model import Model, Outcome, Work
+from antiphon.core.model import Model, Outcome, Pending, Work, finished
 from antiphon.engine.costs import StepCosts
-from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, Close, Command, Interrupt, Open, Output, Push, Report
+from antiphon.engine.messages import (
+    OUTPUT_WINDOW_BYTES,
+    Acknowledge,
+    Close,
+    Command,
+    Interrupt,
+    Open,
+    Output,
+    Push,
+    Report,
+)
 from antiphon.engine.seat import Seat
 
 log = logging.getLogger(__name__)
@@ -34,6 +44,12 @@ class Ready(NamedTuple):
         return math.inf if self.work.due is None else self.work.due
 
 
+class Flight(NamedTuple):
+    batch: list[Ready]
+    pending: Pending
+    started: float
+
+
 class Scheduler:
     """Synchronous, and for one thread. Commands apply between steps, so a slot is never freed while in use."""
 
@@ -44,6 +60,7 @@ class Scheduler:
         self._reports: list[Report] = []
         self._costs = StepCosts()
         self._steps = 0
+        self._flight: Flight | None = None  # while a GPU works on one step, the next is prepared
 
     def add_model(self, model: Model) -> None:
         self._models[model.info.key] = model
@@ -54,6 +71,7 @@ class Scheduler:
 
     def snapshot(self, stream: int) -> Any:
         """The stream's state, for `Open`. Input that is still queued before the model is not part of it."""
+        self._land()
         return self._seats[stream].stream.snapshot()
 
     def take_reports(self) -> list[Report]:
@@ -62,6 +80,8 @@ class Scheduler:
         return reports
 
     def submit(self, command: Command) -> None:
+        if not isinstance(command, Push | Acknowledge) and self._is_flying(command.fence.stream):
+            self._land()
         if isinstance(command, Open):
             return self._open(command)
         seat = self._seats.get(command.fence.stream)
@@ -77,14 +97,24 @@ class Scheduler:
             else:
                 seat.unread_bytes -= command.size_bytes
         except Exception as error:
-            self._close(seat, error)
+            self._land()
+            if seat.fence.stream in self._seats:
+                self._close(seat, error)
 
     def tick(self, now: float) -> bool:
-        """Runs one step. False means that there is nothing to do before the next command."""
-        ready = [Ready(seat, work) for seat in list(self._seats.values()) if (work := self._work_of(seat, now))]
-        if ready:
-            self._run(self._choose(ready, now))
-        return bool(ready)
+        """Runs a step, or starts or finishes one on a GPU. False: there is nothing to do before the next command."""
+        if self._flight and self._flight.pending.is_done():
+            self._land()
+            return True
+        flying = {entry.seat for entry in self._flight.batch} if self._flight else set()
+        seats = [seat for seat in self._seats.values() if seat not in flying]
+        ready = [Ready(seat, work) for seat in seats if (work := self._work_of(seat, now))]
+        batch = self._choose(ready, now) if ready else []
+        if self._flight and not (batch and self._may_overlap(self._flight, batch, now)):
+            self._land()
+        elif batch:
+            self._run(batch)
+        return bool(batch or flying)
 
     def _work_of(self, seat: Seat, now: float) -> Work | None:
         try:
@@ -115,10 +145,42 @@ class Scheduler:
                 size += entry.work.size
         return batch
 
+    def _may_overlap(self, flight: Flight, batch: list[Ready], now: float) -> bool:
+        """Streams that need the same kind would rather join the next batch, and no result may be kept waiting."""
+        if (batch[0].seat.model, batch[0].work.kind) == (flight.batch[0].seat.model, flight.batch[0].work.kind):
+            return False
+        return self._estimate_s(batch) <= max(self._estimate_s(flight.batch), flight.batch[0].due - now)
+
+    def _estimate_s(self, batch: list[Ready]) -> float:
+        size = sum(entry.work.size for entry in batch)
+        return self._costs.estimate_s(batch[0].seat.model.info.key, batch[0].work.kind, size)
+
     def _run(self, batch: list[Ready]) -> None:
-        model, kind = batch[0].seat.model, batch[0].work.kind
         started = self._clock()
-        outcomes = self._step(model, kind, [entry.seat for entry in batch])
+        result = self._step(batch[0].seat.model, batch[0].work.kind, [entry.seat for entry in batch])
+        if not isinstance(result, Pending):
+            return self._record(batch, result, started)
+        if self._flight:
+            self._land()
+            started = self._clock()  # the device gets to it only now
+        self._flight = Flight(batch, result, started)
+
+    def _land(self) -> None:
+        flight, self._flight = self._flight, None
+        if flight is None:
+            return
+        outcomes: list[Outcome]
+        try:
+            outcomes = flight.pending.finish()
+        except Exception as error:  # the device's, so there is no telling whose
+            outcomes = [error] * len(flight.batch)
+        self._record(flight.batch, outcomes, flight.started)
+
+    def _is_flying(self, stream: int) -> bool:
+        return self._flight is not None and any(entry.seat.fence.stream == stream for entry in self._flight.batch)
+
+    def _record(self, batch: list[Ready], outcomes: list[Outcome], started: float) -> None:
+        model, kind = batch[0].seat.model, batch[0].work.kind
         seconds, size = self._clock() - started, sum(entry.work.size for entry in batch)
         self._costs.record(model.info.key, kind, size, seconds)
         self._steps += 1
@@ -133,13 +195,13 @@ class Scheduler:
         if self._on_step:
             self._on_step(Step(model.info.name, kind, len(batch), seconds))
 
-    def _step(self, model: Model, kind: str, seats: list[Seat]) -> list[Outcome]:
+    def _step(self, model: Model, kind: str, seats: list[Seat]) -> list[Outcome] | Pending:
         try:
             return model.step(kind, [seat.stream for seat in seats])
         except Exception as error:
             if len(seats) == 1:
                 return [error]
-        return [self._step(model, kind, [seat])[0] for seat in seats]
+        return [finished(self._step(model, kind, [seat]))[0] for seat in seats]
 
     def _open(self, command: Open) -> None:
         if (old := self._seats.get(command.fence.stream)) is not None:

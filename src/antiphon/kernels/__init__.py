@@ -1,1 +1,1 @@
-"""The few operations that take all the time, each in C for the CPU and in plain torch as the reference."""
+"""The few operations that take all the time, each in C for the CPU, in Triton for a GPU, and in plain torch."""

@@ -1,72 +1,44 @@
 """Attention over slot-indexed rings of keys and values."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import NamedTuple
-
-import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from antiphon.kernels import backend
+from antiphon.kernels import backend, gpu, target
+from antiphon.kernels.rows import Layout, Rows, Span
 
-SCALE_BYTES = 4  # follow each int8 vector, as a float32
+_SCALE_BYTES = 4
 _WIDTHS = (torch.float32, torch.bfloat16, torch.int8)
 
 
-class Span(NamedTuple):
-    """One stream's part of a batch: `count` consecutive rows, the last of the slot's `end` positions."""
-
-    slot: int
-    count: int  # type: ignore[assignment]
-    end: int
-    pinned: int = 0  # the first positions, which keep their place and stay in view while the rest of the ring rolls
-
-
-class Rows:
-    """Says whose each row of a packed batch is. Streams bring any number of rows, so nothing is padded."""
-
-    def __init__(self, spans: Sequence[Span]) -> None:
-        self.spans = spans
-        self.table = np.array(spans, np.int64).reshape(-1, 4)
-        self.address = self.table.ctypes.data
-        self.total = sum(span.count for span in spans)
-        self.slots_needed = max(span.slot for span in spans) + 1
-        self.longest = max(span.count for span in spans)
-        self.most_pinned = max(span.pinned for span in spans)
-        self.furthest = max(span.end for span in spans)
-        if self.table.min() < 0:
-            raise ValueError(f"negative slot, count or position in {spans}")
-
-    @cached_property
-    def positions(self) -> Tensor:
-        """[rows]"""
-        return torch.from_numpy(np.concatenate([np.arange(span.end - span.count, span.end) for span in self.spans]))
-
-    def slices(self) -> Iterator[tuple[Span, slice]]:
-        first = 0
-        for span in self.spans:
-            yield span, slice(first, first + span.count)
-            first += span.count
+def vector_size(head_dim: int, dtype: torch.dtype) -> int:
+    """An int8 vector is followed by its scale, a float32. A GPU reads faster when the next one is aligned."""
+    where = target.current()
+    return head_dim + (dtype == torch.int8) * (_SCALE_BYTES if where.is_host and not where.attention_kernels else 16)
 
 
 class Ring:
     """One layer's keys and values. Only positions that were written are ever read, so slots need no clearing."""
 
     def __init__(self, data: Tensor) -> None:
-        self.data = data  # [slots, 2 (keys, values), kv_heads, capacity, head_dim], plus SCALE_BYTES in int8
+        self.data = data  # [slots, 2 (keys, values), kv_heads, capacity, vector_size]
         self.slots, _, self.kv_heads, self.capacity, size = data.shape
-        self.head_dim = size - SCALE_BYTES if data.dtype == torch.int8 else size
+        self.head_dim = size - vector_size(0, data.dtype)
+        self._on_gpu = target.current().attention_kernels and gpu.takes(self.head_dim)
         self._fields: tuple[int, ...] | None = None
-        if backend.name != backend.PLAIN and self.head_dim % 16 == 0 and self.head_dim <= 256:
+        native = target.current().is_host and not target.current().attention_kernels and backend.name != backend.PLAIN
+        if native and self.head_dim % 16 == 0 and self.head_dim <= 256:
             width, slot_bytes = _WIDTHS.index(data.dtype), data.stride(0) * data.itemsize
             self._fields = (data.data_ptr(), width, slot_bytes, self.kv_heads, self.capacity, self.head_dim)
 
-    def store(self, x: Tensor, rows: Rows, heads: int, rotation: Tensor | None = None) -> None:
+    def store(self, x: Tensor, layout: Layout, heads: int, rotation: Tensor | None = None) -> None:
         """Rotates queries and keys in place, and writes the keys and values.
 
         x: [rows, (heads + 2 * kv_heads) * head_dim]; rotation: [rows, 2 (cos, sin), head_dim / 2]
         """
+        if self._on_gpu:
+            return gpu.store(self.data, self.head_dim, x, layout, heads, rotation)
+        rows = layout.host
         fields = self._checked(x, rows, heads, heads + 2 * self.kv_heads, rotation)
         if rows.longest > self.capacity or any(span.count > span.end for span in rows.spans):
             raise ValueError(f"{rows.spans} do not fit a ring of {self.capacity}")
@@ -77,15 +49,20 @@ class Ring:
             per_head[:, : heads + self.kv_heads] = _rotated(per_head[:, : heads + self.kv_heads], rotation)
         new = self._encoded(per_head[:, heads:].unflatten(1, (2, -1)).permute(1, 2, 0, 3))
         for span, own in rows.slices():
-            rolled = span.pinned + (rows.positions[own] - span.pinned) % (self.capacity - span.pinned)
-            self.data[span.slot].index_copy_(2, torch.minimum(rows.positions[own], rolled), new[:, :, own])
+            rolled = span.pinned + (layout.positions[own] - span.pinned) % (self.capacity - span.pinned)
+            self.data[span.slot].index_copy_(2, torch.minimum(layout.positions[own], rolled), new[:, :, own])
 
-    def attend(self, x: Tensor, rows: Rows, heads: int, window: int | None, to_pinned: Tensor | None = None) -> Tensor:
+    def attend(
+        self, x: Tensor, layout: Layout, heads: int, window: int | None, to_pinned: Tensor | None = None
+    ) -> Tensor:
         """[rows, heads * head_dim] for the queries at the start of x's rows.
 
         Each sees `window` positions: the pinned ones and the latest up to its own. With None it sees all its slot's
         `end` positions. Once the window rolls, queries are rotated by `to_pinned` before they meet the pinned keys.
         """
+        if self._on_gpu:
+            return gpu.attend(self.data, self.head_dim, x, layout, heads, window, to_pinned)
+        rows = layout.host
         fields = self._checked(x, rows, heads, heads, to_pinned)
         if rows.furthest > self.capacity and (window is None or window + rows.longest - 1 > self.capacity):
             raise ValueError(f"a ring of {self.capacity} has lost positions that {rows.spans} attend to")
@@ -98,7 +75,7 @@ class Ring:
         queries = x[:, : heads * self.head_dim].unflatten(1, (heads, -1))
         turned = queries if to_pinned is None else _rotated(queries, to_pinned)
         for span, own in rows.slices():
-            out[own] = self._attend_plain(queries[own], turned[own], rows.positions[own, None], span, window)
+            out[own] = self._attend_plain(queries[own], turned[own], layout.positions[own, None], span, window)
         return out
 
     def _attend_plain(
@@ -112,7 +89,7 @@ class Ring:
 
         scores = scores_of(queries, keys)
         if window is not None:
-            index = torch.arange(keys.shape[1])
+            index = torch.arange(keys.shape[1], device=keys.device)
             pinned = index < span.pinned
             age = positions - torch.where(
                 pinned, index, span.end - 1 - (span.end - 1 - index) % (self.capacity - span.pinned)
@@ -126,12 +103,15 @@ class Ring:
             return vectors.to(self.data.dtype)
         scales = vectors.abs().amax(-1, keepdim=True) / 127
         levels = (vectors / scales.clamp(min=1e-30)).round().to(torch.int8)
-        return torch.cat([levels, scales.flatten().view(torch.int8).view(*scales.shape[:-1], SCALE_BYTES)], dim=-1)
+        scale_bytes = scales.flatten().view(torch.int8).view(*scales.shape[:-1], _SCALE_BYTES)
+        return F.pad(torch.cat([levels, scale_bytes], dim=-1), (0, self.data.shape[4] - self.head_dim - _SCALE_BYTES))
 
     def _decoded(self, stored: Tensor) -> Tensor:
         if stored.dtype != torch.int8:
             return stored.float()
-        return stored[..., :-SCALE_BYTES] * stored[..., -SCALE_BYTES:].contiguous().view(torch.float32)
+        return stored[..., : self.head_dim] * stored[..., self.head_dim :][..., :_SCALE_BYTES].contiguous().view(
+            torch.float32
+        )
 
     def _checked(self, x: Tensor, rows: Rows, heads: int, heads_read: int, rotation: Tensor | None) -> tuple[int, ...]:
         """`Attention` in csrc/kernels.h up to its rotation, sure to stay inside its tensors; empty for plain torch."""

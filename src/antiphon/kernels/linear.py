@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from antiphon.core.model import WIDTHS, Width
-from antiphon.kernels import backend
+from antiphon.kernels import backend, gpu, target
 from antiphon.kernels.weights import PANEL, pack
 
 Activation = Literal["gelu", "swiglu"] | None  # swiglu: the weight's first half gates its second
@@ -48,11 +48,13 @@ class Linear:
         if isinstance(norm, Norm) and norm.weight.shape != (self.inputs,):
             raise ValueError(f"a norm of shape {tuple(norm.weight.shape)} cannot feed {self.inputs} inputs")
         self._fields: tuple[float, ...] | None = None
-        if backend.name == backend.PLAIN:
-            # torch has no fast low-bit product for every CPU, so the plain path keeps to float32.
-            self._weight, self._bias = _own_float32(weight), None if bias is None else _own_float32(bias)
-        else:
+        on_host = target.current().is_host and not target.current().matmul_kernel
+        if on_host and backend.name != backend.PLAIN:
             self._pack(weight, width, bias)
+        else:
+            # torch has no fast low-bit product for every CPU, so there the plain path keeps to float32.
+            self._product = gpu.Product(weight, "f32" if on_host else width)
+            self._bias = None if bias is None else _own_float32(bias)
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         """x: [rows, inputs], whose rows may overlap; residual: [rows, outputs]"""
@@ -75,7 +77,7 @@ class Linear:
     def _plain(self, x: Tensor, residual: Tensor | None) -> Tensor:
         if self._norm:
             x = F.elu(x) if self._norm == "elu" else self._norm(x)
-        out = F.linear(x, self._weight, self._bias)
+        out = self._product(x) if self._bias is None else self._product(x).add_(self._bias)
         if self._activation == "gelu":
             out = F.gelu(out)
         elif self._activation == "swiglu":
@@ -111,8 +113,7 @@ def _pair_gates(weight: Tensor) -> Tensor:
 
 
 def _own_float32(tensor: Tensor) -> Tensor:
-    """A copy, so that no view keeps a checkpoint's file mapped."""
-    return tensor.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+    return target.place(tensor, torch.float32)
 
 
 def _address(tensor: Tensor | None) -> int:

@@ -50,6 +50,16 @@ def pack(weight: Tensor, width: Width) -> Packed:
     return Packed(width, inputs, padded_inputs, data, scales)
 
 
+def quantised(weights: Tensor, width: Width) -> tuple[Tensor, Tensor]:
+    """float32 [..., inputs] -> unsigned levels [..., groups, group] and bfloat16 scales [..., groups]"""
+    groups, offset = weights.unflatten(-1, (-1, GROUP[width])), 128 if width == "int8" else 8
+    high, low = groups.amax(-1, keepdim=True), groups.amin(-1, keepdim=True)
+    # The weight of largest magnitude takes the one level that has no opposite, -offset, so none is wasted.
+    scales = (torch.where(high > -low, high, low) / -offset).bfloat16()
+    divisors = scales.float().masked_fill(scales == 0, 1)
+    return (groups / divisors).round_().clamp_(-offset, offset - 1).add_(offset).to(torch.uint8), scales.squeeze(-1)
+
+
 def _place(whole: Tensor | None, chunk: Tensor, first: int, panels: int) -> Tensor:
     whole = _empty((panels, *chunk.shape[1:]), chunk.dtype) if whole is None else whole
     whole[first : first + len(chunk)] = chunk
@@ -71,17 +81,11 @@ def _pack_panels(panels: Tensor, width: Width) -> tuple[Tensor, Tensor | None]:
     """panels: [panels, PANEL, inputs]"""
     if width not in GROUP:
         return panels.transpose(1, 2).to(torch.float32 if width == "f32" else torch.bfloat16), None
-    groups = panels.unflatten(2, (-1, GROUP[width]))
-    offset = 128 if width == "int8" else 8
-    high, low = groups.amax(3, keepdim=True), groups.amin(3, keepdim=True)
-    # The weight of largest magnitude takes the one level that has no opposite, -offset, so none is wasted.
-    scales = (torch.where(high > -low, high, low) / -offset).bfloat16()
-    divisors = scales.float().masked_fill(scales == 0, 1)
-    levels = (groups / divisors).round_().clamp_(-offset, offset - 1).add_(offset).to(torch.uint8)
+    levels, scales = quantised(panels, width)
     quads = levels.view(len(panels), PANEL, -1, 4).transpose(1, 2)  # [panels, inputs / 4, PANEL, 4]
     if width == "int4":
         quads = quads[:, 0::2] | quads[:, 1::2] << 4
-    return quads, scales.squeeze(3).transpose(1, 2)
+    return quads, scales.transpose(1, 2)
 
 
 def unpack(packed: Packed) -> Tensor:

@@ -6,6 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from torch import Tensor
 
+from antiphon.kernels import target
 from antiphon.kernels.linear import Linear
 
 HOP_SAMPLES = 160
@@ -26,7 +27,8 @@ def mel_filters(count: int) -> NDArray[np.float64]:
 
 class Mel:
     def __init__(self, mels: int) -> None:
-        self._filters = Linear(torch.from_numpy(mel_filters(mels)), "f32")
+        with target.using(target.HOST):  # front ends run beside the device
+            self._filters = Linear(torch.from_numpy(mel_filters(mels)), "f32")
         self._window = np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
 
     def __call__(self, samples: NDArray[np.float32]) -> Tensor:

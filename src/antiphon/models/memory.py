@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+import torch
 
 from antiphon.core.errors import ModelError
 from antiphon.core.model import Width
-from antiphon.kernels import backend
+from antiphon.kernels import backend, target
 
-MAX_SLOTS = 16
+_CPU_SLOTS, _GPU_SLOTS, _SMALL_GPU_SLOTS = 16, 256, 64
+# Of a GPU's free memory, for the caches of a flagship model and of a small one. The rest is for steps and other models.
+_GPU_SHARE, _SMALL_GPU_SHARE = 0.75, 0.1
 _BYTES_PER_WEIGHT: dict[Width, float] = {"f32": 4, "bf16": 2, "int8": 1 + 2 / 64, "int4": 0.5 + 2 / 32}
 _SCRATCH_SHARE = 0.1  # of the weights: copies while loading, and then the cached prompts
 _CGROUP = Path("/sys/fs/cgroup")
@@ -30,18 +33,23 @@ class Needs(NamedTuple):
 
     @property
     def least_bytes(self) -> int:
-        return self.weight_bytes + self.scratch_bytes + self.stream_bytes
+        return (
+            self.weight_bytes + self.scratch_bytes + self.stream_bytes * (1 if target.current().is_host else 2)
+        )  # and a slot for padding
 
 
 def packed_bytes(weights: int, width: Width) -> int:
-    return int(weights * _BYTES_PER_WEIGHT["f32" if backend.name == backend.PLAIN else width])
+    return int(
+        weights * _BYTES_PER_WEIGHT["f32" if backend.name == backend.PLAIN and target.current().is_host else width]
+    )
 
 
 def slots_that_fit(name: str, width: Width, wanted: Needs, smaller: Mapping[str, Needs], otherwise: str) -> int:
     """At least one, or a `ModelError` that names the first of the `smaller` settings which does fit."""
     free = free_bytes()
     if wanted.least_bytes <= free:
-        return min(MAX_SLOTS, 1 + (free - wanted.least_bytes) // wanted.stream_bytes)
+        share, most = (1, _CPU_SLOTS) if target.current().is_host else (_GPU_SHARE, _GPU_SLOTS)
+        return min(most, 1 + int(share * (free - wanted.least_bytes)) // wanted.stream_bytes)
     for flags, needs in smaller.items():
         if needs.least_bytes <= free:
             advice = f"{flags} fits, in {needs.least_bytes / 1e9:.1f} GB"
@@ -54,7 +62,17 @@ def slots_that_fit(name: str, width: Width, wanted: Needs, smaller: Mapping[str,
     )
 
 
+def small_model_slots(on_cpu: int, stream_bytes: int) -> int:
+    """Once its weights are loaded. On the CPU a slot that is never used takes no memory."""
+    if target.current().is_host:
+        return on_cpu
+    return max(1, min(_SMALL_GPU_SLOTS, int(_SMALL_GPU_SHARE * free_bytes()) // stream_bytes))
+
+
 def free_bytes() -> int:
+    if (device := target.current().device).type == "cuda":
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(device)[0]
     free: int = psutil.virtual_memory().available
     for folder, limit, held in _LIMITS:
         try:

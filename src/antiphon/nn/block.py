@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from antiphon.kernels.attention import Ring, Rows
+from antiphon.kernels.attention import Ring
 from antiphon.kernels.linear import Linear, Norm
+from antiphon.kernels.rows import Layout
 
 
 class Memory(NamedTuple):
     """What cross-attention looks at."""
 
     ring: Ring
-    rows: Rows  # the same spans as the block's, with `end` counting the memory's positions
+    rows: Layout  # the same spans as the block's, with `end` counting the memory's positions
     on_queries: Callable[[Tensor], None] | None = None
 
 
@@ -33,7 +34,7 @@ class Block:
     def __call__(
         self,
         x: Tensor,
-        rows: Rows,
+        rows: Layout,
         ring: Ring,
         rotation: Tensor | None = None,
         memory: Memory | None = None,

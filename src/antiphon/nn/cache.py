@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from antiphon.core.model import KVWidth, Width
-from antiphon.kernels.attention import SCALE_BYTES, Ring
+from antiphon.kernels import target
+from antiphon.kernels.attention import Ring, vector_size
 
 
 def storage_dtype(width: Width) -> torch.dtype:
@@ -17,11 +18,7 @@ def cache_dtype(width: Width, kv: KVWidth | None) -> torch.dtype:
 
 
 def slot_bytes(layers: int, kv_heads: int, capacity: int, head_dim: int, dtype: torch.dtype) -> int:
-    return layers * 2 * kv_heads * capacity * _vector_size(head_dim, dtype) * dtype.itemsize
-
-
-def _vector_size(head_dim: int, dtype: torch.dtype) -> int:
-    return head_dim + SCALE_BYTES if dtype == torch.int8 else head_dim
+    return layers * 2 * kv_heads * capacity * vector_size(head_dim, dtype) * dtype.itemsize
 
 
 class KVCache:
@@ -31,7 +28,16 @@ class KVCache:
         self, slots: int, layers: int, kv_heads: int, capacity: int, head_dim: int, dtype: torch.dtype
     ) -> None:
         # Not zeros: memory that is never written never becomes resident.
-        self._data = torch.empty(slots, layers, 2, kv_heads, capacity, _vector_size(head_dim, dtype), dtype=dtype)
+        self._data = torch.empty(
+            slots,
+            layers,
+            2,
+            kv_heads,
+            capacity,
+            vector_size(head_dim, dtype),
+            dtype=dtype,
+            device=target.current().device,
+        )
         self.rings = [Ring(self._data[:, layer]) for layer in range(layers)]
 
     def keys(self, slot: int, layer: int, head: int) -> Tensor:

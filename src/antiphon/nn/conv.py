@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from antiphon.core.model import Width
+from antiphon.kernels import target
 from antiphon.kernels.linear import Activation, Linear
+from antiphon.kernels.rows import Layout
 
 
 class Causal(ABC):
@@ -71,7 +73,7 @@ class Depthwise(Causal):
 
     def __init__(self, weight: Tensor, bias: Tensor, dilation: int = 1) -> None:
         """weight: [channels, 1, taps]"""
-        self._taps, self._bias, self._dilation = weight[:, 0].T.contiguous(), bias, dilation
+        self._taps, self._bias, self._dilation = target.place(weight[:, 0].T), target.place(bias), dilation
         self.inputs, self.kernel, self.stride = len(weight), (weight.shape[2] - 1) * dilation + 1, 1
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -88,9 +90,21 @@ class Tails:
     def __init__(self, convs: Sequence[Causal], slots: int) -> None:
         self._shapes = {conv: (conv.kernel - conv.stride, conv.inputs) for conv in convs}
         self._sizes = [steps * inputs for steps, inputs in self._shapes.values()]
-        self.data = torch.zeros(slots, sum(self._sizes))  # a stream starts from zeros
+        self.data = torch.zeros(slots, sum(self._sizes), device=target.current().device)
 
     def views(self, gathered: Tensor) -> dict[Causal, Tensor]:
-        """Each convolution's tail within a copy of some rows of `data`. Writing the copy back commits the step."""
+        """Each convolution's tail within a copy of some rows of `data`."""
         parts = zip(self._shapes.items(), gathered.split(self._sizes, dim=1), strict=True)
         return {conv: part.unflatten(1, shape) for (conv, shape), part in parts}
+
+
+class Carried:
+    """Some slots' tails for their next chunk; zeros for a first one. A repeat notices nothing until `commit`."""
+
+    def __init__(self, tails: Tails, rows: Layout) -> None:
+        self._data, self.rows = tails.data, rows
+        self._gathered = tails.data[rows.slots].masked_fill_(rows.is_fresh, 0)
+        self.tails = tails.views(self._gathered)
+
+    def commit(self) -> None:
+        self._data[self.rows.slots] = self._gathered

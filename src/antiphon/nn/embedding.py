@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from antiphon.core.model import Width
+from antiphon.kernels import target
 from antiphon.nn.cache import storage_dtype
 
 _CHUNK_ROWS = 1024  # converted at a time
@@ -26,6 +27,7 @@ class Embedding:
                 scales.copy_(rows.float().abs().amax(1, keepdim=True).clamp(min=1e-30) / 127)
                 rows = (rows / scales).round_()
             table.copy_(rows)
+        self._table, self._scales = self._table.to(target.current().device), target.place(self._scales)
 
     def __call__(self, tokens: Tensor) -> Tensor:
         """[rows] -> float32 [rows, dim]"""

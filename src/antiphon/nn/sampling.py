@@ -21,20 +21,23 @@ class Draw(NamedTuple):
         return (int.from_bytes(digest) + 1) / 2**24  # in (0, 1]
 
 
-def sample(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
-    """[rows, vocabulary] -> [rows]"""
-    best_logits, best = logits.max(dim=1, keepdim=True)
-    if not any(draw.temperature for draw in draws):
+def as_rows(draws: Sequence[Draw]) -> Tensor:
+    """[rows, 3 (temperature, top_k, uniform)]. The numbers are drawn on the host, so any device picks the same."""
+    return torch.tensor(
+        [(draw.temperature, min(draw.top_k, 2**24), draw.uniform()) for draw in draws], dtype=torch.float32
+    ).view(-1, 3)
+
+
+def sample(logits: Tensor, draws: Tensor) -> Tensor:
+    """[rows, vocabulary] -> [rows]. Only on the CPU does it look at the settings, to skip work."""
+    (best_logits, best), vocabulary = logits.max(dim=1, keepdim=True), logits.shape[1]
+    temperature, top_k, uniform = draws.split(1, dim=1)
+    if logits.is_cpu and not temperature.any():
         return best[:, 0]
-    vocabulary = logits.shape[1]
-    temperature = logits.new_tensor([[draw.temperature] for draw in draws])
     weights = ((logits - best_logits) / temperature.clamp(min=1e-6)).exp()
-    top_ks = [draw.top_k if draw.top_k < vocabulary else 0 for draw in draws]
-    if any(top_ks):
-        top_k = best.new_tensor(top_ks)[:, None]
-        floor = logits.topk(max(top_ks)).values.gather(1, (top_k - 1).clamp(min=0))
-        weights.masked_fill_((logits < floor) & (top_k > 0), 0)
+    top_k = top_k.long().masked_fill(top_k >= vocabulary, 0)
+    ranked = logits.topk(max(1, int(top_k.max()))) if logits.is_cpu else logits.sort(descending=True)
+    weights.masked_fill_((logits < ranked.values.gather(1, (top_k - 1).clamp(min=0))) & (top_k > 0), 0)
     cumulative = weights.cumsum(dim=1)
-    targets = logits.new_tensor([[draw.uniform()] for draw in draws]) * cumulative[:, -1:]
-    drawn = torch.searchsorted(cumulative, targets).clamp(max=vocabulary - 1)
+    drawn = torch.searchsorted(cumulative, uniform * cumulative[:, -1:]).clamp(max=vocabulary - 1)
     return torch.where(temperature > 0, drawn, best)[:, 0]

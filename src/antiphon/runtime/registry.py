@@ -134,15 +134,22 @@ def _check_role(name: str, actual: Role | None, wanted: Role | None) -> None:
 
 
 def load(located: Located, options: LoadOptions) -> Model:
-    from antiphon.kernels import backend
+    import torch
 
-    threads = backend.start(options.threads)
+    from antiphon.kernels import backend, self_check, target
+
+    options = replace(options, threads=backend.start(options.threads), device=self_check.device_name(options.device))
     module, constructor = FAMILIES[located.family].constructor.split(":")
     build = getattr(importlib.import_module(module), constructor)
     try:
-        model: Model = build(located.name, located.path, replace(options, threads=threads))
+        with target.using(self_check.find(options.device)):
+            model: Model = build(located.name, located.path, options)
     except KeyError as error:
         raise ModelError(f"the config of {located.name} lacks {error}; download the model again") from None
+    except torch.OutOfMemoryError:
+        raise ModelError(
+            f"{located.name} does not fit on {options.device}; try --weights int8 or --device cpu"
+        ) from None
     with contextlib.suppress(AttributeError, OSError):  # glibc keeps what quantising freed unless asked
         ctypes.CDLL(None).malloc_trim(0)
     return model

@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from antiphon.core.events import Event
 from antiphon.core.inputs import ChatOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, check_finite, each
-from antiphon.kernels.attention import Rows, Span
+from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pending, check_finite, each
+from antiphon.kernels.rows import Layout, Rows, Span
+from antiphon.models import memory
 from antiphon.models.llama.stream import ChatStream
 from antiphon.models.llama.template import ChatTemplate
 from antiphon.models.llama.weights import load_net
 from antiphon.models.prompt_cache import PromptCache
 from antiphon.nn.cache import cache_dtype
-from antiphon.nn.sampling import sample
+from antiphon.nn.graphs import Graphs
+from antiphon.nn.sampling import Draw, as_rows, sample
 
 _SLOTS = 8
 _PREAMBLE_BYTES = 32 << 20
@@ -22,34 +25,48 @@ _PREAMBLE_BYTES = 32 << 20
 
 class Llama:
     def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
-        width = options.weights or "int8"
-        self.template = ChatTemplate(folder)
-        self.net = load_net(folder, width, options.context)
-        self._cache = self.net.new_cache(_SLOTS, cache_dtype(width, options.kv))
+        self.template, dtype = ChatTemplate(folder), cache_dtype(options.width, options.kv)
+        self.net = load_net(folder, options.width, options.context)
+        slots = memory.small_model_slots(_SLOTS, self.net.slot_bytes(dtype))
+        self._cache = self.net.new_cache(slots + 1, dtype)
         self._preambles = PromptCache(_PREAMBLE_BYTES)
-        self.info = ModelInfo(name, "llm", _SLOTS, width)
+        self.graphs = Graphs(slots)
+        self._step = self.graphs.add(self._choose, Rows([Span(slots, 1, 1)]), torch.tensor([0]), as_rows([Draw()]))
+        self.info = ModelInfo(name, "llm", slots, options.width)
 
     def open(self, slot: int, options: ChatOptions) -> ChatStream:
         return ChatStream(self.template, self._cache, self._preambles, slot, options)
 
-    def step(self, kind: str, streams: Sequence[ChatStream]) -> list[Outcome]:
+    def step(self, kind: str, streams: Sequence[ChatStream]) -> list[Outcome] | Pending:
         return each(ChatStream.begin_turn, streams) if kind == "prompt" else self._tokens(streams)
 
     def warm_up(self) -> None:
-        self.net.head(self.net(torch.tensor([0, 0]), Rows([Span(0, 2, 2)]), self._cache))
+        self.graphs.capture()
+        self._step.plain(Rows([Span(0, 2, 2)]), torch.tensor([0, 0]), as_rows([Draw()]), wanted=torch.tensor([1]))
 
-    def _tokens(self, streams: Sequence[ChatStream]) -> list[Outcome]:
+    def _choose(
+        self, rows: Layout, tokens: Tensor, draws: Tensor, wanted: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The token after each wanted row, and whether its arithmetic stayed finite."""
+        hidden = self.net(tokens, rows, self._cache)
+        logits = self.net.head(hidden if wanted is None else hidden[wanted])
+        return sample(logits, draws), logits.sum(1).isfinite()
+
+    def _tokens(self, streams: Sequence[ChatStream]) -> list[Outcome] | Pending:
         feeds = [stream.feed() for stream in streams]
         rows = Rows([Span(stream.slot, len(tokens), end) for stream, (tokens, end) in zip(streams, feeds, strict=True)])
-        hidden = self.net(torch.tensor([token for tokens, _ in feeds for token in tokens]), rows, self._cache)
-        last_rows = {stream: own.stop - 1 for stream, (_, own) in zip(streams, rows.slices(), strict=True)}
-        draws = {stream: draw for stream in streams if (draw := stream.draw())}
-        logits = self.net.head(hidden[[last_rows[stream] for stream in draws]])
-        picked = dict(zip(draws, sample(logits, list(draws.values())).tolist(), strict=True))
-        finite = dict(zip(draws, logits.sum(1).isfinite().tolist(), strict=True))
+        draws = {number: draw for number, stream in enumerate(streams) if (draw := stream.draw())}
 
-        def record(stream: ChatStream) -> list[Event]:
-            check_finite(self.info, finite.get(stream, True))
-            return stream.record(picked.get(stream))
+        def record(chosen: Tensor, finite: Tensor) -> list[Outcome]:
+            results = dict(zip(draws, zip(chosen.tolist(), finite.tolist(), strict=True), strict=True))
 
-        return each(record, streams)
+            def one(number: int) -> list[Event]:
+                token, is_finite = results.get(number, (None, True))
+                check_finite(self.info, is_finite)
+                return streams[number].record(token)
+
+            return each(one, range(len(streams)))
+
+        tokens = torch.tensor([token for tokens, _ in feeds for token in tokens])
+        prefill = {} if len(draws) == rows.total else {"wanted": rows.last[list(draws)]}
+        return self._step(rows, tokens, as_rows(list(draws.values())), then=record, **prefill)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from antiphon.kernels.attention import Rows
 from antiphon.kernels.linear import Linear
+from antiphon.kernels.rows import Layout
 from antiphon.nn.block import Block
-from antiphon.nn.cache import KVCache
+from antiphon.nn.cache import KVCache, slot_bytes
 from antiphon.nn.rope import rotation
 
 
@@ -25,7 +25,10 @@ class LlamaNet:
         head_dim = 2 * len(self.frequencies)
         return KVCache(slots, len(self.blocks), self.kv_heads, self.context, head_dim, dtype or self.embedding.dtype)
 
-    def __call__(self, tokens: Tensor, rows: Rows, cache: KVCache) -> Tensor:
+    def slot_bytes(self, dtype: torch.dtype) -> int:
+        return slot_bytes(len(self.blocks), self.kv_heads, self.context, 2 * len(self.frequencies), dtype)
+
+    def __call__(self, tokens: Tensor, rows: Layout, cache: KVCache) -> Tensor:
         """[rows] -> [rows, dim], for `head`"""
         x = self.embedding[tokens].float()
         turn = rotation(self.frequencies, rows.positions)

@@ -9,6 +9,7 @@ from torch import Tensor
 from antiphon.core.errors import ModelError
 from antiphon.core.model import Width
 from antiphon.kernels.linear import Activation, Linear, Norm
+from antiphon.kernels.target import place
 from antiphon.models.checkpoint import Checkpoint, read_json
 from antiphon.models.llama.net import LlamaNet
 from antiphon.nn import rope
@@ -43,8 +44,8 @@ class _Loader:
         net = LlamaNet(
             kv_heads=self.kv_heads,
             context=self.context,
-            frequencies=self.frequencies(),
-            embedding=embedding.to(storage_dtype(self.width), copy=True),
+            frequencies=place(self.frequencies()),
+            embedding=place(embedding, storage_dtype(self.width)),
             blocks=[self.block(layer) for layer in range(self.config["num_hidden_layers"])],
             head=Linear(head, self.width, norm=self.norm("model.norm", self.dim)),
         )

@@ -17,7 +17,7 @@ from antiphon.core.events import Audio, Codes, Event
 from antiphon.core.inputs import CodecOptions, End, Flush, Item
 from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Work, each
 from antiphon.models.mimi.config import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, find_weights
-from antiphon.models.mimi.net import MAX_FRAMES, HalfState, Pass
+from antiphon.models.mimi.net import MAX_FRAMES, HalfState, Pass, chunk_rows
 from antiphon.models.mimi.weights import load_net
 
 _SLOTS = 32
@@ -76,9 +76,9 @@ class Mimi:
     def __init__(self, name: str, path: Path, options: LoadOptions) -> None:
         """path: the weights, or a folder that holds them"""
         path, config = find_weights(path)
-        width = options.weights or "int8"
+        width = options.width
         self.net = load_net(path, config, width)
-        self._halves = self.net.new_states(_SLOTS)
+        self._halves, self._device = self.net.new_states(_SLOTS), self.net.frequencies.device
         self.info = ModelInfo(
             name,
             "codec",
@@ -97,8 +97,11 @@ class Mimi:
         return self._encode(streams) if kind == "encode" else self._decode(streams)
 
     def warm_up(self) -> None:
-        codes, _ = self.net.encode(torch.zeros(1, FRAME_SAMPLES), 1, Pass(self._halves[0], [0], [0]))
-        self.net.decode(codes, Pass(self._halves[1], [0], [0]))
+        codes, _ = self.net.encode(torch.zeros(1, FRAME_SAMPLES, device=self._device), 1, self._pass(0, [0], [0], 1))
+        self.net.decode(codes, self._pass(1, [0], [0], 1))
+
+    def _pass(self, half: int, slots: list[int], frames_done: list[int], frames: int) -> Pass:
+        return Pass(self._halves[half], chunk_rows(slots, frames_done, frames).to(self._device))
 
     def _encode(self, streams: Sequence[CodecStream]) -> list[Outcome]:
         states = [stream.state for stream in streams]
@@ -106,8 +109,11 @@ class Mimi:
         audio = np.array([[state.audio.frames[n][0] for n in range(count)] for state in states]).reshape(
             len(states), -1
         )
-        chunk = Pass(self._halves[0], [stream.slot for stream in streams], [state.encoded for state in states])
-        codes, finite = self.net.encode(torch.from_numpy(audio), max(s.options.codebooks for s in states), chunk)
+        chunk = self._pass(0, [stream.slot for stream in streams], [state.encoded for state in states], count)
+        codebooks = max(state.options.codebooks for state in states)
+        codes, finite = (
+            part.cpu() for part in self.net.encode(torch.from_numpy(audio).to(self._device), codebooks, chunk)
+        )
         chunk.commit()
 
         def record(row: int) -> list[Event]:
@@ -127,8 +133,8 @@ class Mimi:
         for row, n in np.ndindex(len(states), count):
             frame = states[row].codes[n][0]
             codes[row, n, : len(frame)] = frame
-        chunk = Pass(self._halves[1], [stream.slot for stream in streams], [state.decoded for state in states])
-        audio = self.net.decode(torch.from_numpy(codes), chunk)
+        chunk = self._pass(1, [stream.slot for stream in streams], [state.decoded for state in states], count)
+        audio = self.net.decode(torch.from_numpy(codes).to(self._device), chunk).cpu()
         chunk.commit()
 
         def record(row: int) -> list[Event]:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from antiphon.kernels.attention import Rows, Span
 from antiphon.kernels.linear import Linear
+from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.models.mimi.config import FRAME_POSITIONS, MimiConfig
 from antiphon.nn import rope
 from antiphon.nn.block import Block
 from antiphon.nn.cache import KVCache
-from antiphon.nn.conv import Causal, Conv, Tails
+from antiphon.nn.conv import Carried, Causal, Conv, Tails
 
 MAX_FRAMES = 4  # in one step
 
@@ -56,21 +56,17 @@ class HalfState:
         self.cache.restore(slot, snapshot[1])
 
 
-class Pass:
-    """Some slots' next chunk. It changes nothing that a repeat would notice until `commit`."""
+class Pass(Carried):
+    """Some slots' next chunk through one half."""
 
-    def __init__(self, state: HalfState, slots: Sequence[int], frames_done: Sequence[int]) -> None:
-        self.state, self._slots, self._frames_done = state, list(slots), frames_done
-        self.fresh = torch.tensor([[not done] for done in frames_done])  # [batch, 1]
-        self._gathered = state.tails.data[self._slots].masked_fill_(self.fresh, 0)
-        self.tails = state.tails.views(self._gathered)
+    def __init__(self, state: HalfState, rows: Layout) -> None:
+        super().__init__(state.tails, rows)
+        self.cache = state.cache
 
-    def rows(self, positions: int) -> Rows:
-        streams = zip(self._slots, self._frames_done, strict=True)
-        return Rows([Span(slot, positions, FRAME_POSITIONS * done + positions) for slot, done in streams])
 
-    def commit(self) -> None:
-        self.state.tails.data[self._slots] = self._gathered
+def chunk_rows(slots: Sequence[int], frames_done: Sequence[int], frames: int = 1) -> Rows:
+    streams = zip(slots, frames_done, strict=True)
+    return Rows([Span(slot, FRAME_POSITIONS * frames, FRAME_POSITIONS * (done + frames)) for slot, done in streams])
 
 
 @dataclass(frozen=True)
@@ -91,7 +87,7 @@ class Quantiser:
 
     def decode(self, codes: Tensor) -> Tensor:
         """[rows, codebooks] -> [rows, dim]. A code of -1 adds nothing, so rows may use fewer codebooks."""
-        chosen = self.entries[torch.arange(codes.shape[1]), codes] * (codes >= 0)[:, :, None]
+        chosen = self.entries[torch.arange(codes.shape[1], device=codes.device), codes] * (codes >= 0)[:, :, None]
         return self.from_code(torch.cat([chosen[:, 0], chosen[:, 1:].sum(1)], dim=1))
 
 
@@ -110,14 +106,14 @@ class MimiNet:
         )
         return encoder, decoder
 
-    def encode(self, audio: Tensor, codebooks: int, chunk: Pass) -> tuple[Tensor, list[bool]]:
+    def encode(self, audio: Tensor, codebooks: int, chunk: Pass) -> tuple[Tensor, Tensor]:
         """[batch, frames * 1920] -> [batch, frames, codebooks], and whether each row's arithmetic stayed finite"""
         x = self._transform(self.encoder, self.encoder.convolve(audio[:, :, None], chunk.tails), chunk)
         tail = chunk.tails[self.encoder.resample]
-        tail.copy_(torch.where(chunk.fresh[:, :, None], x[:, :1], tail))  # this one starts from its first input
+        tail.copy_(torch.where(chunk.rows.is_fresh[:, :, None], x[:, :1], tail))  # this one starts from its first input
         latent = self.encoder.resample.stream(x, tail)
         codes = self.quantiser.encode(latent.flatten(0, 1), codebooks)
-        return codes.unflatten(0, latent.shape[:2]), latent.sum((1, 2)).isfinite().tolist()
+        return codes.unflatten(0, latent.shape[:2]), latent.sum((1, 2)).isfinite()
 
     def decode(self, codes: Tensor, chunk: Pass) -> Tensor:
         """[batch, frames, codebooks] -> [batch, frames * 1920]"""
@@ -126,8 +122,8 @@ class MimiNet:
         return self.decoder.convolve(self._transform(self.decoder, x, chunk), chunk.tails)[:, :, 0]
 
     def _transform(self, half: Half, x: Tensor, chunk: Pass) -> Tensor:
-        rows, packed = chunk.rows(x.shape[1]), x.flatten(0, 1)
+        rows, packed = chunk.rows, x.flatten(0, 1)
         turn = rope.rotation(self.frequencies, rows.positions)
-        for block, ring in zip(half.blocks, chunk.state.cache.rings, strict=True):
+        for block, ring in zip(half.blocks, chunk.cache.rings, strict=True):
             packed = block(packed, rows, ring, turn)
         return packed.view_as(x)

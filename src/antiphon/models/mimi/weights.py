@@ -7,6 +7,7 @@ from torch import Tensor
 
 from antiphon.core.model import Width
 from antiphon.kernels.linear import Linear, Norm
+from antiphon.kernels.target import place
 from antiphon.models.checkpoint import Checkpoint
 from antiphon.models.mimi.config import FRAME_POSITIONS, MimiConfig
 from antiphon.models.mimi.layout import codebook_name, tensor_shapes
@@ -48,7 +49,7 @@ class _Loader:
         net = MimiNet(
             config,
             storage_dtype(self.width),
-            rope.frequencies(config.dim // config.heads, config.theta),
+            place(rope.frequencies(config.dim // config.heads, config.theta)),
             Half([*down, self.conv(f"encoder.model.{last}")], self.blocks("encoder"), downsample),
             self.quantiser(codebooks),
             Half(
@@ -98,7 +99,9 @@ class _Loader:
             for end in ("input", "output")
         )
         nearness = [Linear(book, "f32", book.square().sum(1) / -2) for book in entries]
-        return Quantiser(Linear(torch.cat(into), "f32"), nearness, entries, Linear(torch.cat(out_of, dim=1), "f32"))
+        return Quantiser(
+            Linear(torch.cat(into), "f32"), nearness, place(entries), Linear(torch.cat(out_of, dim=1), "f32")
+        )
 
     def codebook(self, number: int) -> Tensor:
         at = codebook_name(number)

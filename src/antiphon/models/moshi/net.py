@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from antiphon.kernels.attention import Rows, Span
 from antiphon.kernels.linear import Linear
+from antiphon.kernels.rows import Layout, side_by_side
 from antiphon.models.moshi.config import MoshiConfig
 from antiphon.nn import rope
 from antiphon.nn.block import Block
@@ -46,7 +46,7 @@ class MoshiNet:
         """[rows, streams] -> [rows, dim]"""
         return self.embedding[tokens + self.first_tokens].sum(1, dtype=torch.float32)
 
-    def temporal(self, x: Tensor, rows: Rows, cache: KVCache) -> Tensor:
+    def temporal(self, x: Tensor, rows: Layout, cache: KVCache) -> Tensor:
         """[rows, dim] -> [rows, dim], for `text_head` and `depth`"""
         turn = rope.rotation(self.frequencies, rows.positions)
         to_pinned = rope.to_pinned(self.frequencies, rows.positions, self.config.context)
@@ -60,7 +60,7 @@ class MoshiNet:
         for number, (step, x) in enumerate(
             zip(self.depth_steps, self.to_depth(hidden).chunk(len(self.depth_steps), 1), strict=True)
         ):
-            x, rows = x + step.embedding[tokens[-1]], Rows([Span(row, 1, number + 1) for row in range(len(hidden))])
+            x, rows = x + step.embedding[tokens[-1]], side_by_side(len(hidden), 1, number + 1, x.device)
             for block, ring in zip(step.blocks, cache.rings, strict=True):
                 x = block(x, rows, ring)
             tokens.append(pick(number, step.head(x)))

@@ -16,7 +16,7 @@ from antiphon.core.events import Event, Frame, OutputEnded, Ready, Samples
 from antiphon.core.inputs import DuplexOptions, End, Flush, Item
 from antiphon.core.model import Work
 from antiphon.models.mimi.config import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE
-from antiphon.models.mimi.net import MAX_FRAMES, HalfState, MimiNet, Pass
+from antiphon.models.mimi.net import MAX_FRAMES, HalfState, MimiNet, Pass, chunk_rows
 from antiphon.models.moshi import persona
 from antiphon.models.moshi.delays import Delays, initial_tokens, with_initial_tokens
 from antiphon.models.moshi.net import MoshiNet
@@ -148,8 +148,11 @@ class DuplexStream:
     def encode_voice(self) -> list[Event]:
         state, config = self.state, self._config
         frames = [frame for frame, _ in self._clip.frames][state.encoded : state.encoded + MAX_FRAMES]
-        chunk = Pass(self._shared.encoder, [self.slot], [state.encoded])
-        codes, _ = self._shared.codec.encode(torch.from_numpy(np.concatenate(frames))[None], config.codebooks, chunk)
+        device = self._shared.net.embedding.device
+        chunk = Pass(self._shared.encoder, chunk_rows([self.slot], [state.encoded], len(frames)).to(device))
+        codes, _ = self._shared.codec.encode(
+            torch.from_numpy(np.concatenate(frames))[None].to(device), config.codebooks, chunk
+        )
         chunk.commit()
         state.voice_codes += codes[0].tolist()
         state.encoded += len(frames)
@@ -180,9 +183,9 @@ class DuplexStream:
         return [Ready()]
 
     def _plan_prefill(self, steps: list[list[int]], before: Tensor | None = None) -> None:
-        inputs = self._shared.net.embed(torch.tensor(steps[:-1]))
+        inputs = self._shared.net.embed(torch.tensor(steps[:-1], device=self._shared.net.embedding.device))
         self.state.prompt_inputs, self.state.stage = (
-            inputs if before is None else torch.cat([before, inputs]),
+            inputs if before is None else torch.cat([before.to(inputs.device), inputs]),
             "prefill",
         )
 
@@ -192,22 +195,17 @@ class DuplexStream:
 
     # The frames
 
-    def shape_text_logits(self, logits: Tensor) -> None:
-        """logits: [tokens], changed in place"""
+    def text_shaping(self) -> tuple[int, float, float]:
+        """The token to force or else -1, what to add to the padding's logit, and the repetition penalty."""
         options, step = self.options, self.state.delays.step
-        if not self._config.is_personaplex and step < len(self._prompt):
-            logits.fill_(-torch.inf)[self._prompt[step]] = 0
-        if options.pad_bias:
-            logits[self._config.pad_token] += options.pad_bias * (options.text.temperature or 1)
-        if options.repetition_penalty != 1 and (recent := list(set(self.state.recent_text))):
-            said = logits[recent]
-            logits[recent] = torch.where(said > 0, said / options.repetition_penalty, said * options.repetition_penalty)
+        forced = self._prompt[step] if not self._config.is_personaplex and step < len(self._prompt) else -1
+        return forced, options.pad_bias * (options.text.temperature or 1), options.repetition_penalty
 
-    def draw(self, codebook: int | None) -> Draw:
-        """For a codebook, or with None for the text."""
-        sampling = self.options.text if codebook is None else self.options.audio
-        counter = self.state.delays.step * (self._config.codebooks + 1) + (0 if codebook is None else codebook + 1)
-        return Draw(sampling.temperature, sampling.top_k, sampling.seed, counter)
+    def draws(self) -> list[Draw]:
+        """For the text, and then for each codebook."""
+        settings = [self.options.text, *[self.options.audio] * self._config.codebooks]
+        first = self.state.delays.step * len(settings)
+        return [Draw(own.temperature, own.top_k, own.seed, first + number) for number, own in enumerate(settings)]
 
     def record_frame(self, heard: list[int], produced: list[int], samples: Samples | None) -> list[Event]:
         """Without `samples` no frame is complete yet, and silence keeps the output in step with the input."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from antiphon.core.model import Width
+from antiphon.kernels import target
 from antiphon.kernels.linear import Linear, Norm
 from antiphon.models.checkpoint import Checkpoint
 from antiphon.models.mimi.projections import attention_weights, for_rope
@@ -31,16 +32,16 @@ class _Loader:
         config, out_norm = self.config, self.norm("out_norm")
         tables = ["text_emb.weight", *(f"emb.{n}.weight" for n in range(2 * config.codebooks))]
         starts = [0, *itertools.accumulate(self.shapes[name][0] for name in tables)]
-        embedding = torch.empty(starts[-1], config.dim, dtype=storage_dtype(self.width))
+        embedding = torch.empty(starts[-1], config.dim, dtype=storage_dtype(self.width), device=target.current().device)
         for name, (start, end) in zip(tables, itertools.pairwise(starts), strict=True):
             embedding[start:end] = self.take(name)
         to_depth = [self.take(f"depformer_in.{step}.weight") for step in range(config.codebooks)]
         # The largest tensors go first, while the copies that converting makes still fit under the final size.
         net = MoshiNet(
             config=config,
-            frequencies=rope.frequencies(config.dim // config.heads, config.theta),
+            frequencies=target.place(rope.frequencies(config.dim // config.heads, config.theta)),
             embedding=embedding,
-            first_tokens=torch.tensor(starts[:-1]),
+            first_tokens=target.place(torch.tensor(starts[:-1])),
             text_head=Linear(self.take("text_linear.weight"), self.width, norm=out_norm),
             to_depth=Linear(torch.cat([to_depth.pop(0) for _ in range(config.codebooks)]), self.width, norm=out_norm),
             blocks=[self.temporal_block(f"transformer.layers.{layer}") for layer in range(config.layers)],
@@ -64,8 +65,9 @@ class _Loader:
                 blocks[step].append(self.block(at, f"gating.{step}", qkv, out, config.depth_heads, config.codebooks))
         return [
             DepthStep(
-                self.take(f"depformer_emb.{step - 1}.weight" if step else "depformer_text_emb.weight").to(
-                    storage_dtype(self.width), copy=True
+                target.place(
+                    self.take(f"depformer_emb.{step - 1}.weight" if step else "depformer_text_emb.weight"),
+                    storage_dtype(self.width),
                 ),
                 blocks[step],
                 Linear(self.take(f"linears.{step}.weight"), self.width),

@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from antiphon.kernels.attention import Ring, Rows, Span
+from antiphon.kernels.attention import Ring
 from antiphon.kernels.linear import Linear, Norm
+from antiphon.kernels.rows import Layout, side_by_side
 from antiphon.models.voxcpm.config import VoxConfig
 from antiphon.nn import rope
 from antiphon.nn.block import Block
@@ -26,14 +27,14 @@ class Local:
     wanted: range
     head: Linear
     scratch: Ring  # nothing in it outlives a layer
-    _layouts: dict[int, tuple[Rows, Tensor, Tensor]] = field(default_factory=dict)
+    _layouts: dict[int, tuple[Layout, Tensor, Tensor]] = field(default_factory=dict)
 
     def __call__(self, x: Tensor) -> Tensor:
         """[sequences, length, dim] -> [sequences * wanted, outputs]"""
         if len(x) not in self._layouts:
-            rows = Rows([Span(n, self.length, self.length) for n in range(len(x))])
+            rows = side_by_side(len(x), self.length, self.length, x.device)
             keep = torch.tensor([n * self.length + position for n in range(len(x)) for position in self.wanted])
-            self._layouts[len(x)] = rows, rope.rotation(self.frequencies, rows.positions), keep
+            self._layouts[len(x)] = rows, rope.rotation(self.frequencies, rows.positions), keep.to(x.device)
         (rows, turn, keep), x = self._layouts[len(x)], x.flatten(0, 1)
         for block in self.blocks:
             x = block(x, rows, self.scratch, turn, keep=keep if block is self.blocks[-1] else None)
@@ -72,7 +73,7 @@ class Solver:
             half = self.from_noisy.outputs // 2
             angles = 1000 * times[:-1, None] * torch.exp(torch.arange(half) * -(math.log(10_000) / (half - 1)))
             now, rest = (
-                second(F.silu(first(torch.cat([own.sin(), own.cos()], dim=1))))
+                second(F.silu(first(torch.cat([own.sin(), own.cos()], dim=1).to(self.stack.frequencies.device))))
                 for (first, second), own in zip(self.time_mlps, (angles, 0 * angles), strict=True)
             )
             self._schedules[steps] = list(zip(now + rest, (-times.diff()).tolist(), strict=True))
@@ -101,7 +102,7 @@ class VoxNet:
         frames = self.to_encoder(patches.flatten(0, 1)).unflatten(0, patches.shape[:2])
         return self.encoder(torch.cat([self.summary_token.expand(len(patches), 1, -1), frames], dim=1))
 
-    def advance(self, x: Tensor, is_audio: Tensor, rows: Rows, cache: KVCache) -> tuple[Tensor, Tensor]:
+    def advance(self, x: Tensor, is_audio: Tensor, rows: Layout, cache: KVCache) -> tuple[Tensor, Tensor]:
         """x: [rows, dim]; is_audio: [rows, 1] -> the base model's [rows, dim] and the residual model's"""
         base, turn, scale = x, rope.rotation(self.frequencies, rows.positions), self.config.quantiser_scale
         for block, ring in zip(self.base, cache.rings, strict=False):

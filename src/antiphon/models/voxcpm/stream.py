@@ -45,7 +45,8 @@ class _State:
     script: Script = field(default_factory=Script)
     piece: Piece | None = None
     held: list[Tensor] = field(default_factory=list)  # the latents of patches that are not audio yet
-    is_priming: bool = False  # those are the prompt's, so their audio is thrown away
+    priming: int = 0  # how many of those are the prompt's, whose audio is thrown away
+    is_decoding: bool = False  # within a turn the decoder runs on from piece to piece, so that no seam clicks
     untold: str = ""  # the text for the next audio
     turn: OutputEnded = field(default_factory=OutputEnded)
     failure: Exception | None = None  # raised once what is held has gone out
@@ -75,10 +76,9 @@ class SpeechStream:
         due = state.script.runs_dry if options.live else None
         has_time = state.script.has_spoken and (due is None or due - now > _IN_HAND_S)
         if state.held and not (state.piece and has_time and len(state.held) < VAE_PATCHES):
-            return Work("decode", len(state.held), due)
+            return Work("decode_many", VAE_PATCHES, due) if len(state.held) == VAE_PATCHES else Work("decode", 1, due)
         if state.piece:
-            rows = self.row_count()
-            return Work("patch", options.steps, due) if rows == len(state.piece.inputs) else Work("prefill", rows, due)
+            return Work("prefill", rows, due) if (rows := self.row_count()) else Work("patch", options.steps, due)
         if state.speaker.unencoded and not state.failure:
             return Work("voice", VAE_PATCHES, due)
         # These cost nothing, so they need not wait for anyone.
@@ -118,13 +118,13 @@ class SpeechStream:
             state.speaker = self._speaker(mark)
             return []
         script.end_turn()
-        ended, state.turn = state.turn, OutputEnded()
+        ended, state.turn, state.is_decoding = state.turn, OutputEnded(), False
         return [ended]
 
     def row_count(self) -> int:
-        """A step ends where the reference does, so that the rest is computed alike with or without its snapshot."""
+        """To prefill. A step ends where the reference does, so that the rest is alike with or without its snapshot."""
         piece = self.piece
-        return min(_PREFILL_ROWS, max(0, piece.reference_length - piece.fed) or len(piece.inputs))
+        return min(_PREFILL_ROWS, max(0, piece.reference_length - piece.fed) or len(piece.inputs) - 1)
 
     def record_voice(self, patches: Tensor) -> list[Event]:
         clip = self.state.speaker.unencoded
@@ -133,7 +133,6 @@ class SpeechStream:
         if not len(clip.unencoded):
             clip.unencoded = torch.empty(0)  # a view would keep the recording
             self._shared.prompts.put(clip.key, clip.patches)
-            self._shared.encoder_tails.data[self.slot] = 0
         return []
 
     def record_prefill(self) -> list[Event]:
@@ -144,7 +143,7 @@ class SpeechStream:
 
     def record_patch(self, patch: Tensor, stops: bool) -> list[Event]:
         """patch: its latents and then its embedding"""
-        state, piece = self.state, self._skip(self.row_count())
+        state, piece = self.state, self._skip(1)
         piece.previous, embedding = patch.split([len(piece.previous), piece.inputs.shape[1]])
         piece.inputs, piece.is_audio, piece.patches = embedding[None], torch.tensor([[True]]), piece.patches + 1
         state.speaker.record(patch)
@@ -159,10 +158,11 @@ class SpeechStream:
             return [Notice(f"the model did not stop, so a piece of {piece.tokens} tokens was cut at {seconds:.1f} s")]
         return []
 
-    def record_audio(self, samples: Samples) -> list[Event]:
+    def record_audio(self, patches: int, samples: Samples) -> list[Event]:
         state, rate = self.state, self._shared.net.config.vae.out_sample_rate
-        was_priming, state.is_priming, state.held = state.is_priming, False, []
-        if was_priming:
+        state.held, state.is_decoding = state.held[patches:], True
+        if state.priming:
+            state.priming -= 1
             return []
         text, state.untold = state.untold, ""
         state.script.sent(samples.size / rate)
@@ -173,7 +173,6 @@ class SpeechStream:
         return "cache", self.state.speaker.reference.key
 
     def _speaker(self, options: SpeakOptions) -> Speaker:
-        self._shared.encoder_tails.data[self.slot] = 0
         return Speaker(options, self._shared.net.config, self._shared.prompts)
 
     def _ready_length(self) -> int:
@@ -186,10 +185,9 @@ class SpeechStream:
         if (snapshot := shared.prompts.get(self._reference_key)) is not None:
             shared.cache.restore(self.slot, snapshot)
             self._skip(piece.reference_length)
-        if not state.script.has_spoken:  # within a turn the decoder runs on from piece to piece, so no seam clicks
-            shared.decoder_tails.data[self.slot] = 0
+        if not state.is_decoding:
             state.held = list(state.speaker.prompt.patches[-_PRIMING_PATCHES:, : len(piece.previous)])
-            state.is_priming = bool(state.held)
+            state.priming = len(state.held)
 
     def _skip(self, count: int) -> Piece:
         piece = self.piece

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from antiphon.kernels.target import place
 from antiphon.models.checkpoint import Checkpoint, PickledCheckpoint
 from antiphon.models.voxcpm.config import VaeConfig
 from antiphon.models.voxcpm.layout import BOUNDARIES, DILATIONS, vae_shapes
@@ -68,7 +69,7 @@ def load_vae(folder: Path, config: VaeConfig) -> tuple[Half, Half]:
         return direction.mul_(take(f"{at}.weight_g") / direction.norm(dim=(1, 2), keepdim=True)), take(f"{at}.bias")
 
     def snake(at: str, before: tuple[Tensor, Tensor] | None = None) -> Snake:
-        alpha = take(f"{at}.alpha").flatten()
+        alpha = place(take(f"{at}.alpha").flatten())
         return Snake(alpha, 1 / (alpha + 1e-9), before)
 
     def unit(at: str, dilation: int) -> Unit:
@@ -91,7 +92,9 @@ def load_vae(folder: Path, config: VaeConfig) -> tuple[Half, Half]:
     ]
     rate_row = sum(boundary < config.out_sample_rate for boundary in config.sr_bin_boundaries)
     for n, stride in enumerate(config.decoder_rates, 2):
-        scale, bias = (take(f"decoder.sr_cond_model.{n}.{name}_embed.weight")[rate_row] for name in ("scale", "bias"))
+        scale, bias = (
+            place(take(f"decoder.sr_cond_model.{n}.{name}_embed.weight")[rate_row]) for name in ("scale", "bias")
+        )
         at = f"decoder.model.{n}"
         widen = Conv.transposed(*weights(f"{at}.block.1"), "f32", stride)
         decoder += [snake(f"{at}.block.0", (scale, bias)), widen, *units(at, 2)]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from antiphon.core.model import KVWidth, Width
+from antiphon.kernels import target
 from antiphon.kernels.linear import Linear, Norm
 from antiphon.models import memory
 from antiphon.models.checkpoint import Checkpoint
@@ -33,16 +34,18 @@ def load_net(folder: Path, config: VoxConfig, width: Width, sequences: int) -> V
         return Linear(take(f"{at}.weight"), "f32" if width == "f32" else "bf16", bias, norm)
 
     def local(stack: Stack, at: str, length: int, wanted: range, head: str) -> Local:
-        frequencies = rope.frequencies(stack.head_dim, config.theta) / factors
+        frequencies = target.place(rope.frequencies(stack.head_dim, config.theta) / factors)
         scratch = KVCache(sequences, 1, stack.kv_heads, length, stack.head_dim, torch.float32).rings[0]
         last = linear(head, stack.norm(take, f"{at}.norm"))
         return Local(stack.blocks(take, at, width, None), frequencies, length, wanted, last, scratch)
 
+    with target.using(target.HOST):  # prompts are put together there
+        embedding = Embedding(take("base_lm.embed_tokens.weight"), width)
     length = 3 + 2 * frames
     net = VoxNet(
         config=config,
-        embedding=Embedding(take("base_lm.embed_tokens.weight"), width),
-        frequencies=rope.frequencies(config.base.head_dim, config.theta) / factors,
+        embedding=embedding,
+        frequencies=target.place(rope.frequencies(config.base.head_dim, config.theta) / factors),
         base=config.base.blocks(take, "base_lm", width, config.context),
         base_norm=config.base.norm(take, "base_lm.norm"),
         quantiser=(linear("fsq_layer.in_proj"), linear("fsq_layer.out_proj")),
@@ -59,7 +62,7 @@ def load_net(folder: Path, config: VoxConfig, width: Width, sequences: int) -> V
                 for n in ("time_mlp", "delta_time_mlp")
             ),
         ),
-        summary_token=take("feat_encoder.special_token").to(torch.float32, copy=True).flatten(),
+        summary_token=target.place(take("feat_encoder.special_token").flatten(), torch.float32),
         to_encoder=linear("feat_encoder.in_proj"),
         encoder=local(config.encoder, "feat_encoder.encoder", 1 + frames, range(1), "enc_to_lm_proj"),
     )

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from antiphon.core.events import Samples
-from antiphon.kernels.attention import Rows
 from antiphon.kernels.linear import Linear, Norm
+from antiphon.kernels.rows import Layout
 from antiphon.models.mel import FFT_SAMPLES, HOP_SAMPLES, Mel
 from antiphon.models.voxtral.config import ENCODER_FRAMES, POSITION_SAMPLES, VoxtralConfig
 from antiphon.nn import rope
@@ -44,7 +44,7 @@ class VoxtralNet:
         log_mel = self.mel(samples).clamp_(min=_MEL_FLOOR).add_(4).div_(4)
         return log_mel.unfold(0, POSITION_MELS, _OWN_MELS).transpose(1, 2)
 
-    def encode(self, features: Tensor, rows: Rows, cache: KVCache, is_start: bool = False) -> Tensor:
+    def encode(self, features: Tensor, rows: Layout, cache: KVCache, is_start: bool = False) -> Tensor:
         """[positions, POSITION_MELS, mels] -> [positions, dim]. `rows` counts encoder frames."""
         if is_start:  # both convolutions pad the very first position with zeros
             features = features.clone()
@@ -57,7 +57,7 @@ class VoxtralNet:
             x = block(x, rows, ring, turn)
         return self.adapter[1](self.adapter[0](self.encoder_norm(x).view(len(x) // ENCODER_FRAMES, -1)))
 
-    def decode(self, audio: Tensor, tokens: Tensor, delays: Tensor, rows: Rows, cache: KVCache) -> Tensor:
+    def decode(self, audio: Tensor, tokens: Tensor, delays: Tensor, rows: Layout, cache: KVCache) -> Tensor:
         """audio: [rows, dim]; tokens and delays: [rows] -> [rows, dim], for `head`"""
         x, turn = audio + self.embedding(tokens), rope.rotation(self.decoder_frequencies, rows.positions)
         for block, ring, scale in zip(self.decoder_blocks, cache.rings, self.delay_scales[:, delays], strict=True):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from antiphon.core.model import KVWidth, Width
 from antiphon.kernels.linear import Linear
+from antiphon.kernels.target import place
 from antiphon.models import memory
 from antiphon.models.checkpoint import Checkpoint
 from antiphon.models.mel import Mel
@@ -42,12 +43,12 @@ def load_net(folder: Path, config: VoxtralConfig, width: Width, encoder_width: W
         config=config,
         embedding=Embedding(take("decoder.embed_tokens.weight"), width),
         head=Linear(take("decoder.embed_tokens.weight"), width, norm=decoder.stack.norm(take, "decoder.norm")),
-        decoder_frequencies=rope.frequencies(decoder.stack.head_dim, decoder.theta),
+        decoder_frequencies=place(rope.frequencies(decoder.stack.head_dim, decoder.theta)),
         decoder_blocks=decoder.stack.blocks(take, "decoder", width, decoder.window, conditioned=True),
-        delay_scales=_delay_scales(take, config),
+        delay_scales=place(_delay_scales(take, config)),
         mel=Mel(MELS),
         stem=(first, second),
-        encoder_frequencies=rope.frequencies(encoder.stack.head_dim, encoder.theta),
+        encoder_frequencies=place(rope.frequencies(encoder.stack.head_dim, encoder.theta)),
         encoder_blocks=encoder.stack.blocks(take, "encoder", encoder_width, encoder.window),
         encoder_norm=encoder.stack.norm(take, "encoder.norm"),
         adapter=(Linear(take("adapter.1.weight"), narrow, activation="gelu"), Linear(take("adapter.2.weight"), narrow)),

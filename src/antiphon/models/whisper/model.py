@@ -1,5 +1,6 @@
 """Whisper as the engine sees it."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,35 +8,43 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from antiphon.core.errors import ModelError
 from antiphon.core.events import Event
 from antiphon.core.inputs import TranscribeOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, each
-from antiphon.kernels.attention import Rows, Span
+from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pending, check_finite, each
+from antiphon.kernels.rows import Layout, Rows, Span
+from antiphon.kernels.target import place
+from antiphon.models import memory
 from antiphon.models.silero.detector import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, Detector, DetectorState
-from antiphon.models.whisper.reading import Feed
 from antiphon.models.whisper.stream import WhisperStream
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.models.whisper.weights import load_net
-from antiphon.nn.sampling import Draw, sample
+from antiphon.nn.graphs import Graphs
+from antiphon.nn.sampling import Draw, as_rows, sample
 
 _SLOTS = 16
 
 
 class Whisper:
     def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
-        width = options.weights or "int8"
         self.vocabulary = Vocabulary(folder)
-        self.net = load_net(folder, width)
-        self._detector = Detector()
-        self._caches = self.net.new_caches(_SLOTS)
+        self.net = load_net(folder, options.width)
+        self._detector, self._suppression = Detector(), place(self.vocabulary.suppression)
+        slots = memory.small_model_slots(_SLOTS, self.net.slot_bytes)
+        self._caches = self.net.new_caches(slots + 1)
+        self._caches.audio.restore(slots, self._caches.audio.snapshot(slots, 1).zero_())  # what padding listens to
+        self.graphs, padding = Graphs(slots), Rows([Span(slots, 1, 1)])
+        self._step = self.graphs.add(
+            self._choose, padding, padding, torch.tensor([0]), as_rows([Draw()]), torch.tensor([False])
+        )
         languages = tuple(self.vocabulary.languages) or ("en",)
-        self.info = ModelInfo(name, "asr", _SLOTS, width, SAMPLE_RATE, FRAME_S, languages)
+        # Turbo and the distilled models, whose decoders were cut down, were trained again on transcription alone.
+        translates = bool(self.vocabulary.languages) and len(self.net.decoder) >= len(self.net.encoder)
+        self.info = ModelInfo(name, "asr", slots, options.width, SAMPLE_RATE, FRAME_S, languages, translates)
 
     def open(self, slot: int, options: TranscribeOptions) -> WhisperStream:
         return WhisperStream(self.net, self.vocabulary, self._detector, self._caches, slot, options)
 
-    def step(self, kind: str, streams: Sequence[WhisperStream]) -> list[Outcome]:
+    def step(self, kind: str, streams: Sequence[WhisperStream]) -> list[Outcome] | Pending:
         if kind == "decode":
             return self._decode(streams)
         # One stream's hundreds of positions already keep the cores busy, so these gain nothing from being joined.
@@ -47,35 +56,65 @@ class Whisper:
         x = self.net.embed_audio(silence, positions)
         for stage in range(self.net.encoder_stages):
             x = self.net.encode(stage, x, 0, self._caches)
-        start = torch.tensor([self.vocabulary.start])
-        self.net.head(self.net.decode(start, Rows([Span(0, 1, 1)]), [positions], self._caches))
+        start, heard = torch.tensor([self.vocabulary.start]), Rows([Span(0, 1, positions)])
+        self._step.plain(Rows([Span(0, 1, 1)]), heard, start, as_rows([Draw()]), torch.tensor([False]))
         self.net.alignment_scores(0, slice(0, 1), positions, self._caches)
+        self.graphs.capture()
 
-    def _decode(self, streams: Sequence[WhisperStream]) -> list[Outcome]:
-        feeds = [stream.reading.feed(self.vocabulary) for stream in streams]
+    def _choose(
+        self,
+        rows: Layout,
+        heard: Layout,
+        tokens: Tensor,
+        draws: Tensor,
+        must_speak: Tensor,
+        wanted: Tensor | None = None,
+        openings: Tensor | None = None,
+    ) -> list[Tensor]:
+        """For each wanted row the next text token, its log-probability and whether its arithmetic stayed finite.
+
+        Then all the logits of the predictions that `openings` numbers.
+        """
+        hidden = self.net.decode(tokens, rows, heard, self._caches)
+        logits = self.net.head(hidden if wanted is None else hidden[wanted])
+        text = logits[:, : self.vocabulary.end + 1] + self._suppression
+        text[:, -1].masked_fill_(must_speak, -torch.inf)
+        chosen = sample(text, draws)
+        results = [chosen, text.log_softmax(1).gather(1, chosen[:, None])[:, 0], logits.sum(1).isfinite()]
+        return results if openings is None else [*results, logits[openings]]
+
+    def _decode(self, streams: Sequence[WhisperStream]) -> list[Outcome] | Pending:
+        readings = [stream.reading for stream in streams]
+        feeds = [reading.feed(self.vocabulary) for reading in readings]
         rows = Rows([Span(s.slot, len(feed.tokens), feed.end) for s, feed in zip(streams, feeds, strict=True)])
-        tokens = torch.tensor([token for feed in feeds for token in feed.tokens])
-        hidden = self.net.decode(tokens, rows, [stream.reading.positions for stream in streams], self._caches)
-        wanted = [
-            hidden[own.stop - feed.predictions : own.stop] for (_, own), feed in zip(rows.slices(), feeds, strict=True)
-        ]
-        logits = self.net.head(torch.cat(wanted)).split([feed.predictions for feed in feeds])
-        return each(lambda part: self._record(*part), zip(streams, feeds, logits, strict=True))
+        heard = Rows([span._replace(end=own.positions) for span, own in zip(rows.spans, readings, strict=True)])
+        firsts = [0, *itertools.accumulate(feed.predictions for feed in feeds)]  # of each stream's predictions
+        openings = [number for number, reading in enumerate(readings) if not reading.sequence]
+        wanted, draws, must_speak = list[int](), list[Draw](), list[bool]()
+        for reading, feed, (_, own) in zip(readings, feeds, rows.slices(), strict=True):
+            places = range(len(reading.sequence), len(reading.sequence) + feed.predictions)
+            wanted += range(own.stop - feed.predictions, own.stop)
+            draws += [Draw(reading.temperature, 0, len(reading.attempts), at) for at in places]
+            # The voice detector heard something; it is judged once said.
+            must_speak += [at == len(reading.sequence) == reading.text_start for at in places]
 
-    def _record(self, stream: WhisperStream, feed: Feed, logits: Tensor) -> list[Event]:
-        """logits: [predictions, vocabulary]"""
-        reading, vocabulary = stream.reading, self.vocabulary
-        if not logits.sum().isfinite():
-            raise ModelError(f"{self.info.name} produced NaN; its weights may be damaged")
-        if not reading.sequence:
-            reading.take_opening(logits[0], vocabulary)
-            return []
-        logits = logits[:, : vocabulary.end + 1] + vocabulary.suppression
-        if len(reading.sequence) == reading.text_start:
-            logits[:1, vocabulary.end] = -torch.inf  # the voice detector heard something; it is judged once said
-        first = len(reading.sequence)
-        draws = [Draw(reading.temperature, 0, len(reading.attempts), first + row) for row in range(len(logits))]
-        tokens = sample(logits, draws)
-        logprobs = logits.log_softmax(1).gather(1, tokens[:, None])[:, 0]
-        reading.take_predictions(feed, tokens.tolist(), logprobs.tolist(), vocabulary)
-        return stream.finish_reading() if reading.done else []
+        def record(
+            chosen: Tensor, logprobs: Tensor, finite: Tensor, opening_logits: Sequence[Tensor] = ()
+        ) -> list[Outcome]:
+            def one(number: int) -> list[Event]:
+                reading, own = readings[number], slice(firsts[number], firsts[number + 1])
+                check_finite(self.info, bool(finite[own].all()))
+                if number in openings:
+                    reading.take_opening(opening_logits[openings.index(number)], self.vocabulary)
+                    return []
+                reading.take_predictions(feeds[number], chosen[own].tolist(), logprobs[own].tolist(), self.vocabulary)
+                return streams[number].finish_reading() if reading.done else []
+
+            return each(one, range(len(streams)))
+
+        unusual = {} if len(wanted) == rows.total else {"wanted": torch.tensor(wanted, dtype=torch.int64)}
+        unusual |= {"openings": torch.tensor([firsts[number] for number in openings])} if openings else {}
+        tokens = torch.tensor([token for feed in feeds for token in feed.tokens])
+        return self._step(
+            rows, heard, tokens, as_rows(draws), torch.tensor(must_speak, dtype=torch.bool), then=record, **unusual
+        )

@@ -1,6 +1,5 @@
 """Whisper's encoder and decoder."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,12 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from antiphon.core.events import Samples
-from antiphon.kernels.attention import Rows, Span
 from antiphon.kernels.linear import Linear
+from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.models.mel import HOP_SAMPLES
 from antiphon.models.whisper.features import LogMel
 from antiphon.nn.block import Block, Memory
-from antiphon.nn.cache import KVCache
+from antiphon.nn.cache import KVCache, slot_bytes
 from antiphon.nn.conv import Conv
 
 POSITION_SAMPLES = 2 * HOP_SAMPLES  # 20 ms
@@ -31,6 +30,7 @@ class Caches:
 class WhisperNet:
     heads: int
     alignment_heads: list[tuple[int, int]]  # (decoder layer, head)
+    alignment_numbers: Tensor  # the same, counted through all layers
     log_mel: LogMel
     stem: tuple[Conv, Conv]
     audio_positions: Tensor  # [positions, dim]
@@ -46,8 +46,15 @@ class WhisperNet:
         return Caches(
             KVCache(slots, layers, self.heads, len(self.token_positions), head_dim, self.embedding.dtype),
             KVCache(slots, layers, self.heads, len(self.audio_positions), head_dim, self.embedding.dtype),
-            torch.empty(slots, len(self.token_positions), len(self.alignment_heads), head_dim),
+            torch.empty(
+                slots, len(self.token_positions), len(self.alignment_heads), head_dim, device=self.embedding.device
+            ),
         )
+
+    @property
+    def slot_bytes(self) -> int:
+        positions, (_, dim) = len(self.token_positions) + len(self.audio_positions), self.embedding.shape
+        return slot_bytes(len(self.decoder), 1, positions, dim, self.embedding.dtype)
 
     @property
     def encoder_stages(self) -> int:
@@ -55,14 +62,14 @@ class WhisperNet:
 
     def embed_audio(self, samples: Samples, positions: int) -> Tensor:
         """[positions, dim]"""
-        x = self.log_mel(samples, 2 * positions)[None]
+        x = self.log_mel(samples, 2 * positions)[None].to(self.embedding.device)
         for conv in self.stem:
             x = conv(F.pad(x, (0, 0, 1, 1)))
         return x[0].add_(self.audio_positions[:positions])
 
     def encode(self, stage: int, x: Tensor, slot: int, caches: Caches) -> Tensor:
         """One layer's worth of the encoder, so that other work can run between stages. x: [positions, dim]"""
-        rows = Rows([Span(slot, len(x), len(x))])
+        rows = Rows([Span(slot, len(x), len(x))]).to(x.device)
         if stage < len(self.encoder):
             # The slot's audio cache is about to be replaced, so its first layer serves as scratch.
             return self.encoder[stage](x, rows, caches.audio.rings[0])
@@ -70,21 +77,18 @@ class WhisperNet:
         caches.audio.rings[layer].store(self.to_memory[layer](x), rows, heads=0)
         return x
 
-    def decode(self, tokens: Tensor, rows: Rows, audio_positions: Sequence[int], caches: Caches) -> Tensor:
-        """[rows] -> [rows, dim], for `head`"""
-        heard = Rows([span._replace(end=end) for span, end in zip(rows.spans, audio_positions, strict=True)])
+    def decode(self, tokens: Tensor, rows: Layout, heard: Layout, caches: Caches) -> Tensor:
+        """[rows] -> [rows, dim], for `head`. `heard` has the same spans, with their audio's positions as the ends."""
         x = self.token_positions[rows.positions] + self.embedding[tokens]
         queries: dict[int, Tensor] = {}
         for layer, block in enumerate(self.decoder):
             memory = Memory(caches.audio.rings[layer], heard, partial(queries.__setitem__, layer))
             x = block(x, rows, caches.tokens.rings[layer], memory=memory)
         every_head = torch.cat(list(queries.values()), dim=1).view(len(x), len(queries) * self.heads, -1)
-        aligned = every_head[:, [layer * self.heads + head for layer, head in self.alignment_heads]]
-        for span, own in rows.slices():
-            caches.queries[span.slot, span.end - span.count : span.end] = aligned[own]
+        caches.queries[rows.slots[rows.owners], rows.positions] = every_head[:, self.alignment_numbers]
         return x
 
     def alignment_scores(self, slot: int, tokens: slice, audio_positions: int, caches: Caches) -> Tensor:
         """[alignment heads, tokens, audio positions]: where the decoder listened, before the softmax."""
         keys = torch.stack([caches.audio.keys(slot, *head)[:audio_positions] for head in self.alignment_heads]).float()
-        return caches.queries[slot, tokens].transpose(0, 1) @ keys.mT * keys.shape[2] ** -0.5
+        return (caches.queries[slot, tokens].transpose(0, 1) @ keys.mT * keys.shape[2] ** -0.5).cpu()

@@ -8,6 +8,7 @@ from torch import Tensor
 from antiphon.core.errors import ModelError
 from antiphon.core.model import Width
 from antiphon.kernels.linear import Activation, Linear, Norm
+from antiphon.kernels.target import place
 from antiphon.models.checkpoint import Checkpoint, read_json
 from antiphon.models.whisper.features import LogMel
 from antiphon.models.whisper.net import WhisperNet
@@ -40,7 +41,8 @@ class _Loader:
         head = self.file.take("proj_out.weight", vocabulary, dim) if "proj_out.weight" in self.file else embedding
         net = WhisperNet(
             heads=self.heads,
-            alignment_heads=self.alignment_heads(layers),
+            alignment_heads=(aligning := self.alignment_heads(layers)),
+            alignment_numbers=place(torch.tensor([layer * self.heads + head for layer, head in aligning])),
             log_mel=LogMel(mels),
             stem=(self.conv("encoder.conv1", mels, stride=1), self.conv("encoder.conv2", dim, stride=2)),
             audio_positions=self.positions("encoder", config["max_source_positions"]),
@@ -49,7 +51,7 @@ class _Loader:
                 self.projections(f"decoder.layers.{layer}.encoder_attn", "kv", self.norm("encoder.layer_norm"))
                 for layer in range(layers)
             ],
-            embedding=embedding.to(storage_dtype(self.width), copy=True),
+            embedding=place(embedding, storage_dtype(self.width)),
             token_positions=self.positions("decoder", config["max_target_positions"]),
             decoder=[self.block("decoder", layer) for layer in range(layers)],
             head=Linear(head, self.width, norm=self.norm("decoder.layer_norm")),
@@ -100,7 +102,7 @@ class _Loader:
         return Norm("layer", 1e-5, self.take(f"{at}.weight", self.dim), self.take(f"{at}.bias", self.dim))
 
     def positions(self, side: str, count: int) -> Tensor:
-        return self.take(f"{side}.embed_positions.weight", count, self.dim).to(torch.float32, copy=True)
+        return place(self.take(f"{side}.embed_positions.weight", count, self.dim), torch.float32)
 
     def take(self, name: str, *shape: int) -> Tensor:
         return self.file.take(f"model.{name}", *shape)

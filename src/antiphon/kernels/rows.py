@@ -1,0 +1,94 @@
+"""Says whose each row of a packed batch is. Streams bring any number of rows."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Span(NamedTuple):
+    """One stream's part of a batch: `count` consecutive rows, the last of the slot's `end` positions."""
+
+    slot: int
+    count: int  # type: ignore[assignment]
+    end: int
+    pinned: int = 0  # the first positions, which keep their place and stay in view while the rest of the ring rolls
+
+
+class Layout:
+    """The spans as a tensor, and what follows from it without reading a value back, for a captured step."""
+
+    def __init__(self, table: Tensor, total: int, longest: int) -> None:
+        self.table = table  # [spans, 4]
+        self.total, self.longest = total, longest  # rows in all, and in one span
+
+    @property
+    def slots(self) -> Tensor:
+        """[spans]"""
+        return self.table[:, 0]
+
+    @property
+    def is_fresh(self) -> Tensor:
+        """[spans, 1]: whether its rows are the slot's first."""
+        return self.table[:, 1:2] == self.table[:, 2:3]
+
+    @cached_property
+    def last(self) -> Tensor:
+        """[spans]: the number of each one's last row."""
+        return self.table[:, 1].cumsum(0) - 1
+
+    @cached_property
+    def owners(self) -> Tensor:
+        """[rows]: the number of each one's span."""
+        return torch.searchsorted(self.last, torch.arange(self.total, device=self.table.device))
+
+    @cached_property
+    def positions(self) -> Tensor:
+        """[rows]"""
+        return torch.arange(self.total, device=self.table.device) + (self.table[:, 2] - 1 - self.last)[self.owners]
+
+    @cached_property
+    def host(self) -> "Rows":
+        """For the C kernels and plain torch. On a GPU this waits for it."""
+        return Rows([Span(*span) for span in self.table.tolist()])
+
+
+class Rows(Layout):
+    """A layout that the host knows."""
+
+    def __init__(self, spans: Sequence[Span]) -> None:
+        self.spans = spans
+        table = np.array(spans, np.int64).reshape(-1, 4)
+        if table.min() < 0:
+            raise ValueError(f"negative slot, count or position in {spans}")
+        super().__init__(torch.from_numpy(table), sum(span.count for span in spans), max(span.count for span in spans))
+        self.address = table.ctypes.data
+        self.slots_needed = max(span.slot for span in spans) + 1
+        self.most_pinned = max(span.pinned for span in spans)
+        self.furthest = max(span.end for span in spans)
+
+    @cached_property
+    def positions(self) -> Tensor:
+        return torch.from_numpy(np.concatenate([np.arange(span.end - span.count, span.end) for span in self.spans]))
+
+    @property
+    def host(self) -> "Rows":
+        return self
+
+    def to(self, device: torch.device) -> Layout:
+        return self if device.type == "cpu" else Layout(self.table.to(device), self.total, self.longest)
+
+    def slices(self) -> Iterator[tuple[Span, slice]]:
+        first = 0
+        for span in self.spans:
+            yield span, slice(first, first + span.count)
+            first += span.count
+
+
+@cache  # for good, since a graph may hold on to its tensors
+def side_by_side(streams: int, count: int, end: int, device: torch.device) -> Layout:
+    """For a scratch ring, whose slots are the rows of the batch."""
+    return Rows([Span(slot, count, end) for slot in range(streams)]).to(device)

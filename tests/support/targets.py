@@ -1,0 +1,77 @@
+"""The GPU path without a GPU."""
+
+from unittest import mock
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from antiphon.core.model import LoadOptions
+from antiphon.kernels import gpu, self_check
+from antiphon.kernels.rows import Layout, Rows
+from antiphon.kernels.target import Target
+from antiphon.runtime import registry
+
+META = Target(torch.device("meta"), attention_kernels=True, matmul_kernel=True, static=True)
+
+
+def load_for(target, located, options):
+    with mock.patch.object(self_check, "find", lambda _: target):
+        return registry.load(located, options)
+
+
+class ZerosBack(TorchDispatchMode):
+    """Loading and plain calls may copy results to the host, and meta tensors have none."""
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op is torch.ops.aten._to_copy.default and args[0].is_meta and kwargs.get("device") == torch.device("cpu"):
+            return torch.zeros(args[0].shape, dtype=args[0].dtype)
+        if op is torch.ops.aten.copy_.default and args[1].is_meta and not args[0].is_meta:
+            return args[0].zero_()
+        return op(*args, **(kwargs or {}))
+
+
+class Captured(TorchDispatchMode):
+    """What capturing forbids beyond reading values, which meta tensors refuse anyway: any tensor on the host."""
+
+    def __init__(self):
+        super().__init__()
+        self.count = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **(kwargs or {}))
+        for tensor in tree_leaves((args, kwargs, result)):
+            assert not isinstance(tensor, torch.Tensor) or tensor.is_meta or not tensor.ndim, f"{op} uses the host"
+        self.count += 1
+        return result
+
+
+def run_captured(step, streams):
+    """Runs a step on meta tensors as it is captured, after one plain call. Returns how many operations it took."""
+
+    def call(inputs):
+        pairs = zip(inputs, step.padding, strict=True)
+        step.function(*(Layout(x, streams * one.total, one.total) if isinstance(one, Rows) else x for x, one in pairs))
+
+    inputs = [torch.cat([getattr(one, "table", one)] * streams).to("meta") for one in step.padding]
+    call(inputs)
+    with Captured() as mode:
+        call(inputs)
+    return mode.count
+
+
+def launches_of(folder, streams=(1, 24), **options):
+    """Every kernel launch of a model's captured steps, as (name, arguments, settings)."""
+    launches = []
+
+    def launch(name, grid, *arguments, **settings):
+        assert all(isinstance(size, int) and size > 0 for size in grid)
+        launches.append((name, arguments, settings))
+
+    with mock.patch.object(gpu, "launch", launch):
+        with ZerosBack():
+            model = load_for(META, registry.locate(str(folder)), LoadOptions(**options))
+        for step in model.graphs.steps:
+            for count in streams:
+                assert run_captured(step, min(count, model.info.slots)) > 10
+    return launches
