@@ -3,6 +3,7 @@
 from unittest import mock
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -46,6 +47,17 @@ class Captured(TorchDispatchMode):
         return result
 
 
+class NoLists(TorchFunctionMode):
+    """A list becomes a tensor by a copy from the host, which on the meta device never reaches the dispatcher."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        assert function.__name__ not in ("tensor", "new_tensor", "as_tensor"), "a tensor is made from the host's values"
+        if function.__name__ in ("__getitem__", "__setitem__"):
+            index = args[1] if isinstance(args[1], tuple) else (args[1],)
+            assert not any(isinstance(part, list | range) for part in index), "an index is the host's"
+        return function(*args, **(kwargs or {}))
+
+
 def run_captured(step, streams):
     """Runs a step on meta tensors as it is captured, after one plain call. Returns how many operations it took."""
 
@@ -55,7 +67,7 @@ def run_captured(step, streams):
 
     inputs = [torch.cat([getattr(one, "table", one)] * streams).to("meta") for one in step.padding]
     call(inputs)
-    with Captured() as mode:
+    with NoLists(), Captured() as mode:
         call(inputs)
     return mode.count
 

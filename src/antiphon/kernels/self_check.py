@@ -73,6 +73,7 @@ def _attention() -> Tensor:
             rows = Rows([Span(2, counts[0], ends[0], 9 if step else 0), Span(0, counts[1], ends[1])]).to(device)
             x = torch.randn(rows.total, 4 * _HEAD_DIM, generator=generator).to(device)
             angles = torch.randn(rows.total, _HEAD_DIM // 2, generator=generator).to(device)
+            angles *= rows.positions[:, None] >= _WINDOW  # as for pinned keys, there is no turn until the window rolls
             turn = torch.stack([angles.cos(), angles.sin()], dim=1)
             ring.store(x, rows, 2, turn)
             outputs.append(ring.attend(x, rows, 2, _WINDOW if step else None, turn if step else None))

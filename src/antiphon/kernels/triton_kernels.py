@@ -70,7 +70,9 @@ def store(
 
 @triton.jit
 def _attend_keys(
-    state: tuple[tensor, tensor, tensor],
+    top: tensor,
+    weight: tensor,
+    total: tensor,
     queries: tensor,
     first_keys: tensor,
     end_keys: tensor,
@@ -87,9 +89,8 @@ def _attend_keys(
     INT8: constexpr,
     NARROW: constexpr,
     KEYS: constexpr,
-) -> tuple[tensor, tensor, tensor]:
+) -> "tuple[tensor, tensor, tensor]":
     """Carries a running softmax over the positions [start, stop). Each query sees its own [first_key, end_key)."""
-    top, weight, total = state
     dims = tl.arange(0, DIM)
     # Positions are counted from `start`, so that the loop needs only 32 bits and no division.
     count, first_index = (stop - start).to(tl.int32), _ring_index(start, pinned, CAPACITY).to(tl.int32)
@@ -163,22 +164,19 @@ def attend(
             turned = queries * tl.load(cosines) + tl.where(dims < DIM // 2, -partners, partners) * tl.load(
                 cosines + DIM // 2
             )
-        state = (
-            tl.full([QUERIES], -1e30, tl.float32),
-            tl.zeros([QUERIES], tl.float32),
-            tl.zeros([QUERIES, DIM], tl.float32),
-        )
+        top, weight = tl.full([QUERIES], -1e30, tl.float32), tl.zeros([QUERIES], tl.float32)
+        total = tl.zeros([QUERIES, DIM], tl.float32)
         keys_at, stop = slot * SLOT_STRIDE + kv_head * (CAPACITY * VECTOR), tl.max(end_keys, 0)
         for part in tl.static_range(2):  # the pinned keys, and then those that roll
             if part == 0:
                 own, lows, start, until = turned, 0 * first_keys, 0 * stop, tl.minimum(pinned, stop)
             else:
                 own, lows, start, until = queries, first_keys, tl.min(first_keys, 0), stop
-            state = _attend_keys(
-                state, own, lows, end_keys, start, until, ring, scales, keys_at, pinned,
+            top, weight, total = _attend_keys(
+                top, weight, total, own, lows, end_keys, start, until, ring, scales, keys_at, pinned,
                 KV_HEADS * CAPACITY * VECTOR, CAPACITY, VECTOR, DIM, INT8, NARROW, KEYS,
             )  # fmt: skip
-        result = state[2] / state[1][:, None]
+        result = total / weight[:, None]
         tl.store(out + rows[:, None] * (HEADS * DIM) + columns + dims, result, (wanted < count * GROUP)[:, None])
 
 
