@@ -207,9 +207,16 @@ def test_each_bad_event_gets_an_error_and_the_call_goes_on(server, say):
                     "invalid_value",
                 ),
                 ("session.update", {"session": {"audio": {"output": {"voice": "nobody"}}}}, "invalid_value"),
-                ("session.update", {"session": {"tools": [{"type": "function", "name": "f"}]}}, "invalid_value"),
+                ("session.update", {"session": {"tools": [{"type": "mcp", "name": "f"}]}}, "invalid_value"),
                 ("session.update", {"session": {"model": "moshiko"}}, "model_not_found"),
-                ("response.create", {"response": {"conversation": "none"}}, "invalid_value"),
+                ("response.create", {"response": {"conversation": "other"}}, "invalid_value"),
+                ("session.update", {"session": {"truncation": "disabled"}}, "invalid_value"),
+                ("session.update", {"session": {"prompt": {"id": "stored"}}}, "invalid_value"),
+                (
+                    "conversation.item.create",
+                    {"item": {"type": "function_call_output", "call_id": "none", "output": ""}},
+                    "invalid_tool_call_id",
+                ),
                 ("conversation.item.retrieve", {"item_id": "gone"}, "item_retrieve_invalid_item_id"),
                 ("conversation.item.create", {"item": {"type": "message"}}, "missing_required_parameter"),
             ]

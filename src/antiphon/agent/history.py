@@ -1,37 +1,39 @@
 """What has been said in a conversation."""
 
-from dataclasses import dataclass, field
-from itertools import pairwise
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from antiphon.core.events import Internal
+from antiphon.agent.timeline import Timeline
+from antiphon.core.events import Internal, ToolCall
 from antiphon.core.inputs import Message
 
-_MAX_CHARS = 65_536  # far more than a chat model's context holds
+_MAX_CHARS = 65_536  # of the turns in one request, and again of its system messages
 MAX_ENTRIES = 1024
+_NO_RESULT = "The function has not returned yet."  # endpoints refuse a call that no result follows
 
 
 @dataclass(eq=False)
 class Entry:
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tool"]
     text: str = ""
-    audio_s: float = 0.0  # of a reply: how much has been handed out
-    clause_starts: list[tuple[float, int]] = field(default_factory=list)  # (seconds of audio, characters of text)
+    call: ToolCall | None = None  # that the assistant makes, or that the tool answers
+    timeline: Timeline | None = None  # of a spoken reply
+    audio_s: float = 0.0  # how much of that has been handed out
+
+    def keep_words_until(self, played_s: float) -> None:
+        """A later call may know better, and keep more."""
+        if self.timeline:
+            self.text = self.timeline.words_until(min(played_s, self.audio_s))
 
     def truncate(self, played_s: float) -> None:
-        """Keeps the words that were played. Within a clause they are taken to be evenly spaced."""
-        marks = [*self.clause_starts, (self.audio_s, len(self.text))]
-        for (start_s, start), (end_s, end) in pairwise(marks):
-            if start_s <= played_s < end_s:
-                cut = start + int((end - start) * (played_s - start_s) / (end_s - start_s))
-                self.text = self.text[: max(start, self.text.rfind(" ", start, cut + 1))]
-        self.clause_starts = [mark for mark in self.clause_starts if mark[0] < played_s]
         self.audio_s = min(self.audio_s, played_s)
+        self.keep_words_until(played_s)
 
 
 @dataclass(frozen=True)
 class EntryAdded(Internal):
-    """Follows each `TurnEnded`, for a protocol that lets its client edit the history."""
+    """Comes before each `TurnEnded`, for a protocol that lets its client edit the history."""
 
     entry: Entry
 
@@ -39,17 +41,36 @@ class EntryAdded(Internal):
 class History(list[Entry]):
     def add(self, entry: Entry, index: int | None = None) -> Entry:
         self.insert(len(self) if index is None else index, entry)
-        del self[:-MAX_ENTRIES]
+        if len(self) > MAX_ENTRIES:
+            self.remove(next((old for old in self[: MAX_ENTRIES // 2] if old.role != "system"), self[0]))
         return entry
 
     def messages(self, instructions: str, unrecorded: str = "") -> tuple[Message, ...]:
         """The newest that fit. `unrecorded` is a turn that the person may not have finished."""
         newest_first: list[Message] = []
-        chars = 0
-        for entry in reversed([*self, Entry("user", unrecorded)]):
-            chars += len(entry.text)
-            if chars > _MAX_CHARS and newest_first:
-                break
-            if entry.text.strip():
-                newest_first.append(Message(entry.role, entry.text.strip()))
+        chars = {True: 0, False: 0}  # by whether they are instructions, which turns must not push out
+        for message in reversed([*self._paired(), Message("user", unrecorded.strip())]):
+            is_system = message.role == "system"
+            fits = not chars[is_system] or chars[is_system] + message.size <= _MAX_CHARS
+            chars[is_system] += message.size
+            owes_call = newest_first and newest_first[-1].role == "tool"
+            if (fits or owes_call) and (message.content or message.call):
+                newest_first.append(message)
         return (*([Message("system", instructions)] if instructions else []), *reversed(newest_first))
+
+    def _paired(self) -> Iterator[Message]:
+        """Each call stands right before its result, wherever the client put that."""
+        made = {entry.call for entry in self if entry.role == "assistant"}
+        answered = {entry.call for entry in self if entry.role == "tool"}
+        last = Message("user", "")
+        for entry in self:
+            if entry.call is None and entry.text.strip():
+                yield last
+                last = Message(entry.role, entry.text.strip())
+            elif entry.call and entry.call in (made if entry.role == "tool" else made - answered):
+                if last.role != "assistant":
+                    yield last
+                    last = Message("assistant", "")
+                yield replace(last, call=entry.call)
+                last = Message("tool", entry.text if entry.role == "tool" else _NO_RESULT, entry.call)
+        yield last

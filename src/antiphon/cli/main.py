@@ -12,6 +12,7 @@ from antiphon.cli.flags import flag
 from antiphon.core.errors import AntiphonError, InputError, ModelError
 from antiphon.core.model import LoadOptions, Role
 from antiphon.runtime import registry
+from antiphon.runtime.completions import Endpoint, endpoint_at
 from antiphon.runtime.registry import DEFAULTS
 from antiphon.runtime.voices import VoiceStore
 
@@ -27,6 +28,9 @@ def serve(
     port: Annotated[int, flag("port", "0 takes any free port.", min=0, max=65535)] = 8000,
     asr: flags.Asr = DEFAULTS["asr"],
     llm: flags.Llm = DEFAULTS["llm"],
+    llm_model: flags.LlmModel = None,
+    llm_api_key: flags.LlmApiKey = None,
+    llm_timeout_s: flags.LlmTimeout = Endpoint.timeout_s,
     tts: flags.Tts = DEFAULTS["tts"],
     duplex: Annotated[str, flag("duplex", "A full-duplex model: moshiko, moshika, personaplex or a folder.")] = "none",
     allow_slow: Annotated[
@@ -52,8 +56,13 @@ def serve(
         raise InputError("there is nothing to serve: give a model to --asr, --tts or --duplex")
     if api_key == "":
         raise InputError("--api-key is empty: give a key, or leave the flag out")
+    endpoint = endpoint_at(llm, llm_model, llm_api_key, llm_timeout_s)
     with run.listen(host, port) as listener:
-        located = [registry.locate(name, role) for role, name in names.items() if name != "none"]
+        located = [
+            endpoint if endpoint and role == "llm" else registry.locate(name, role)
+            for role, name in names.items()
+            if name != "none"
+        ]
         run.serve(listener, Service(located, options, allow_slow, VoiceStore(voices_dir)), api_key)
 
 
@@ -72,7 +81,7 @@ def models() -> None:
 
 @app.command()
 def bench(
-    model: Annotated[str, typer.Argument(metavar="M", help="A short name, a hub id or a folder.")],
+    model: Annotated[str, typer.Argument(metavar="M", help='A short name, a hub id, a folder, or "cascade".')],
     synthetic: Annotated[bool, flag("synthetic", "Use random weights of full size, with no download.")] = False,
     streams: Annotated[int, flag("streams", "How many callers at once.", min=1)] = 2,
     peer: Annotated[bool, flag("peer", "Measure the peer in the same run.")] = False,
@@ -92,8 +101,15 @@ def bench(
     from antiphon.bench.synthetic import located
 
     options = LoadOptions(device, weights, threads, context, kv, encoder_weights, encoder_positions)
-    with located(model, synthetic, options) as found:
-        figures = run_benchmark(Plan(found, options, streams, peer, speech))
+    if model == "cascade":
+        from antiphon.bench import cascade
+
+        if synthetic or speech:
+            raise InputError("the cascade's benchmark has its own models and questions: drop --synthetic and --speech")
+        figures = cascade.run(options, peer)
+    else:
+        with located(model, synthetic, options) as found:
+            figures = run_benchmark(Plan(found, options, streams, peer, speech))
     print(json.dumps(figures) if as_json else "\n".join(f"{name:<28}{value}" for name, value in figures.items()))
 
 

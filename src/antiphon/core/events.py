@@ -158,6 +158,15 @@ class TurnDropped(Internal):
 
 
 @dataclass(frozen=True)
+class ToolCall(Internal):
+    """A chat model wants a function run."""
+
+    id: str
+    name: str
+    arguments: str  # JSON, as the model wrote it
+
+
+@dataclass(frozen=True)
 class OutputEnded(Internal):
     """A model has put out all of one turn."""
 

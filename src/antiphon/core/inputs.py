@@ -1,12 +1,13 @@
 """What goes into streams: audio, text, messages, marks and settings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from antiphon.core.errors import InputError
-from antiphon.core.events import Codes, Samples
+from antiphon.core.events import Codes, Samples, ToolCall
 
 MAX_PROMPT_CHARS = 32_768
 MAX_STYLE_CHARS = 2048  # of a voice's description, and of what its recording says
@@ -30,8 +31,36 @@ class End:
 
 @dataclass(frozen=True)
 class Message:
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tool"]
     content: str
+    call: ToolCall | None = None  # that the assistant makes; the next message is the tool's, with the same call
+
+    @property
+    def size(self) -> int:
+        """In characters."""
+        return len(self.content) + (len(self.call.arguments) if self.call and self.role == "assistant" else 0)
+
+
+def without_oldest(messages: Sequence[Message], count: int) -> list[Message] | None:
+    """Drops about `count` messages, and never instructions or half of a function call. None if nothing can go."""
+    turns = [at for at, message in enumerate(messages) if message.role != "system"][1:]
+    for role in ("user", "assistant"):
+        if starts := [(dropped, at) for dropped, at in enumerate(turns, 1) if messages[at].role == role]:
+            start = next((at for dropped, at in starts if dropped >= count), starts[-1][1])
+            return [message for at, message in enumerate(messages) if at >= start or message.role == "system"]
+    return None
+
+
+@dataclass(frozen=True)
+class Tools:
+    """The functions that a chat model may call."""
+
+    functions: tuple[dict[str, Any], ...] = ()  # each has a name, a description and a JSON schema of parameters
+    choice: Literal["auto", "none", "required"] = "auto"
+
+    def describe(self) -> list[dict[str, Any]]:
+        """As endpoints and chat templates both take them."""
+        return [{"type": "function", "function": function} for function in self.functions]
 
 
 @dataclass(frozen=True)
@@ -40,6 +69,7 @@ class Chat:
 
     messages: tuple[Message, ...]
     max_tokens: int = 256
+    tools: Tools = Tools()
 
     def __post_init__(self) -> None:
         if self.max_tokens < 1:

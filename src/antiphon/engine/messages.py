@@ -74,5 +74,5 @@ def size_bytes(payload: Item | Event) -> int:
     if isinstance(payload, np.ndarray):
         return _OVERHEAD_BYTES + payload.nbytes
     if isinstance(payload, Chat):
-        return _OVERHEAD_BYTES + sum(len(message.content) for message in payload.messages)
+        return _OVERHEAD_BYTES + sum(message.size for message in payload.messages)
     return _OVERHEAD_BYTES + len(payload if isinstance(payload, str) else getattr(payload, "text", ""))

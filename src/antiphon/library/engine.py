@@ -11,7 +11,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from antiphon.agent.cascade import DEFAULT_INSTRUCTIONS, Cascade, CascadeOptions, ReplyOptions
+from antiphon.agent.cascade import Cascade, CascadeOptions
+from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyOptions
 from antiphon.audio.decode import AudioReader, Source
 from antiphon.audio.pcm import EMPTY
 from antiphon.core.errors import AudioWarning, InputError
@@ -29,6 +30,7 @@ from antiphon.core.model import KVWidth, LoadOptions, Role, Width
 from antiphon.library.stream import DuplexStream, Stream
 from antiphon.runtime import registry, speech
 from antiphon.runtime.client import Client
+from antiphon.runtime.completions import Endpoint, endpoint_at
 from antiphon.runtime.duplex import DuplexSession, with_voice
 from antiphon.runtime.files import Progress, run_file
 from antiphon.runtime.host import Host
@@ -51,7 +53,8 @@ class Reply:
 class Engine:
     """Runs models in this process, for any number of threads or tasks. Each model loads when it is first needed.
 
-    A model is a short name, a hub id or a folder; None or "none" switches its role off.
+    A model is a short name, a hub id or a folder; None or "none" switches its role off. `llm` may also be the URL of
+    an OpenAI-compatible endpoint.
     """
 
     def __init__(
@@ -71,10 +74,14 @@ class Engine:
         encoder_positions: int = LoadOptions.encoder_positions,
         voices_dir: str | os.PathLike[str] | None = None,
         allow_slow: bool = False,
+        llm_model: str | None = None,
+        llm_api_key: str | None = None,
+        llm_timeout_s: float = Endpoint.timeout_s,
     ) -> None:
         chosen: dict[Role, ModelName] = {"asr": asr, "llm": llm, "tts": tts, "duplex": duplex, "codec": codec}
         self._names = {role: os.fspath(name) for role, name in chosen.items() if name and name != "none"}
         self._options = LoadOptions(device, weights, threads, context, kv, encoder_weights, encoder_positions)
+        self._endpoint = endpoint_at(self._names.get("llm", ""), llm_model, llm_api_key, llm_timeout_s)
         self._loading = threading.Lock()
         self._client = Client(Host, allow_slow, VoiceStore(voices_dir))
         # Lanes are daemon threads, and one that is inside a model when Python exits would abort the process.
@@ -283,7 +290,8 @@ class Engine:
             if role in self._names and role not in self._client.models:
                 with self._loading:
                     if role not in self._client.models and not self._client.error:
-                        self._client.load(registry.locate(self._names[role], role), self._options)
+                        remote = self._endpoint if role == "llm" else None
+                        self._client.load(remote or registry.locate(self._names[role], role), self._options)
         return self._client
 
 

@@ -26,8 +26,10 @@ from antiphon.core.model import LoadOptions, ModelInfo, Role
 from antiphon.engine import messages
 from antiphon.engine.admission import Admission
 from antiphon.engine.messages import Acknowledge, Command, Fence, Report, size_bytes
+from antiphon.runtime.completions import Endpoint
 from antiphon.runtime.host import Deliver, Fail
 from antiphon.runtime.registry import JOBS, Located
+from antiphon.runtime.remote import RemoteChat
 from antiphon.runtime.voices import VoiceStore
 
 log = logging.getLogger(__name__)
@@ -61,9 +63,14 @@ class Client:
         self._channels: dict[int, Channel] = {}
         self._incarnations = itertools.count()
         self._backend = start(self._deliver, self._fail)
+        self._remote: RemoteChat | None = None
 
-    def load(self, located: Located, options: LoadOptions) -> None:
-        self.models[located.role] = self._backend.load(located, options)
+    def load(self, source: Located | Endpoint, options: LoadOptions) -> None:
+        if isinstance(source, Endpoint):
+            self._remote = RemoteChat(source, options.context, self._deliver)
+            self.models["llm"] = self._remote.info
+        else:
+            self.models[source.role] = self._backend.load(source, options)
 
     def model(self, role: Role) -> ModelInfo:
         if self.error:
@@ -82,14 +89,17 @@ class Client:
             for model, options in zip(models, settings, strict=True):
                 number = next(number for number in itertools.count() if number not in self._channels)
                 fence = Fence(number, next(self._incarnations))
-                self._channels[number] = Channel(self._backend.send, self._release, owner, model, fence)
-                self._backend.send(messages.Open(fence, model.key, options))
+                send = self._remote.send if self._remote and model is self._remote.info else self._backend.send
+                self._channels[number] = Channel(send, self._release, owner, model, fence)
+                send(messages.Open(fence, model.key, options))
                 channels.append(self._channels[number])
             return channels
 
     def close(self) -> None:
         self._fail(ModelError("the engine is closed"))
         self._backend.close()
+        if self._remote:
+            self._remote.close()
 
     def _release(self, channel: "Channel") -> None:
         self.admission.release(channel.model)

@@ -94,14 +94,22 @@ class Session:
         """Raises the stream's error, if it has one, after the events that came before it."""
         while True:
             with self.lock:
-                self._changed.wait_for(self._has_event)
+                self._changed.wait_for(self.has_event)
                 event = self._take()
             if event is None:
                 return
             yield event
 
+    def has_event(self) -> bool:
+        """Or its end."""
+        return bool(self._outbox) or self.closed is not None
+
+    def wait_for_event(self, timeout_s: float) -> bool:
+        with self.lock:
+            return self._changed.wait_for(self.has_event, max(0, timeout_s))
+
     async def next_event(self) -> Event | None:
-        await self.until(self._has_event)
+        await self.until(self.has_event)
         with self.lock:
             return self._take()
 
@@ -163,9 +171,6 @@ class Session:
 
     def _has_room(self) -> bool:
         return self.closed is not None or self._finished or self.channels[0].has_room
-
-    def _has_event(self) -> bool:
-        return bool(self._outbox) or self.closed is not None
 
     def _take(self) -> Event | None:
         if not self._outbox:

@@ -15,14 +15,15 @@ from antiphon.server.errors import RequestError, error_response, from_validation
 from antiphon.server.guard import Guard
 from antiphon.server.realtime import route
 from antiphon.server.service import Service, client_of
+from antiphon.server.tokens import Signer
 
 _CLIENT_LEFT = 499
 
 
 def create_app(service: Service, api_key: str | None = None) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.state.service = service
-    app.add_middleware(Guard, api_key=api_key)
+    app.state.service, app.state.signer = service, Signer(api_key)
+    app.add_middleware(Guard, api_key=api_key, signer=app.state.signer)
     for routes in (transcriptions, speech, speech_stream, voices, route, live, moshi, omni):
         app.include_router(routes.router)
     for kind in (AntiphonError, ValidationError, HTTPException, ClientDisconnect):

@@ -7,11 +7,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from antiphon.runtime.voices import MAX_CLIP_BYTES
 from antiphon.server.errors import RequestError, error_response
+from antiphon.server.tokens import Signer
 
 MAX_UPLOAD_BYTES = 1 << 30  # uploads are spooled to disk
 MAX_JSON_BYTES = 1 << 20
 _LIMITS_BYTES = {
     "/v1/audio/transcriptions": MAX_UPLOAD_BYTES,
+    "/v1/audio/translations": MAX_UPLOAD_BYTES,
     "/v1/audio/speech": 16 << 20,  # ref_audio is inline
     "/v1/audio/voices": MAX_CLIP_BYTES + MAX_JSON_BYTES,
 }
@@ -19,16 +21,15 @@ _BROWSER_KEY = "openai-insecure-api-key."  # a subprotocol, since a page cannot 
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, api_key: str | None) -> None:
-        self._app, self._api_key = app, api_key
+    def __init__(self, app: ASGIApp, api_key: str | None, signer: Signer) -> None:
+        self._app, self._api_key, self._signer = app, api_key, signer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or scope["path"] == "/health":
+        if scope["type"] == "lifespan" or _is_public(scope):
             return await self._app(scope, receive, send)
         connection = HTTPConnection(scope)
-        if not self._authorised(connection):
-            refusal = RequestError("the API key is missing or wrong", "invalid_api_key", status=401)
-            return await error_response(refusal)(scope, receive, send)
+        if reason := self._refusal(connection):
+            return await error_response(RequestError(reason, "invalid_api_key", status=401))(scope, receive, send)
         if scope["type"] == "websocket":
             return await self._app(scope, receive, send)
 
@@ -48,13 +49,30 @@ class Guard:
 
         await self._app(scope, counted, send)
 
-    def _authorised(self, connection: HTTPConnection) -> bool:
-        if self._api_key is None:
-            return True
-        scheme, _, token = connection.headers.get("authorization", "").partition(" ")
-        offered = [token.strip()] if scheme.lower() == "bearer" else []
-        if connection.scope["path"] == "/api/chat":  # Moshi's clients send nothing but a query
-            offered += connection.query_params.getlist("worker_auth_id")
-        protocols = connection.scope.get("subprotocols", ())
-        offered += [name.removeprefix(_BROWSER_KEY) for name in protocols if name.startswith(_BROWSER_KEY)]
-        return any(hmac.compare_digest(key.encode(), self._api_key.encode()) for key in offered)
+    def _refusal(self, connection: HTTPConnection) -> str | None:
+        """A client secret opens one route, and leaves its settings in the scope for it."""
+        offered, scope = _offered_keys(connection), connection.scope
+        if scope["type"] == "websocket" and scope["path"] == "/v1/realtime":
+            for grant in filter(None, map(self._signer.read, offered)):
+                scope["granted_session"] = grant.session
+                return "the client secret has expired; ask for a new one" if grant.has_expired else None
+        if self._api_key is None or any(hmac.compare_digest(key.encode(), self._api_key.encode()) for key in offered):
+            return None
+        return "the API key is missing or wrong"
+
+
+def _is_public(scope: Scope) -> bool:
+    """The page has to load before it can ask for the key."""
+    path = scope["path"]
+    return path == "/health" or (
+        scope.get("method") in ("GET", "HEAD") and (path == "/" or path.startswith("/static/"))
+    )
+
+
+def _offered_keys(connection: HTTPConnection) -> list[str]:
+    scheme, _, token = connection.headers.get("authorization", "").partition(" ")
+    offered = [token.strip()] if scheme.lower() == "bearer" else []
+    if connection.scope["path"] == "/api/chat":  # Moshi's clients send nothing but a query
+        offered += connection.query_params.getlist("worker_auth_id")
+    protocols = connection.scope.get("subprotocols", ())
+    return offered + [name.removeprefix(_BROWSER_KEY) for name in protocols if name.startswith(_BROWSER_KEY)]

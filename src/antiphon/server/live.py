@@ -10,8 +10,9 @@ import numpy as np
 from fastapi import APIRouter, WebSocket
 from pydantic import BaseModel, model_validator
 
-from antiphon.agent.cascade import DEFAULT_INSTRUCTIONS, Cascade, CascadeOptions, ReplyOptions
+from antiphon.agent.cascade import Cascade, CascadeOptions
 from antiphon.agent.history import Entry
+from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyOptions
 from antiphon.audio import g711
 from antiphon.audio.pcm import Pcm16Reader, to_pcm16
 from antiphon.audio.resample import Resampler
@@ -23,12 +24,12 @@ from antiphon.runtime.duplex import DuplexSession
 from antiphon.runtime.media import AudioInput
 from antiphon.server import sockets
 from antiphon.server.errors import RequestError, describe
+from antiphon.server.realtime.settings import LAWS
 from antiphon.server.service import check_model, client_of, voice_name, with_wire_voice
 from antiphon.server.sockets import Json
 
 router = APIRouter()
 
-_LAWS = {"audio/pcmu": g711.MU_LAW, "audio/pcma": g711.A_LAW}
 _TURN_SILENCE_MS = 500
 _LEAD_S = 0.2  # the protocol cannot take audio back, so the cascade's is sent only this long before it is due
 _NEVER_S = 2**31 - 1  # clients require an expiry
@@ -40,7 +41,7 @@ class Format(BaseModel):
 
     @model_validator(mode="after")
     def _check_rate(self) -> Self:
-        rates = (g711.SAMPLE_RATE,) if self.type in _LAWS else (24_000, 16_000)
+        rates = (g711.SAMPLE_RATE,) if self.type in LAWS else (24_000, 16_000)
         self.rate = self.rate or rates[0]
         if self.rate not in rates:
             raise ValueError(f"the rate of {self.type} must be {' or '.join(map(str, rates))}")
@@ -97,7 +98,7 @@ class Conversation:
         coding, voice = audio.format or Format(), audio.output.voice if audio.output else None
         check_model(settings.model, client, *client.models)
         self.muted = False
-        self._rate, self._law, self._pcm = coding.rate, _LAWS.get(coding.type), Pcm16Reader()
+        self._rate, self._law, self._pcm = coding.rate, LAWS.get(coding.type), Pcm16Reader()
         self._heard = self._said = self._transcribed_ms = 0  # samples in; samples out, silences counted
         self._runs_dry = 0.0
         self.session: Cascade | DuplexSession

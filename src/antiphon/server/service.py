@@ -11,6 +11,7 @@ from antiphon.core.errors import AntiphonError, BusyError
 from antiphon.core.inputs import SpeakOptions
 from antiphon.core.model import LoadOptions, ModelInfo, Role
 from antiphon.runtime.client import Client
+from antiphon.runtime.completions import Endpoint
 from antiphon.runtime.registry import SHORT_NAMES, Located
 from antiphon.runtime.speech import with_name
 from antiphon.runtime.voices import VoiceStore
@@ -27,7 +28,7 @@ _WATCH_S = 0.1
 class Service:
     def __init__(
         self,
-        models: Sequence[Located],
+        models: Sequence[Located | Endpoint],
         options: LoadOptions,
         allow_slow: bool = False,
         voices: VoiceStore | None = None,
@@ -46,7 +47,7 @@ class Service:
                     if not self._stopping.is_set():
                         client.load(located, self._options)
                 self.ready.set()
-                log.info("ready: %s", ", ".join(f"{info.name} ({info.weights})" for info in client.models.values()))
+                log.info("ready: %s", ", ".join(_label(source, client) for source in self._models))
                 while not self._stopping.wait(_WATCH_S) and not client.error:
                     pass
                 if not self._stopping.is_set():
@@ -67,6 +68,12 @@ class Service:
         if not self.ready.is_set() or self._client is None or self._client.error:
             raise BusyError("the models are loading; try again shortly")
         return self._client
+
+
+def _label(source: Located | Endpoint, client: Client) -> str:
+    if isinstance(source, Endpoint):
+        return f"{client.models['llm'].name} (at {source.host})"
+    return f"{source.name} ({client.models[source.role].weights})"
 
 
 def client_of(connection: HTTPConnection) -> Client:

@@ -5,10 +5,11 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from antiphon.core.errors import InputError
+from antiphon.core.errors import InputError, ModelError
 from antiphon.core.events import Event, OutputEnded, Refused, TextDelta
-from antiphon.core.inputs import Chat, ChatOptions, End, Item
+from antiphon.core.inputs import Chat, ChatOptions, End, Item, Tools
 from antiphon.core.model import Work
+from antiphon.models.llama.calls import read_calls, spoken_length
 from antiphon.models.llama.template import ChatTemplate, shared_length
 from antiphon.models.prompt_cache import PromptCache
 from antiphon.nn.cache import KVCache
@@ -27,6 +28,8 @@ class _Turn:
     cached_tokens: int
     preamble_tokens: int
     max_tokens: int
+    tools: Tools
+    opening: str  # the start of a call, which the prompt ends with if one is required
     reply: list[int] = field(default_factory=list)
     sent_chars: int = 0
 
@@ -85,17 +88,19 @@ class ChatStream:
             return []
         try:
             room = self._context - min(chat.max_tokens, self._context // _RESERVED_SHARE)
-            tokens = self._template.encode(chat.messages, room)
+            tools = self._template.usable(chat.tools)
+            tokens = self._template.encode(chat.messages, room, tools)
         except InputError as error:
             return [Refused(error)]
         # The last token is always computed, for its logits.
         state.fed = shared_length(state.tokens[: state.fed], tokens[:-1])
         state.tokens = tokens
-        preamble = self._template.preamble_length(chat.messages, tokens[:-1])
+        preamble = self._template.preamble_length(chat.messages, tokens[:-1], tools)
         if state.fed < preamble and (snapshot := self._preambles.get(tuple(tokens[:preamble]))) is not None:
             self._cache.restore(self.slot, snapshot)
             state.fed = preamble
-        state.turn = _Turn(asked, len(tokens), state.fed, preamble, min(chat.max_tokens, self._context - len(tokens)))
+        max_tokens = min(chat.max_tokens, self._context - len(tokens))
+        state.turn = _Turn(asked, len(tokens), state.fed, preamble, max_tokens, tools, self._template.opening(tools))
         return []
 
     def feed(self) -> tuple[list[int], int]:
@@ -124,11 +129,16 @@ class ChatStream:
         stopped = token in self._template.stop_tokens
         turn.reply += [] if stopped else [token]
         # A character can span tokens. Until its last byte comes it decodes as U+FFFD, which is never sent.
-        text = self._template.decode(turn.reply).replace("\ufffd", "").lstrip()
-        events: list[Event] = [TextDelta(text[turn.sent_chars :])] if len(text) > turn.sent_chars else []
-        turn.sent_chars = max(turn.sent_chars, len(text))
+        text = (turn.opening + self._template.decode(turn.reply).replace("\ufffd", "")).lstrip()
+        end, ending = spoken_length(text) if turn.tools.functions else len(text), list[Event]()
         if stopped or len(turn.reply) == turn.max_tokens:
             state.turn = None
             counts = turn.prompt_tokens, turn.cached_tokens, len(turn.reply)
-            events.append(OutputEnded("stop" if stopped else "length", *counts))
-        return events
+            ending = [OutputEnded("stop" if stopped else "length", *counts)]
+            try:
+                calls = read_calls(text[end:], turn.tools)
+                end, ending = end if calls else len(text), [*calls, *ending]
+            except ModelError as error:
+                ending = [Refused(error)] if stopped else ending
+        new_text, turn.sent_chars = text[turn.sent_chars : end], max(turn.sent_chars, end)
+        return [TextDelta(new_text), *ending] if new_text else ending

@@ -1,20 +1,25 @@
 """Turns messages into tokens with the model's own chat template."""
 
 import json
+import logging
 import re
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import groupby
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from antiphon.core.errors import InputError, ModelError
-from antiphon.core.inputs import Message
+from antiphon.core.inputs import Message, Tools, without_oldest
 from antiphon.models.checkpoint import read_json, read_tokenizer
+from antiphon.models.llama import calls
 
+log = logging.getLogger(__name__)
+
+_NO_TOOLS = Tools()
 _DROP_TOGETHER = 8  # messages; dropping one a turn would void the cache on every turn
 
 
@@ -37,51 +42,87 @@ class ChatTemplate:
         ]
         stops.append(self._tokenizer.token_to_id(self._names.get("eos_token", "")))
         self.stop_tokens = {token for stop in stops for token in (stop if isinstance(stop, list) else [stop])} - {None}
+        self._call_opening, self._has_warned = self._find_call_opening(), False
 
-    def encode(self, messages: Sequence[Message], max_tokens: int) -> list[int]:
+    def usable(self, tools: Tools) -> Tools:
+        """A model whose template has no function calls answers without them, unless one is required."""
+        if not tools.functions or tools.choice == "none":
+            return Tools()
+        if self._call_opening:
+            return tools
+        remedy = "give --llm a model that can, such as Qwen3, or an endpoint"
+        if tools.choice == "required":
+            raise InputError(f"a function call is required, but the chat model cannot make one; {remedy}")
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("a session has tools, but the chat model cannot call them and answers in words; %s", remedy)
+        return Tools()
+
+    def opening(self, tools: Tools) -> str:
+        """What a reply is made to start with."""
+        if tools.choice != "required":
+            return ""
+        return self._call_opening + (self._inert(tools.functions[0]["name"]) + '",') * (len(tools.functions) == 1)
+
+    def encode(self, messages: Sequence[Message], max_tokens: int, tools: Tools = _NO_TOOLS) -> list[int]:
         """The prompt for a reply, without the oldest turns if they do not fit. Instructions always stay."""
-        instructions = [message for message in messages if message.role == "system"]
-        turns = [message for message in messages if message.role != "system"]
-        while len(tokens := self._encode([*instructions, *turns])) > max_tokens:
-            if len(turns) <= 1:
+        messages = sorted(messages, key=lambda message: message.role != "system")
+        while len(tokens := self._encode(messages, tools)) > max_tokens:
+            turns = sum(message.role != "system" for message in messages)
+            if (fewer := without_oldest(messages, _DROP_TOGETHER if turns > _DROP_TOGETHER else 1)) is None:
                 raise InputError(
-                    f"the instructions and the last message take {len(tokens)} tokens, "
-                    f"but the chat model has room for {max_tokens}; shorten them"
+                    f"the instructions{', the tools' * bool(tools.functions)} and the last message take "
+                    f"{len(tokens)} tokens, but the chat model has room for {max_tokens}; shorten them"
                 )
-            turns = turns[_DROP_TOGETHER if len(turns) > _DROP_TOGETHER else 1 :]
-            while len(turns) > 1 and turns[0].role == "assistant":
-                turns = turns[1:]
+            messages = fewer
         return tokens
 
-    def preamble_length(self, messages: Sequence[Message], tokens: Sequence[int]) -> int:
+    def preamble_length(self, messages: Sequence[Message], tokens: Sequence[int], tools: Tools) -> int:
         """How many of `tokens` every conversation with these instructions starts with."""
-        other = self._encode(
-            [*(message for message in messages if message.role == "system"), Message("user", "\u2205")]
-        )
-        return shared_length(tokens, other)
+        instructions = [message for message in messages if message.role == "system"]
+        return shared_length(tokens, self._encode([*instructions, Message("user", "\u2205")], tools))
 
     def decode(self, tokens: list[int]) -> str:
         return self._tokenizer.decode(tokens, skip_special_tokens=True)
 
-    def _encode(self, messages: Sequence[Message]) -> list[int]:
+    def _encode(self, messages: Sequence[Message], tools: Tools) -> list[int]:
+        messages = messages if self._call_opening else calls.in_words(messages)
         try:
-            text = self._render(messages)
+            text = self._render(messages, tools)
         except jinja2.TemplateError:
             # Some templates have no system role, or want the user to speak first.
             plain = [Message("user", m.content) if m.role == "system" else m for m in messages]
             try:
-                text = self._render(plain if plain and plain[0].role == "user" else [Message("user", ""), *plain])
+                text = self._render(
+                    plain if plain and plain[0].role == "user" else [Message("user", ""), *plain], tools
+                )
             except jinja2.TemplateError as error:
                 raise InputError(f"the chat model's template refused the conversation: {error}") from None
-        return self._tokenizer.encode(text, add_special_tokens=False).ids
+        return self._tokenizer.encode(text + self.opening(tools), add_special_tokens=False).ids
 
-    def _render(self, messages: Sequence[Message]) -> str:
-        # A zero-width space inside a control token's spelling keeps it text. Many templates need roles to alternate.
-        merged = [
-            {"role": role, "content": self._control_start.sub("\\1\u200b", "\n\n".join(m.content for m in same))}
-            for role, same in groupby(messages, key=lambda message: message.role)
-        ]
-        return self._template.render(messages=merged, add_generation_prompt=True, enable_thinking=False, **self._names)
+    def _render(self, messages: Sequence[Message], tools: Tools) -> str:
+        merged: list[dict[str, Any]] = []
+        for (role, call), same in groupby(messages, key=lambda m: (m.role, m.call)):  # many need roles to alternate
+            text = "\n\n".join(message.content for message in same)
+            merged.append({"role": role, "content": text, **(calls.fields(role, call) if call else {})})
+        offered = {"tools": self._inert(tools.describe())} if tools.functions else {}
+        return self._template.render(
+            messages=self._inert(merged), add_generation_prompt=True, enable_thinking=False, **offered, **self._names
+        )
+
+    def _inert(self, value: Any) -> Any:
+        """A zero-width space inside a control token's spelling keeps it text."""
+        if isinstance(value, dict):
+            return {self._inert(key): self._inert(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [self._inert(inner) for inner in value]
+        return self._control_start.sub("\\1\u200b", value) if isinstance(value, str) else value
+
+    def _find_call_opening(self) -> str:
+        try:
+            return calls.opening_in(self._render(calls.SAMPLE, calls.SAMPLE_TOOLS))
+        except (jinja2.TemplateError, TypeError):
+            return ""
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:

@@ -1,89 +1,148 @@
 """The conversation as the client sees and edits it."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
 from antiphon.agent.history import MAX_ENTRIES, Entry, History
+from antiphon.core.events import ToolCall
 from antiphon.core.inputs import check_prompt
 from antiphon.server.errors import RequestError
 from antiphon.server.sockets import Json, new_id
 
+Name = Annotated[str, Field(min_length=1, max_length=256)]
+
 
 class Content(BaseModel):
-    type: Literal["input_text", "output_text", "text", "output_audio"]
+    type: Literal["input_text", "output_text", "text", "input_audio", "output_audio", "audio"]
     text: str | None = None
     transcript: str | None = None
+    audio: str | None = None
 
 
-class NewItem(BaseModel):
-    type: Literal["message"]
+class _New(BaseModel):
     id: str | None = Field(None, max_length=256)
-    role: Literal["system", "user", "assistant"]
+
+
+class NewMessage(_New):
+    type: Literal["message"]
+    role: Literal["system", "developer", "user", "assistant"]
     content: list[Content]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text or part.transcript or "" for part in self.content)
+
+
+class NewCall(_New):
+    type: Literal["function_call"]
+    call_id: Name | None = None
+    name: Name
+    arguments: str
+
+
+class NewOutput(_New):
+    type: Literal["function_call_output"]
+    call_id: Name
+    output: str = ""
+
+
+class Reference(BaseModel):
+    type: Literal["item_reference"]
+    id: str
+
+
+NewItem = NewMessage | NewCall | NewOutput
 
 
 @dataclass(eq=False)
 class Item:
-    id: str
     entry: Entry
-    spoken: bool
+    spoken: bool = False
     status: Literal["in_progress", "completed", "incomplete"] = "completed"
+    id: str = field(default_factory=lambda: new_id("item"))
 
-    def describe(self, *, empty: bool = False) -> Json:
-        direction = "output" if self.entry.role == "assistant" else "input"
+    def describe(self, text: str | None = None) -> Json:
+        """With `text` in place of what the history holds."""
+        entry, common = self.entry, {"id": self.id, "object": "realtime.item", "status": self.status}
+        if entry.call and entry.role == "tool":
+            return {**common, "type": "function_call_output", "call_id": entry.call.id, "output": entry.text}
+        if entry.call:
+            call = {"call_id": entry.call.id, "name": entry.call.name}
+            return {**common, "type": "function_call", **call, "arguments": entry.call.arguments}
+        direction = "output" if entry.role == "assistant" else "input"
         kind, key = ("audio", "transcript") if self.spoken else ("text", "text")
-        content = [] if empty else [{"type": f"{direction}_{kind}", key: self.entry.text}]
-        common = {"id": self.id, "object": "realtime.item", "type": "message"}
-        return {**common, "status": self.status, "role": self.entry.role, "content": content}
+        content = [{"type": f"{direction}_{kind}", key: entry.text if text is None else text}]
+        return {**common, "type": "message", "role": entry.role, "content": content}
 
 
 class Items:
+    """The history sets the order. It runs ahead of the client, so only entries that it was told of are items."""
+
     def __init__(self, history: History) -> None:
-        self._history = history
-        self._items: list[Item] = []
+        self.id, self.history = new_id("conv"), history
+        self._items: dict[Entry, Item] = {}
 
     def __bool__(self) -> bool:
         return bool(self._items)
 
-    def append(self, item: Item) -> None:
-        """For an entry that is in the history already."""
-        self._items.append(item)
-        del self._items[:-MAX_ENTRIES]
-
-    def create(self, new: NewItem, previous_id: str | None) -> Item:
-        text = "\n".join(part.text or part.transcript or "" for part in new.content)
-        check_prompt("the item's text", text)
-        if any(item.id == new.id for item in self._items):
-            raise RequestError(f"there is an item {new.id!r} already", "item_create_duplicate_item_id", "item.id")
-        item = Item(new.id or new_id("item"), Entry(new.role, text), spoken=False)
-        if previous_id is None:
-            self._history.add(item.entry)
-            self.append(item)
-            return item
-        previous = None if previous_id == "root" else self.find(previous_id, "create")
-        known = previous is not None and previous.entry in self._history
-        self._history.add(item.entry, self._history.index(previous.entry) + 1 if previous and known else 0)
-        self._items.insert(self._items.index(previous) + 1 if previous else 0, item)
-        del self._items[:-MAX_ENTRIES]
+    def register(self, item: Item) -> Item:
+        if len(self._items) >= 2 * MAX_ENTRIES:
+            self._items = {known.entry: known for known in self._in_order()}
+        self._items[item.entry] = item
         return item
 
+    def create(self, new: NewItem, previous_id: str | None) -> Item:
+        if any(item.id == new.id for item in self._in_order()):
+            raise RequestError(f"there is an item {new.id!r} already", "item_create_duplicate_item_id", "item.id")
+        index = None if previous_id is None else 0
+        if previous_id not in (None, "root"):
+            index = self.history.index(self.find(previous_id or "", "create").entry) + 1
+        entry = self.history.add(_entry(new, self.history), index)
+        is_spoken = isinstance(new, NewMessage) and new.role == "user" and any(part.audio for part in new.content)
+        return self.register(Item(entry, is_spoken, id=new.id or new_id("item")))
+
+    def context(self, inputs: list[NewItem | Reference]) -> History:
+        """What a response is to see in place of the conversation."""
+        context = History()
+        for new in inputs:
+            context.add(self.find(new.id, "reference").entry if isinstance(new, Reference) else _entry(new, context))
+        return context
+
     def find(self, item_id: str, action: str) -> Item:
-        for item in self._items:
+        for item in self._in_order():
             if item.id == item_id:
                 return item
         raise RequestError(f"there is no item {item_id!r}", f"item_{action}_invalid_item_id", "item_id")
 
     def delete(self, item: Item) -> None:
-        self._items.remove(item)
-        if item.entry in self._history:
-            self._history.remove(item.entry)
+        self.history.remove(self._items.pop(item.entry).entry)
 
     def previous_id(self, item: Item) -> str | None:
-        index = self._items.index(item) if item in self._items else 0
-        return self._items[index - 1].id if index else None
+        items = self._in_order()
+        index = items.index(item) if item in items else 0
+        return items[index - 1].id if index else None
 
-    def announce(self, stage: Literal["added", "done"], item: Item, *, empty: bool = False) -> Json:
-        described = item.describe(empty=empty)
-        return {"type": f"conversation.item.{stage}", "previous_item_id": self.previous_id(item), "item": described}
+    def announce(self, stage: Literal["added", "done"], item: Item, described: Json | None = None) -> Json:
+        place = {"previous_item_id": self.previous_id(item)}
+        return {"type": f"conversation.item.{stage}", **place, "item": described or item.describe()}
+
+    def _in_order(self) -> list[Item]:
+        return [self._items[entry] for entry in self.history if entry in self._items]
+
+
+def _entry(new: NewItem, history: History) -> Entry:
+    if isinstance(new, NewMessage):
+        check_prompt("the item's text", new.text)
+        return Entry("system" if new.role == "developer" else new.role, new.text)
+    calls = {entry.call.id: entry.call for entry in history if entry.call and entry.role == "assistant"}
+    if isinstance(new, NewCall):
+        check_prompt("the call's arguments", new.arguments)
+        if new.call_id in calls:
+            raise RequestError(f"there is a call {new.call_id!r} already", param="item.call_id")
+        return Entry("assistant", call=ToolCall(new.call_id or new_id("call"), new.name, new.arguments))
+    check_prompt("the function's output", new.output)
+    if new.call_id not in calls:
+        raise RequestError(f"there is no function call {new.call_id!r}", "invalid_tool_call_id", "item.call_id")
+    return Entry("tool", new.output, calls[new.call_id])

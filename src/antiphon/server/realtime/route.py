@@ -1,19 +1,38 @@
-"""Picks the dialect and the session type, from the URL and from the client's first event."""
+"""Picks the dialect and the session type, from the URL, the client secret and the client's first event."""
 
 import time
 from collections.abc import AsyncIterator
+from typing import Literal
 
-from fastapi import APIRouter, WebSocket
+from fastapi import APIRouter, Request, WebSocket
+from pydantic import BaseModel, Field
 
 from antiphon.core.errors import AntiphonError
+from antiphon.runtime.client import Client
 from antiphon.server import omni, sockets
 from antiphon.server.realtime import vllm
 from antiphon.server.realtime.call import Call
 from antiphon.server.realtime.settings import Settings
 from antiphon.server.service import client_of
 from antiphon.server.sockets import Json
+from antiphon.server.tokens import Grant
 
 router = APIRouter()
+
+
+class _Expiry(BaseModel):
+    anchor: Literal["created_at"] = "created_at"
+    seconds: int = Field(default=600, ge=10, le=7200)
+
+
+class _SecretRequest(BaseModel):
+    expires_after: _Expiry | None = None
+    session: Json | None = None
+
+
+def _defaults(client: Client, intent: str | None = None, model: str | None = None) -> Settings:
+    transcribes = intent == "transcription" or not {"llm", "tts"} <= client.models.keys()
+    return Settings(type="transcription" if transcribes else "realtime", model=model)
 
 
 class _EitherDialect:
@@ -25,9 +44,8 @@ class _EitherDialect:
 
     def start(self) -> "_EitherDialect":
         self._client, query = client_of(self._socket), self._socket.query_params
-        transcribes = query.get("intent") == "transcription" or not {"llm", "tts"} <= self._client.models.keys()
-        settings = Settings(type="transcription" if transcribes else "realtime", model=query.get("model"))
-        self._openai = Call(self._client, settings)
+        settings = _defaults(self._client, query.get("intent"), query.get("model"))
+        self._openai = Call(self._client, settings.updated(self._socket.scope.get("granted_session", {})))
         return self
 
     async def handle(self, event: Json) -> list[Json]:
@@ -52,6 +70,16 @@ class _EitherDialect:
 
     def complain(self, error: AntiphonError, event_id: str | None) -> Json:
         return (vllm.complaint if self._vllm else sockets.error_event)(error, event_id)
+
+
+@router.post("/v1/realtime/client_secrets")
+async def client_secret(request: Request) -> Json:
+    asked, client = _SecretRequest.model_validate_json(await request.body() or b"{}"), client_of(request)
+    settings = _defaults(client).updated(asked.session or {})
+    settings.check(client)
+    grant = Grant(int(time.time()) + (asked.expires_after or _Expiry()).seconds, asked.session or {})
+    session = {"id": sockets.new_id("sess"), **settings.describe()}
+    return {"value": request.app.state.signer.sign(grant), "expires_at": grant.expires_at, "session": session}
 
 
 @router.websocket("/v1/realtime")

@@ -1,0 +1,274 @@
+"""Makes one reply at a time: the chat model's text goes to the voice as it comes, and either can be stopped."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from antiphon.agent.history import Entry, History
+from antiphon.agent.stopwatch import Stopwatch
+from antiphon.agent.timeline import Timeline
+from antiphon.core import events
+from antiphon.core.errors import AntiphonError, InputError
+from antiphon.core.events import Audio, Event, OutputEnded, ReplyDelta, ReplyEnded, ReplyStatus, ToolCall
+from antiphon.core.inputs import (
+    Chat,
+    ChatOptions,
+    Flush,
+    Message,
+    Options,
+    SpeakOptions,
+    Tools,
+    check_prompt,
+    check_range,
+)
+from antiphon.core.model import Role
+from antiphon.runtime.client import Channel, Client
+from antiphon.runtime.session import Session
+from antiphon.runtime.speech import AudioOutput
+
+DEFAULT_INSTRUCTIONS = "You are a helpful voice assistant. Answer in one or two short sentences."
+_WORDLESS_S = 0.1  # of silence, for a script with nothing to say: clients take no audio for a failure
+
+
+@dataclass(frozen=True)
+class ReplyOptions:
+    instructions: str = DEFAULT_INSTRUCTIONS
+    chat: ChatOptions = field(default_factory=ChatOptions)
+    voice: SpeakOptions | None = field(default_factory=SpeakOptions)  # None: text only
+    max_tokens: int = 256
+    tools: Tools = field(default_factory=Tools)
+    parallel_calls: bool = True
+    sample_rate: int | None = None  # None: the session's
+    context: History | None = None  # in place of the conversation
+    script: str | None = None  # said as it stands, without the chat model
+    label: object = field(default=None, compare=False)  # the caller's own, to know the reply by
+
+    def __post_init__(self) -> None:
+        check_prompt("the instructions", self.instructions)
+        check_prompt("the text to read", self.script or "")
+        check_range("the reply's token limit", self.max_tokens, 1, 4096)
+
+
+@dataclass(frozen=True)
+class ReplyAdded(events.Internal):
+    """Follows each `ReplyStarted`."""
+
+    entry: Entry
+    options: ReplyOptions
+    stopwatch: Stopwatch
+
+
+@dataclass(frozen=True)
+class CallAdded(events.Internal):
+    """A function call of the reply. Its text and audio have all come before."""
+
+    entry: Entry
+
+
+@dataclass(frozen=True)
+class ReplyUsage(events.Internal):
+    """Comes before the `ReplyEnded` of a reply that ran to its end."""
+
+    tokens: OutputEnded
+
+
+@dataclass(eq=False)
+class Reply:
+    options: ReplyOptions
+    messages: tuple[Message, ...]
+    entry: Entry
+    output: AudioOutput | None
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    held: list[Event] | None = field(default_factory=list)  # output, while the person may still go on
+    unread: dict[int, Event] = field(default_factory=dict)  # by id: output that waits in the session's queue
+    text: str = ""
+    has_audio: bool = False
+    runs_dry: float = 0.0  # when a listener who plays at once will have heard all that was handed out
+    calls: list[ToolCall] = field(default_factory=list)
+    usage: OutputEnded = field(default_factory=OutputEnded)
+    error: AntiphonError | None = None
+
+
+class Responder(Session):
+    """A reply stays open until its end has been read, so stopping it also drops audio that waits in the queue."""
+
+    def __init__(self, client: Client, wanted: Sequence[tuple[Role, Options]], sample_rate: int) -> None:
+        self.history = History()
+        self._sample_rate = sample_rate
+        self._reply: Reply | None = None
+        self._outputs = {sample_rate: AudioOutput(client.model("tts"), sample_rate)}  # by rate
+        self._speaking_as = dict(wanted).get("tts")
+        with client.lock:
+            super().__init__(client, wanted)
+            self._stages = {channel.model.role: channel for channel in self.channels}
+
+    def handle(self, channel: Channel, event: Event) -> None:
+        if self._reply and channel.model.role == "llm":
+            self._think(self._reply, event)
+        elif self._reply:
+            self._speak(self._reply, event)
+
+    def on_taken(self, event: Event) -> None:
+        reply = self._reply
+        if reply is None or reply.unread.pop(id(event), None) is None:
+            return
+        # The history holds what was handed out, not what was generated.
+        if isinstance(event, ReplyDelta):
+            reply.entry.text += event.text
+        elif isinstance(event, Audio):
+            duration_s = event.samples.size / event.sample_rate
+            reply.entry.audio_s += duration_s
+            reply.runs_dry = max(reply.runs_dry, time.monotonic()) + duration_s
+        elif isinstance(event, CallAdded):
+            self.history.add(event.entry)
+        elif isinstance(event, ReplyEnded):
+            self._reply = None
+            self._on_reply_read()
+
+    def end(self, error: AntiphonError | None = None) -> None:
+        if error:
+            self._stop("failed", error)
+        super().end(error)
+
+    def _on_reply_read(self) -> None:
+        raise NotImplementedError
+
+    def _start(self, options: ReplyOptions, messages: tuple[Message, ...]) -> Reply:
+        """Its output is held until `_release`."""
+        self._stop("interrupted")
+        self._reply = reply = Reply(options, messages, Entry("assistant"), None)
+        if options.voice:
+            voice, rate = self._stages["tts"], options.sample_rate or self._sample_rate
+            reply.output = self._outputs[rate] = self._outputs.get(rate) or AudioOutput(voice.model, rate)
+            reply.entry.timeline = Timeline(options.voice.speed)
+            if options.voice != self._speaking_as:  # they may hold megabytes of recording
+                self._speaking_as = options.voice
+                voice.push(options.voice)
+        if options.script is not None:
+            self._think(reply, events.TextDelta(options.script))
+            self._think(reply, OutputEnded())
+        else:
+            self._stages["llm"].push(options.chat)
+            self._stages["llm"].push(Chat(messages, options.max_tokens, options.tools))
+        return reply
+
+    def _release(self, reply: Reply, options: ReplyOptions) -> None:
+        held, reply.held = reply.held or [], None
+        self.emit(events.ReplyStarted())
+        self.emit(ReplyAdded(self.history.add(reply.entry), options, reply.stopwatch))
+        self._put(reply, *held)
+
+    def _stop(self, status: ReplyStatus, error: AntiphonError | None = None) -> None:
+        reply, self._reply = self._reply, None
+        if reply is None:
+            return
+        self._silence(reply)
+        if reply.held is None:
+            self.drop_events(lambda event: id(event) in reply.unread)
+            self.emit(ReplyEnded(reply.entry.text, status, error))
+            # Someone who is spoken over stops playing. After a cancel they may play on.
+            unplayed_s = max(0, reply.runs_dry - time.monotonic()) if status == "interrupted" else 0
+            reply.entry.keep_words_until(reply.entry.audio_s - unplayed_s)
+
+    def _silence(self, reply: Reply) -> None:
+        for role, channel in self._stages.items():
+            if role != "asr":
+                channel.interrupt()
+        if reply.output:
+            reply.output.reset()
+
+    def _think(self, reply: Reply, event: Event) -> None:
+        if isinstance(event, events.TextDelta):
+            reply.stopwatch.wrote(len(event.text))
+            self._stages["tts"].push(event.text) if reply.output else self._say(reply, event.text)
+        elif isinstance(event, ToolCall):
+            reply.calls.append(event)
+        elif isinstance(event, OutputEnded | events.Refused):  # what was written before a failure is still said
+            if isinstance(event, OutputEnded):
+                reply.usage = event
+            else:
+                reply.error = event.error
+            reply.stopwatch.wrote(1)
+            self._stages["tts"].push(Flush()) if reply.output else self._complete(reply)
+
+    def _speak(self, reply: Reply, event: Event) -> None:
+        if not (reply.output and reply.options.voice and reply.entry.timeline):
+            return
+        for piece in reply.output.convert(event, reply.options.voice.speed):
+            if isinstance(piece, Audio):
+                reply.entry.timeline.add(piece.text, piece.samples.size / piece.sample_rate)
+                self._say(reply, piece.text)
+                self._play(reply, piece)
+            elif isinstance(piece, OutputEnded):
+                reply.entry.timeline.is_whole = True
+                if reply.options.script is not None and not reply.has_audio:
+                    rate = reply.options.sample_rate or self._sample_rate
+                    self._play(reply, Audio(np.zeros(round(_WORDLESS_S * rate), np.float32), rate))
+                self._complete(reply)
+            elif isinstance(piece, events.Refused):
+                self._silence(reply)
+                reply.error = piece.error
+                self._complete(reply)
+            elif isinstance(piece, events.Notice):
+                self._put(reply, piece)
+
+    def _say(self, reply: Reply, text: str) -> None:
+        if text:
+            reply.text += text
+            self._put(reply, ReplyDelta(text))
+
+    def _play(self, reply: Reply, audio: Audio) -> None:
+        if audio.samples.size:
+            if not reply.has_audio:  # the voice knows that a clause has ended from the character after it
+                reply.stopwatch.voiced(len(reply.text.rstrip()) + 1)
+            reply.has_audio = True
+            self._put(reply, audio)
+
+    def _complete(self, reply: Reply) -> None:
+        if reply.error:
+            return self._put(reply, ReplyEnded(reply.text, "failed", reply.error))
+        calls = reply.calls if reply.options.parallel_calls else reply.calls[:1]
+        ended = ReplyEnded(reply.text, "completed" if reply.usage.reason == "stop" else "length")
+        self._put(reply, *(CallAdded(Entry("assistant", call=call)) for call in calls), ReplyUsage(reply.usage), ended)
+
+    def _put(self, reply: Reply, *output: Event) -> None:
+        for event in output:
+            if reply.held is not None:
+                reply.held.append(event)
+            else:
+                reply.unread[id(event)] = event
+                self.emit(event)
+
+
+class Aside(Responder):
+    """One reply beside a conversation, on slots of its own. It leaves no trace in the history."""
+
+    def __init__(self, conversation: Responder, options: ReplyOptions) -> None:
+        self._conversation = conversation
+        wanted: list[tuple[Role, Options]] = [("llm", options.chat)] if options.script is None else []
+        wanted += [("tts", options.voice)] if options.voice else []
+        with conversation.lock:
+            messages = messages_for(options, conversation.history)
+            super().__init__(conversation._client, wanted or [("llm", options.chat)], conversation._sample_rate)
+            self._release(self._start(options, messages), options)
+
+    def cancel_reply(self) -> None:
+        with self.lock:
+            self._stop("cancelled")
+            self.end()
+
+    def on_room(self) -> None:
+        super().on_room()
+        self._conversation.on_room()  # one reader waits for both
+
+    def _on_reply_read(self) -> None:
+        self.end()
+
+
+def messages_for(options: ReplyOptions, history: History) -> tuple[Message, ...]:
+    messages = (history if options.context is None else options.context).messages(options.instructions)
+    if not messages:
+        raise InputError("there is nothing to reply to: the conversation and the instructions are empty")
+    return messages

@@ -1,0 +1,47 @@
+"""Which words of a spoken reply fall where in its audio."""
+
+import unicodedata
+from itertools import pairwise
+
+_CHARS_PER_S = 14  # an unhurried voice, so that a guess keeps a word too few and not one too many
+
+
+class Timeline:
+    """A voice tells where each clause starts. Within a clause the characters are taken to be evenly spaced."""
+
+    def __init__(self, speed: float = 1.0) -> None:
+        self.is_whole = False  # until then, more audio of the last clause may come
+        self._text, self._audio_s, self._speed = "", 0.0, speed
+        self._starts: list[tuple[float, int]] = []  # seconds of audio, characters of text
+
+    def add(self, text: str, audio_s: float) -> None:
+        """A piece of audio as the voice made it, and the clause that starts with it, if one does."""
+        if text:
+            self._starts.append((self._audio_s, len(self._text)))
+        self._text += text
+        self._audio_s += audio_s
+
+    def words_until(self, played_s: float) -> str:
+        for (start_s, start), (end_s, end) in pairwise([*self._starts, (self._end_s(), len(self._text))]):
+            if played_s < end_s:
+                cut = start + int((end - start) * max(0, played_s - start_s) / max(end_s - start_s, 1e-9))
+                while cut > start and not _ends_word(self._text[cut - 1 : cut + 1]):
+                    cut -= 1
+                return self._text[:cut].rstrip()
+        return self._text
+
+    def _end_s(self) -> float:
+        if self.is_whole or not self._starts:
+            return self._audio_s
+        start_s, start = self._starts[-1]
+        weight = sum(3 if _is_ideograph(char) else 1 for char in self._text[start:])
+        return max(self._audio_s, start_s + weight / (_CHARS_PER_S * self._speed))
+
+
+def _ends_word(pair: str) -> bool:
+    return pair[-1].isspace() or _is_ideograph(pair[0])
+
+
+def _is_ideograph(char: str) -> bool:
+    """Or kana: scripts that put no space between words."""
+    return unicodedata.east_asian_width(char) == "W"
