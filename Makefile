@@ -12,7 +12,7 @@ install: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -m "not slow" $(ARGS)
 
-test-slow: .venv/installed-dev
+test-slow: .venv/installed-dev .venv-clients/installed
 	$(BIN)/pytest -m slow $(ARGS)
 
 test-all: test test-slow
@@ -37,3 +37,8 @@ lint: .venv/installed-dev
 	$(BIN)/pip install -e ".[dev]"
 	$(BIN)/pip install --no-deps moshi==0.2.13  # an oracle; it pins an older torch than it needs
 	touch .venv/installed $@
+
+.venv-clients/installed: tests/clients/requirements.txt
+	$(PYTHON) -m venv .venv-clients
+	.venv-clients/bin/pip install -r $<
+	touch $@

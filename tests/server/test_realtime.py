@@ -5,9 +5,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.realtime import COMPLETED, DELTA, MANUAL, RATE, audio_of, call, of_type
+from support.endpoint import WEATHER
+from support.realtime import COMPLETED, DELTA, MANUAL, RATE, audio_of, call, heard_in, of_type
 from support.server import Server
-from support.sound import FRANCE, JAPAN, STORY, wav, words
+from support.sound import FRANCE, JAPAN, STORY, words
 
 LONG = "Tell me a long story about a dragon."
 
@@ -16,10 +17,6 @@ def ask(server, speech):
     with call(server) as caller:
         caller.speak(speech, then_silence_s=1, paced=True)
         return caller.until("response.done")
-
-
-def heard_in(engine, events):
-    return engine.transcribe(wav(audio_of(events), RATE)).text
 
 
 def test_a_spoken_question_is_answered_aloud(server, engine, say):
@@ -229,6 +226,16 @@ def test_each_bad_event_gets_an_error_and_the_call_goes_on(server, say):
             assert caller.receive()["error"]["code"] == "invalid_json"
         caller.speak(say(FRANCE, RATE), then_silence_s=1)
         assert "Paris" in str(caller.until("response.done")[-1])
+
+
+def test_a_chat_model_without_function_calls_answers_a_session_with_tools_in_words(server):
+    with call(server) as caller:
+        caller.update(tools=[WEATHER], output_modalities=["text"])
+        caller.write(FRANCE)
+        assert "Paris" in str(caller.respond()[-1])
+        assert "cannot call them" in server.log
+        failed = caller.respond(tool_choice="required")[-1]["response"]
+        assert "cannot make one" in failed["status_details"]["error"]["message"]
 
 
 def test_a_message_too_long_for_the_chat_model_fails_that_response_only(server):

@@ -10,13 +10,18 @@ from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
 
 from antiphon.audio.pcm import as_samples, to_pcm16
-from support.sound import pieces, silence
+from support.sound import pieces, silence, wav
 
 RATE = 24_000
 MANUAL = {"audio": {"input": {"turn_detection": None}}}
 COMPLETED = "conversation.item.input_audio_transcription.completed"
 DELTA = "conversation.item.input_audio_transcription.delta"
 _EVENT = TypeAdapter(RealtimeServerEvent)
+
+
+def validated(event):
+    _EVENT.validate_python(event)
+    return event
 
 
 class Caller:
@@ -27,9 +32,7 @@ class Caller:
         self.connection.send({"type": kind, **fields})
 
     def receive(self):
-        event = json.loads(self.connection.recv_bytes())
-        _EVENT.validate_python(event)
-        return event
+        return validated(json.loads(self.connection.recv_bytes()))
 
     def until(self, kind):
         events = [self.receive()]
@@ -52,6 +55,10 @@ class Caller:
         self.connection.conversation.item.create(item=item)
         return self.until("conversation.item.done")[-1]["item"]
 
+    def respond(self, **response):
+        self.send("response.create", response=response)
+        return self.until("response.done")
+
 
 @contextlib.contextmanager
 def call(server, transcription=False):
@@ -66,6 +73,10 @@ def of_type(kind, events):
     return [event for event in events if event["type"] == kind]
 
 
-def audio_of(events):
-    pcm = b"".join(base64.b64decode(event["delta"]) for event in of_type("response.output_audio.delta", events))
-    return as_samples(np.frombuffer(pcm, "<i2"))
+def audio_of(events, law=None):
+    data = b"".join(base64.b64decode(event["delta"]) for event in of_type("response.output_audio.delta", events))
+    return law.decode(data) if law else as_samples(np.frombuffer(data, "<i2"))
+
+
+def heard_in(engine, events):
+    return engine.transcribe(wav(audio_of(events), RATE)).text

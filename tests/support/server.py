@@ -21,8 +21,8 @@ def wait_for(condition, timeout_s=30):
 
 
 class Server:
-    def __init__(self, *flags):
-        self._flags = flags
+    def __init__(self, *flags, api_key=None):
+        self._flags, self.api_key = (*flags, *(["--api-key", api_key] if api_key else [])), api_key or "none"
 
     def __enter__(self):
         self._log = tempfile.NamedTemporaryFile()
@@ -36,7 +36,7 @@ class Server:
         except BaseException:
             self.process.kill()
             raise
-        self.openai = openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0)
+        self.openai = openai.OpenAI(base_url=f"{self.url}/v1", api_key=self.api_key, max_retries=0)
         return self
 
     def __exit__(self, *_):

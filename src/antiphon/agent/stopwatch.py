@@ -8,6 +8,7 @@ from antiphon.core.events import Transcript, TurnEnded
 from antiphon.core.inputs import TranscribeOptions
 
 _PACKETS = 4096  # over a minute of the usual 20 ms
+_SLACK_S = 0.05  # a word ends no later than the detected speech, give or take a frame
 
 
 class Heard(NamedTuple):
@@ -29,10 +30,10 @@ class Arrivals:
 
     def of_speech_end(self, turn: TurnEnded, transcript: Transcript, options: TranscribeOptions) -> float:
         end_s = transcript.words[-1].end_s if transcript.words else turn.at_s
-        if turn.reason == "silence":  # the detector knows it better than a word's time does
+        if turn.reason == "silence":  # a word's time is often early, so it only tells which silence was waited for
             silence_s = (options.turn_silence_ms or 0) / 1000
-            ends_s = turn.at_s - silence_s, turn.at_s - silence_s * options.patience
-            end_s = min(ends_s, key=lambda candidate_s: abs(candidate_s - end_s))
+            was_patient = end_s <= turn.at_s - silence_s * options.patience + _SLACK_S
+            end_s = turn.at_s - silence_s * (options.patience if was_patient else 1)
         return next((at for packet_end_s, at in self._packets if packet_end_s >= end_s), self._packets[-1][1])
 
 
