@@ -39,14 +39,20 @@ async def send(call, scene):
 
 async def main(scene):
     client = AsyncOpenAI(base_url=URL, api_key=KEY)
-    secret = await client.realtime.client_secrets.create(session={"type": "realtime", "tools": [{"name": "get_weather"}]})
+    secret = await client.realtime.client_secrets.create(
+        session={"type": "realtime", "tools": [{"name": "get_weather"}]}
+    )
     async with AsyncOpenAI(base_url=URL, api_key=secret.value).realtime.connect(model="gpt-realtime") as call:
         tasks = [asyncio.create_task(loop(call, scene)) for loop in (listen, send)]
         await scene.talk()
         for task in tasks:
             task.cancel()
-    scene.transcripts.append((await client.audio.transcriptions.create(model="whisper-1", file=FOLDER / "france.wav")).text)
-    return (await client.audio.speech.create(model="tts-1", voice="alloy", input=SENTENCE, response_format="pcm")).content
+    scene.transcripts.append(
+        (await client.audio.transcriptions.create(model="whisper-1", file=FOLDER / "france.wav")).text
+    )
+    return (
+        await client.audio.speech.create(model="tts-1", voice="alloy", input=SENTENCE, response_format="pcm")
+    ).content
 
 
 run(main)

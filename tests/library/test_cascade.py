@@ -10,8 +10,10 @@ from support.sound import FRANCE, JAPAN, only, silence, wav
 from antiphon import Audio, ReplyDelta, ReplyEnded, ReplyStarted, SpeechStarted, Transcript, TurnEnded
 from antiphon.agent.history import Entry, History
 from antiphon.agent.timeline import Timeline
+from antiphon.bench import cascade as bench
 from antiphon.core.events import ToolCall
 from antiphon.core.inputs import Message, without_oldest
+from antiphon.core.model import LoadOptions
 
 LONG = "Tell me a long story about a dragon."
 
@@ -107,6 +109,18 @@ def test_the_conversation_remembers_earlier_turns(engine, say):
             stream.push(say(question))
             stream.flush()
             assert answer in until(ReplyEnded, stream)[-1].text
+
+
+@pytest.mark.slow
+def test_the_benchmark_times_both_sides_from_the_end_of_the_question(monkeypatch):
+    assert (len(bench.SHORT), len(bench.LONG)) == (10, 10)
+    monkeypatch.setattr(bench, "SHORT", bench.SHORT[1:2])
+    monkeypatch.setattr(bench, "LONG", bench.LONG[:1])
+    figures = bench.run(LoadOptions(), peer=True)
+    assert min(figures["first_audio_ms_p50"], figures["peer_first_audio_ms_p50"]) > 400
+    assert figures["ratio"] == round(figures["first_audio_ms_p50"] / figures["peer_first_audio_ms_p50"], 3)
+    stages_ms = sum(figures[f"{stage}_ms_p50"] for stage in ("transcribe", "chat", "voice", "wait"))
+    assert 400 < stages_ms < figures["first_audio_ms_p50"] + 100  # the detector's end of speech is not the waveform's
 
 
 def spoken(pieces, handed_out_s, is_whole):

@@ -116,7 +116,9 @@ def test_fields_that_the_endpoint_refuses_by_name_are_left_out(endpoint):
 @pytest.mark.parametrize("context", [400, None])
 def test_history_is_trimmed_to_the_context_whether_that_is_given_or_found(endpoint, context):
     full = Whole(400, {"error": {"message": "This model's maximum context length is 400 tokens."}})
-    endpoint.script = lambda request: full if sum(len(m["content"]) for m in request["messages"]) > 1200 else says("Ok.")
+    endpoint.script = lambda request: (
+        full if sum(len(m["content"]) for m in request["messages"]) > 1200 else says("Ok.")
+    )
     assert ask(endpoint.url, [SYSTEM, *HISTORY], context=context)[0] == "Ok."
     first, second, *_, last = endpoint.requests[-1]["messages"]
     assert (first["content"], second["role"], last["content"]) == (SYSTEM.content, "user", HISTORY[-1].content)

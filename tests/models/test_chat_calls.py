@@ -20,7 +20,7 @@ from antiphon.runtime import registry
 TEMPLATE = (
     "{% if tools %}<|im_start|>system\nFunctions: {{ tools | tojson }}<|im_end|>\n{% endif %}"
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
-    "{% for call in m.tool_calls or [] %}CALL{% endfor %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
+    "{% for call in m.tool_calls or [] %}CALL{% endfor %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n{{ '' }}"
 )
 STYLES = {
     '<tool_call>\n{"name": "': "<tool_call>\n{{ call.function | tojson }}\n</tool_call>",
@@ -79,7 +79,12 @@ def test_the_model_makes_a_required_call(model):
 @pytest.mark.parametrize(
     ("written", "spoken", "calls", "ending"),
     [
-        (f"Let me see.<tool_call>\n{WRITTEN}\n</tool_call><tool_call>{WRITTEN}</tool_call>", "Let me see.", 2, OutputEnded),
+        (
+            f"Let me see.<tool_call>\n{WRITTEN}\n</tool_call><tool_call>{WRITTEN}</tool_call>",
+            "Let me see.",
+            2,
+            OutputEnded,
+        ),
         (f"[{WRITTEN}]", "", 1, OutputEnded),
         (WRITTEN.replace("arguments", "parameters"), "", 1, OutputEnded),
         ("If a < b, the set {a} is [small] <", "If a < b, the set {a} is [small] <", 0, OutputEnded),

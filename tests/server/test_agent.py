@@ -105,9 +105,34 @@ def upload(samples, sample_rate=RATE):
     return {"model": "whisper-1", "file": ("speech.wav", wav(samples, sample_rate))}
 
 
-def test_c5_an_endpoint_that_never_answers_fails_by_the_deadline_and_the_next_turn_works(endpoint, say):
+def test_a_truncate_stops_a_reply_and_the_cancel_that_follows_it_is_no_error(agent):
+    with call(agent) as caller:
+        caller.write(STORY)
+        caller.send("response.create")
+        item_id = caller.until("response.output_audio.delta")[-1]["item_id"]
+        caller.send("conversation.item.truncate", item_id=item_id, content_index=0, audio_end_ms=0)
+        caller.send("response.cancel")
+        assert caller.until("response.done")[-1]["response"]["status"] == "cancelled"
+        caller.send("conversation.item.retrieve", item_id=item_id)
+        assert caller.until("conversation.item.retrieved")[-1]["item"]["content"][0]["transcript"] == ""
+
+
+def test_silence_after_a_reply_has_been_played_prompts_another(agent, endpoint):
+    with call(agent) as caller:
+        caller.update(audio={"input": {"turn_detection": {"type": "server_vad", "idle_timeout_ms": 5000}}})
+        played_ms = 1000 * audio_of(caller.respond()).size / RATE
+        caller.speak(silence(played_ms / 1000 + 5.1, RATE))
+        timeout, committed, *_ = caller.until("response.done")
+    assert (timeout["type"], timeout["item_id"]) == ("input_audio_buffer.timeout_triggered", committed["item_id"])
+    assert (timeout["audio_start_ms"], timeout["audio_end_ms"]) == pytest.approx((played_ms, played_ms + 5000), abs=25)
+    assert [role for role, _ in turns(endpoint.requests[-1])] == ["assistant", "user"]
+
+
+@pytest.mark.slow
+def test_c5_an_endpoint_that_never_answers_fails_by_the_deadline_and_the_next_turn_works(endpoint, steady_voice, say):
     endpoint.script = lambda request: HANG if "Japan" in request["messages"][-1]["content"] else assistant(request)
-    with Server("--llm", endpoint.url, "--llm-api-key", KEY, "--llm-timeout-s", 2) as server, call(server) as caller:
+    flags = "--tts", steady_voice(), "--llm", endpoint.url, "--llm-api-key", KEY, "--llm-timeout-s", 2
+    with Server(*flags) as server, call(server) as caller:
         caller.speak(say(JAPAN, RATE), then_silence_s=1.2)
         failed = caller.until("response.done")[-1]["response"]
         assert (failed["status"], "no text for 2 s" in failed["status_details"]["error"]["message"]) == ("failed", True)
@@ -115,6 +140,7 @@ def test_c5_an_endpoint_that_never_answers_fails_by_the_deadline_and_the_next_tu
         events = caller.until("response.done")
         assert "Paris" in str(events[-1])
         assert audio_of(events).size > RATE
+        assert ("no text for" in server.log, KEY in server.log, "HTTP Request" in server.log) == (True, False, False)
 
 
 def test_c4_hanging_up_in_mid_reply_ends_the_request_and_the_next_call_gets_none_of_it(agent, endpoint):
@@ -125,7 +151,9 @@ def test_c4_hanging_up_in_mid_reply_ends_the_request_and_the_next_call_gets_none
     with call(agent) as caller:
         caller.write(FRANCE)
         events = caller.respond()
-    assert of_type("response.output_audio_transcript.done", events)[0]["transcript"] == "The capital of France is Paris."
+    assert (
+        of_type("response.output_audio_transcript.done", events)[0]["transcript"] == "The capital of France is Paris."
+    )
     assert audio_of(events).size < 3 * RATE
     wait_for(lambda: endpoint.hung_up)
 
@@ -194,6 +222,9 @@ def test_responses_out_of_band_are_limited_and_each_can_be_cancelled(agent):
         caller.send("response.cancel", response_id=ids[2])
         done = caller.until("response.done")[-1]["response"]
         assert (done["id"], done["status"], agent.streams()["llm"]) == (ids[2], "cancelled", 4)
+        for other in (ids[0], ids[1], ids[3]):
+            caller.send("response.cancel", response_id=other)
+            assert caller.until("response.done")[-1]["response"]["id"] == other
 
 
 @pytest.mark.parametrize("conversation", ["auto", "none"])
@@ -220,7 +251,9 @@ def test_a_recording_in_an_item_is_transcribed_and_items_go_where_they_are_put(a
     audio = base64.b64encode(to_pcm16(say(FRANCE, RATE))).decode()
     with call(agent) as caller:
         caller.update(**MANUAL, output_modalities=["text"])
-        caller.send("conversation.item.create", item=message("") | {"content": [{"type": "input_audio", "audio": audio}]})
+        caller.send(
+            "conversation.item.create", item=message("") | {"content": [{"type": "input_audio", "audio": audio}]}
+        )
         assert caller.until(COMPLETED)[-1]["transcript"] == FRANCE
         caller.send("conversation.item.create", item=message("First.") | {"id": "a"}, previous_item_id="root")
         caller.send("conversation.item.create", item=message("Second."), previous_item_id="a")

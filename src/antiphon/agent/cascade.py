@@ -125,7 +125,7 @@ class Cascade(Responder):
             case events.Transcript(text):
                 turn = self._turns.popleft()
                 turn.entry.text = text
-                speech_ended = self._arrivals.of_speech_end(turn.ending, event, options.ears)
+                speech_ended = self._arrivals.of_speech_end(turn.ending, options.ears.turn_silence_ms)
                 self._unanswered = turn.entry, Heard(speech_ended, turn.ended, time.monotonic())
                 self._wanted = self._wanted or (options.reply if turn.is_answered and text else None)
                 if guessing and not self._wanted:

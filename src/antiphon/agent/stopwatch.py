@@ -4,11 +4,9 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from antiphon.core.events import Transcript, TurnEnded
-from antiphon.core.inputs import TranscribeOptions
+from antiphon.core.events import TurnEnded
 
 _PACKETS = 4096  # over a minute of the usual 20 ms
-_SLACK_S = 0.05  # a word ends no later than the detected speech, give or take a frame
 
 
 class Heard(NamedTuple):
@@ -28,12 +26,9 @@ class Arrivals:
     def add(self, duration_s: float) -> None:
         self._packets.append((self._packets[-1][0] + duration_s, time.monotonic()))
 
-    def of_speech_end(self, turn: TurnEnded, transcript: Transcript, options: TranscribeOptions) -> float:
-        end_s = transcript.words[-1].end_s if transcript.words else turn.at_s
-        if turn.reason == "silence":  # a word's time is often early, so it only tells which silence was waited for
-            silence_s = (options.turn_silence_ms or 0) / 1000
-            was_patient = end_s <= turn.at_s - silence_s * options.patience + _SLACK_S
-            end_s = turn.at_s - silence_s * (options.patience if was_patient else 1)
+    def of_speech_end(self, turn: TurnEnded, turn_silence_ms: int | None) -> float:
+        """A turn that the client ended counts from its last audio. Words' times are too rough to say more."""
+        end_s = turn.at_s - ((turn._silence_s or (turn_silence_ms or 0) / 1000) if turn.reason == "silence" else 0)
         return next((at for packet_end_s, at in self._packets if packet_end_s >= end_s), self._packets[-1][1])
 
 
@@ -47,7 +42,7 @@ class Stopwatch:
 
     def count_from(self, heard: Heard) -> None:
         """A reply that started before the turn ended had its text from a reading during the silence."""
-        self._origin = min(heard.speech_ended, self._asked)
+        self._origin = min(heard.speech_ended, heard.turn_ended, self._asked)
         is_early = self._asked < heard.transcribed
         self._transcribe_s = self._asked - self._origin if is_early else heard.transcribed - heard.turn_ended
 

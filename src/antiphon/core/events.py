@@ -28,6 +28,7 @@ class TurnEnded(Event):
 
     at_s: float
     reason: Literal["silence", "flush"]
+    _silence_s: float = field(default=0.0, repr=False, compare=False)  # that ended it, where the model tells
 
 
 @dataclass(frozen=True)

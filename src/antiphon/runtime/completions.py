@@ -168,15 +168,14 @@ class Completions:
         """Cancelling it closes the connection, which tells the endpoint to stop."""
         try:
             async with asyncio.timeout(self._endpoint.timeout_s) as deadline:
-                messages: Sequence[Message] | None = self._fitted(chat)
-                while messages is not None:
+                messages = self._fitted(chat)
+                while True:
                     body = self._body(chat, messages, options)
                     async with self._http.stream("POST", self._endpoint.chat_url, json=body) as response:
                         if response.is_success:
                             return await self._read(response, deadline, emit)
                         complaint = b"".join([line async for line in _lines(response)]).decode(errors="replace")
                     messages = self._next_try(response.status_code, complaint, body, messages)
-                raise InputError("the instructions and the last message do not fit the chat endpoint's context")
         except TimeoutError:
             raise ModelError(
                 f"the chat endpoint sent no text for {self._endpoint.timeout_s:g} s; check it, or raise --llm-timeout-s"
@@ -213,12 +212,17 @@ class Completions:
 
     def _next_try(
         self, status: int, complaint: str, body: dict[str, Any], messages: Sequence[Message]
-    ) -> Sequence[Message] | None:
+    ) -> Sequence[Message]:
         if status in (401, 403):  # its own words may quote the key
             raise ModelError(f"the chat endpoint refused the key with status {status}; check --llm-api-key")
         if status in (400, 413, 422):
             if status == 413 or _TOO_LONG.search(complaint):
-                return without_oldest(messages, len(messages) // 2)
+                if fewer := without_oldest(messages, len(messages) // 2):
+                    return fewer
+                raise InputError(
+                    "the instructions, the last message and the reply do not fit the chat endpoint's context; "
+                    f"shorten them, or give its size as --context. It said: {self._quoted(complaint)}"
+                )
             # A complaint about a tool may name a parameter of that tool.
             named = {key for key in _DISPENSABLE if key in complaint and "tools" not in complaint}
             named |= {"max_tokens"} if "max_completion_tokens" in complaint else set()

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import groupby
@@ -66,15 +67,21 @@ class ChatTemplate:
 
     def encode(self, messages: Sequence[Message], max_tokens: int, tools: Tools = _NO_TOOLS) -> list[int]:
         """The prompt for a reply, without the oldest turns if they do not fit. Instructions always stay."""
-        messages = sorted(messages, key=lambda message: message.role != "system")
-        while len(tokens := self._encode(messages, tools)) > max_tokens:
-            turns = sum(message.role != "system" for message in messages)
-            if (fewer := without_oldest(messages, _DROP_TOGETHER if turns > _DROP_TOGETHER else 1)) is None:
-                raise InputError(
-                    f"the instructions{', the tools' * bool(tools.functions)} and the last message take "
-                    f"{len(tokens)} tokens, but the chat model has room for {max_tokens}; shorten them"
-                )
-            messages = fewer
+        choices = [sorted(messages, key=lambda message: message.role != "system")]  # ever shorter
+        if len(tokens := self._encode(choices[0], tools)) <= max_tokens:
+            return tokens
+        instructions = sum(message.role == "system" for message in messages)
+        while fewer := without_oldest(
+            choices[-1], _DROP_TOGETHER if len(choices[-1]) - instructions > _DROP_TOGETHER else 1
+        ):
+            choices.append(fewer)
+        # A search, since other streams wait while this runs.
+        first = bisect_left(choices, True, key=lambda choice: len(self._encode(choice, tools)) <= max_tokens)
+        if len(tokens := self._encode(choices[min(first, len(choices) - 1)], tools)) > max_tokens:
+            raise InputError(
+                f"the instructions{', the tools' * bool(tools.functions)} and the last message take "
+                f"{len(tokens)} tokens, but the chat model has room for {max_tokens}; shorten them"
+            )
         return tokens
 
     def preamble_length(self, messages: Sequence[Message], tokens: Sequence[int], tools: Tools) -> int:

@@ -16,10 +16,11 @@ from antiphon.core.inputs import Clear, Flush
 from antiphon.runtime.client import Client
 from antiphon.runtime.session import Session
 from antiphon.server.errors import RequestError
+from antiphon.server.realtime.idle import IdleWatch
 from antiphon.server.realtime.items import Items, NewItem, NewMessage, Reference
 from antiphon.server.realtime.microphone import Microphone, transcribe
 from antiphon.server.realtime.narrator import Narrator, ResponseNarrator, transcribed
-from antiphon.server.realtime.settings import SAMPLE_RATE, Label, ResponseParams, Settings
+from antiphon.server.realtime.settings import SAMPLE_RATE, Label, ResponseParams, ServerVad, Settings
 from antiphon.server.sockets import Json, error_event, new_id, unknown_event
 
 _MAX_ASIDES = 4  # responses out of band at once; each takes slots from other callers
@@ -58,6 +59,8 @@ class Call:
         self._turn_start_s = 0.0
         self._mark_told = asyncio.Event()
         self._asides: dict[Aside, ResponseNarrator] = {}
+        self._idle = IdleWatch()
+        self._owes_cancel = False  # a truncate stopped the reply, and clients send their cancel after it
         settings.check(client)
         self._open(settings)
         self._greeting = self.describe("session.created")
@@ -86,6 +89,7 @@ class Call:
                 continue
             if isinstance(event, TurnEnded):
                 self._turn_start_s = event.at_s
+            self._idle.note(event, self._microphone.heard_s)
             with session.lock:
                 messages = self._narrator.tell(event)
             for message in messages:
@@ -103,6 +107,7 @@ class Call:
     async def _handle(self, event: Json) -> list[Json]:
         match event.get("type"):
             case "input_audio_buffer.append":
+                self._prompt_if_idle()
                 await self._session.apush(self._microphone.items(_Append.model_validate(event).audio))
             case "input_audio_buffer.commit":
                 if self._microphone.heard_s - self._turn_start_s < 0.001:
@@ -169,6 +174,18 @@ class Call:
             self._session.send(rest)
         self._narrator.settings = settings
 
+    def _prompt_if_idle(self) -> None:
+        vad, cascade = self._narrator.settings.audio.input.turn_detection, self._session
+        if isinstance(vad, ServerVad) and vad.idle_timeout_ms and isinstance(cascade, Cascade):
+            with cascade.lock:
+                if not cascade.is_replying and (
+                    idle := self._idle.check(self._microphone.heard_s, vad.idle_timeout_ms)
+                ):
+                    cascade.history.add(idle.entry)
+                    cascade.emit(idle)
+                    if vad.create_response:
+                        cascade.respond(cascade.options.reply)
+
     async def _mark(self, mark: Flush | Clear) -> None:
         """Waits until it has been answered, so that the client's next event finds the item in its place."""
         self._mark_told.clear()
@@ -201,9 +218,11 @@ class Call:
             for aside, narrator in self._asides.items():
                 if narrator.response and narrator.response.id == response_id:
                     return aside.cancel_reply()
-            if not self._cascade.is_replying or (response_id and (current is None or response_id != current.id)):
+            was_owed, self._owes_cancel = self._owes_cancel, False
+            if self._cascade.is_replying and (not response_id or (current and response_id == current.id)):
+                self._cascade.cancel_reply()
+            elif not was_owed:
                 raise RequestError("Cancellation failed: no active response found", "response_cancel_not_active")
-            self._cascade.cancel_reply()
 
     async def _transcribe(self, items: Sequence[NewItem | Reference]) -> dict[int, Transcript]:
         """Fills in the text of their recordings. Returns it too, by the part's place in its item."""
@@ -236,5 +255,6 @@ class Call:
             raise RequestError(f"audio_end_ms is past the item's {length_ms} ms of audio", param="audio_end_ms")
         if self._cascade.is_saying(item.entry):
             self._cascade.cancel_reply()
+            self._owes_cancel = True
         item.entry.truncate(end_ms / 1000 if end_ms < length_ms - 1 else item.entry.audio_s)  # clients round either way
         return {"type": "conversation.item.truncated", "item_id": item.id, "content_index": 0, "audio_end_ms": end_ms}

@@ -3,6 +3,7 @@
 from antiphon.agent.history import Entry, EntryAdded
 from antiphon.agent.responder import ReplyAdded
 from antiphon.core import events
+from antiphon.server.realtime.idle import TimedOut
 from antiphon.server.realtime.items import Item, Items
 from antiphon.server.realtime.response import Response
 from antiphon.server.realtime.settings import ServerVad, Settings
@@ -47,8 +48,16 @@ class Narrator(ResponseNarrator):
                 return [{"type": "input_audio_buffer.speech_started", "audio_start_ms": start_ms, "item_id": turn.id}]
             case EntryAdded(entry):
                 turn.entry = entry
-            case events.TurnEnded():
-                return self._commit(event)
+            case events.TurnEnded(at_s, reason):
+                stopped = {"type": "input_audio_buffer.speech_stopped", "audio_end_ms": round(at_s * 1000)}
+                return [*([stopped | {"item_id": turn.id}] if reason == "silence" else []), *self._commit(turn)]
+            case TimedOut(entry, start_s, end_s):
+                span = {"audio_start_ms": round(start_s * 1000), "audio_end_ms": round(end_s * 1000)}
+                item = Item(entry, spoken=True)
+                return [
+                    {"type": "input_audio_buffer.timeout_triggered", "item_id": item.id, **span},
+                    *self._commit(item),
+                ]
             case events.TextDelta(text) if transcribing:
                 return [{"type": f"{_TRANSCRIPTION}.delta", "item_id": turn.id, "content_index": 0, "delta": text}]
             case events.Notice(message):  # several clients hang up on an error event, and none on an empty delta
@@ -64,18 +73,13 @@ class Narrator(ResponseNarrator):
                 return [{"type": "input_audio_buffer.cleared"}]
         return super().tell(event)
 
-    def _commit(self, ended: events.TurnEnded) -> list[Json]:
-        turn, items = self._items.register(self._turn), self._items
+    def _commit(self, turn: Item) -> list[Json]:
+        items = self._items
+        items.register(turn)
         if self.settings.type == "transcription":
             items.history.add(turn.entry)
-        stopped = {
-            "type": "input_audio_buffer.speech_stopped",
-            "audio_end_ms": round(ended.at_s * 1000),
-            "item_id": turn.id,
-        }
         # Clients add the transcript to the item when it is completed, so it must not be there already.
         return [
-            *([stopped] if ended.reason == "silence" else []),
             {"type": "input_audio_buffer.committed", "previous_item_id": items.previous_id(turn), "item_id": turn.id},
             items.announce("added", turn, turn.describe("")),
             items.announce("done", turn, turn.describe("")),

@@ -7,7 +7,7 @@ import json
 import re
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from antiphon.agent.cascade import CascadeOptions
 from antiphon.agent.history import MAX_ENTRIES
@@ -96,6 +96,11 @@ class Transcription(BaseModel):
     keywords: list[str] | None = None
     delay: Literal["minimal", "low", "medium", "high", "xhigh"] | None = None
 
+    @model_serializer(mode="wrap")
+    def _without_nulls(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Pipecat hangs up on a key here that it does not know."""
+        return {key: value for key, value in dump(self).items() if value is not None}
+
 
 class _Vad(BaseModel):
     create_response: bool = True
@@ -107,7 +112,7 @@ class ServerVad(_Vad):
     threshold: float = Field(default=0.5, ge=0, le=1)
     prefix_padding_ms: int = Field(default=300, ge=0, le=10_000)
     silence_duration_ms: int = Field(default=500, ge=0, le=10_000)
-    idle_timeout_ms: Unsupported = None
+    idle_timeout_ms: int | None = Field(default=None, ge=1000, le=3_600_000)
 
     @property
     def pause(self) -> tuple[int, float]:
