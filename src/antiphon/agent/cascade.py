@@ -1,6 +1,5 @@
 """Listens all the time, starts to answer during the end-of-turn silence, and stops when spoken over."""
 
-import time
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -27,7 +26,6 @@ class CascadeOptions:
 class _Turn(NamedTuple):
     entry: Entry
     ending: events.TurnEnded
-    ended: float  # on the monotonic clock
     is_answered: bool
 
 
@@ -113,9 +111,7 @@ class Cascade(Responder):
             case events.SpeechResumed() | events.TurnDropped() if guessing:
                 self._stop("interrupted")
             case events.TurnEnded(reason=reason):
-                self._turns.append(
-                    _Turn(self.history.add(Entry("user")), event, time.monotonic(), reason in options.answers)
-                )
+                self._turns.append(_Turn(self.history.add(Entry("user")), event, reason in options.answers))
                 self.emit(EntryAdded(self._turns[-1].entry))
         if not isinstance(event, events.Draft | events.SpeechResumed | events.Closed):
             self.emit(event)
@@ -125,8 +121,7 @@ class Cascade(Responder):
             case events.Transcript(text):
                 turn = self._turns.popleft()
                 turn.entry.text = text
-                speech_ended = self._arrivals.of_speech_end(turn.ending, options.ears.turn_silence_ms)
-                self._unanswered = turn.entry, Heard(speech_ended, turn.ended, time.monotonic())
+                self._unanswered = turn.entry, self._arrivals.of_turn(turn.ending, options.ears.turn_silence_ms)
                 self._wanted = self._wanted or (options.reply if turn.is_answered and text else None)
                 if guessing and not self._wanted:
                     self._stop("interrupted")

@@ -26,10 +26,13 @@ class Arrivals:
     def add(self, duration_s: float) -> None:
         self._packets.append((self._packets[-1][0] + duration_s, time.monotonic()))
 
-    def of_speech_end(self, turn: TurnEnded, turn_silence_ms: int | None) -> float:
-        """A turn that the client ended counts from its last audio. Words' times are too rough to say more."""
-        end_s = turn.at_s - ((turn._silence_s or (turn_silence_ms or 0) / 1000) if turn.reason == "silence" else 0)
-        return next((at for packet_end_s, at in self._packets if packet_end_s >= end_s), self._packets[-1][1])
+    def of_turn(self, turn: TurnEnded, turn_silence_ms: int | None) -> Heard:
+        """For a turn that has just been transcribed. One that the client ended counts from its last audio."""
+        silence_s = (turn._silence_s or (turn_silence_ms or 0) / 1000) if turn.reason == "silence" else 0
+        return Heard(self._of(turn.at_s - silence_s), self._of(turn.at_s), time.monotonic())
+
+    def _of(self, at_s: float) -> float:
+        return next((came for end_s, came in self._packets if end_s >= at_s - 1e-3), self._packets[-1][1])
 
 
 class Stopwatch:
@@ -42,7 +45,7 @@ class Stopwatch:
 
     def count_from(self, heard: Heard) -> None:
         """A reply that started before the turn ended had its text from a reading during the silence."""
-        self._origin = min(heard.speech_ended, heard.turn_ended, self._asked)
+        self._origin = min(heard.speech_ended, self._asked)
         is_early = self._asked < heard.transcribed
         self._transcribe_s = self._asked - self._origin if is_early else heard.transcribed - heard.turn_ended
 
