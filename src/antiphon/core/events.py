@@ -28,6 +28,7 @@ class TurnEnded(Event):
 
     at_s: float
     reason: Literal["silence", "flush"]
+    _silence_s: float = field(default=0.0, repr=False, compare=False)  # that ended it, where the model tells
 
 
 @dataclass(frozen=True)
@@ -155,6 +156,15 @@ class SpeechResumed(Internal):
 @dataclass(frozen=True)
 class TurnDropped(Internal):
     """The open turn was thrown away on request."""
+
+
+@dataclass(frozen=True)
+class ToolCall(Internal):
+    """A chat model wants a function run."""
+
+    id: str
+    name: str
+    arguments: str  # JSON, as the model wrote it
 
 
 @dataclass(frozen=True)
