@@ -30,7 +30,9 @@ class Whisper:
         self._detector = Detector()
         self._caches = self.net.new_caches(_SLOTS)
         languages = tuple(self.vocabulary.languages) or ("en",)
-        self.info = ModelInfo(name, "asr", _SLOTS, width, SAMPLE_RATE, FRAME_S, languages)
+        # Turbo and the distilled models, whose decoders were cut down, were trained again on transcription alone.
+        translates = bool(self.vocabulary.languages) and len(self.net.decoder) >= len(self.net.encoder)
+        self.info = ModelInfo(name, "asr", _SLOTS, width, SAMPLE_RATE, FRAME_S, languages, translates)
 
     def open(self, slot: int, options: TranscribeOptions) -> WhisperStream:
         return WhisperStream(self.net, self.vocabulary, self._detector, self._caches, slot, options)
