@@ -12,9 +12,37 @@ _FIRST_CHARS, _LATER_CHARS = 12, 50
 _BOUNDARY = re.compile(
     r"""([.!?…,;:—؟،।]+)["'”’)\]*]*\s|([。！？，、；：]+)[」』”）]*(?=[^。！？，、；：」』”）])|\n"""
 )
-_ABBREVIATION = re.compile(r"(?:\b(?:Mr|Mrs|Ms|Dr|Prof|St|Jr|Sr|Mt|vs|[A-HJ-Z])|\b[a-zA-Z]\.[a-zA-Z]|^\s*\d+)$")
+_TITLES = "Mr|Mrs|Ms|Dr|Prof|St|Jr|Sr|Mt|Rev|Gen|Gov|Sen|Capt|Lt|Sgt"
+_MONTHS = "Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec"
+# What a mark does not end: "Dr. Lee", "J. K. Rowling", "e.g. this", "1. First" and "May 3, 2024".
+_GOES_ON = {
+    ".": re.compile(
+        rf"(?:\b(?:{_TITLES}|{_MONTHS}|Fig|vs|approx|(?<!°)[A-HJ-Z])|\b[a-zA-Z]\.[a-zA-Z]|^[\s#*]*\d+)$"
+    ),
+    ",": re.compile(rf"\b(?:{_MONTHS}|May)[a-z]*\.? \d\d?(?:st|nd|rd|th)?$"),
+}
 _SOFT_MARKS = ",;:—،，、；："
-_SILENT = re.compile("\x1b\\[[0-9;]*m|[*`\u200d\u20e3\ufe0f]")  # terminal colours, emphasis and emoji glue
+_SITE = r"[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)*"
+_PATH = r"(?:(?=[:/?#>])[!-~]*[A-Za-z0-9/=#_>-])?"  # the punctuation after it is the sentence's
+# In order. A clause may hold only one end of a link or of emphasis, so no rule needs both.
+_MARKUP = [
+    (re.compile(pattern, re.MULTILINE), replacement)
+    for pattern, replacement in [
+        ("\x1b\\[[0-9;]*m|[\u200d\u20e3\ufe0f\U000e0020-\U000e007f]", ""),  # terminal colours and emoji glue
+        (r"^[ \t]*(?:```|~~~)[\w+#-]*[ \t]*$", ""),  # a code fence and its language
+        (r"\]\((?:[^\s()]|\([^\s()]*\))*(?: \"[^\"]*\")?(?:\)|$)", ""),  # a link's target
+        # Of an address, only the site is worth hearing.
+        (rf"<?(?:https?://(?:[^\s/@]*@)?(?:www\.)?|\bwww\.)({_SITE}){_PATH}", r"\1"),
+        (r"\A(?=[!-~]{24})[!-~]*[=&%][!-~]*[=&%][!-~]*", ""),  # the rest of one that was longer than a clause
+        (r"</?(?:b|i|u|p|br|em|strong|code|sub|sup|ul|ol|li) ?/?>", " "),
+        (r"^[ \t]*(?:(?:#{1,6}|[-+*•]|\[[ xX]\])[ \t]+|>+[ \t]+)+", ""),  # headings, lists and quotations
+        (r"(?<=\d)( ?)\*\1(?=\d)", " × "),
+        (r"\\(?=[^\w\s])|\[\^\w+\]|!?\[|[]*`]|~~", ""),  # escapes, footnotes, brackets and emphasis
+        (r"^[ \t]*\||\|[ \t]*$|(?<![^\W_])_+|_+(?![^\W_])", ""),
+        (r"[ \t]*\|[ \t]*", ", "),  # between a table's cells
+        (r"_+|[-=#]{3,}|•", " "),
+    ]
+]
 
 
 def clause_length(text: str, first: bool) -> int:
@@ -39,7 +67,7 @@ def _boundaries(text: str, limit: int) -> Iterator[tuple[str, bool, int]]:
     """The text before each mark, whether the sentence goes on after it, and where the next part starts."""
     for boundary in _BOUNDARY.finditer(text, 0, limit):
         mark, before = boundary[1] or boundary[2] or "\n", text[: boundary.start()]
-        if before.strip() and not (mark == "." and _ABBREVIATION.search(before)):
+        if before.strip() and not (mark in _GOES_ON and _GOES_ON[mark].search(before)):
             yield before, mark[-1] in _SOFT_MARKS, boundary.end()
 
 
@@ -48,8 +76,10 @@ def _at_a_space(text: str, limit: int) -> int:
 
 
 def speakable(text: str) -> str:
-    """Without emoji, emphasis marks and control characters. Empty if no letter or digit is left."""
-    kept = "".join(_spelled(char) if _is_picture_or_control(char) else char for char in _SILENT.sub("", text))
+    """In any language: without Markdown, emoji and control characters. Empty if no letter or digit is left."""
+    for pattern, replacement in _MARKUP:
+        text = pattern.sub(replacement, text)
+    kept = "".join(_spelled(char) if _is_picture_or_control(char) else char for char in text)
     return " ".join(unicodedata.normalize("NFC", kept).split()) if any(map(str.isalnum, kept)) else ""
 
 

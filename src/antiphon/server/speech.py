@@ -62,6 +62,7 @@ class Body(Speaker):
     response_format: AudioFormat = "mp3"
     stream_format: Literal["audio", "sse"] | None = None
     stream: bool = False  # vLLM-Omni's spelling of stream_format "audio"
+    sample_rate: Literal[24_000] | None = None  # vLLM-Omni's too; ignoring another would play `pcm` at the wrong pace
 
 
 class Utterance:

@@ -1,4 +1,4 @@
-"""POST /v1/audio/transcriptions"""
+"""POST /v1/audio/transcriptions and /v1/audio/translations"""
 
 import asyncio
 import contextlib
@@ -16,8 +16,9 @@ from starlette.datastructures import UploadFile
 from antiphon.audio.decode import AudioReader
 from antiphon.core import languages
 from antiphon.core.errors import ModelError
-from antiphon.core.events import Notice, Segment, TextDelta, Transcript
+from antiphon.core.events import Notice, Segment, TextDelta, Transcript, Word
 from antiphon.core.inputs import TranscribeOptions
+from antiphon.core.model import ModelInfo
 from antiphon.runtime import subtitles
 from antiphon.runtime.files import feed
 from antiphon.runtime.session import Session
@@ -26,6 +27,9 @@ from antiphon.server.responses import Streamed, server_sent, unless_disconnected
 from antiphon.server.service import check_model, client_of
 
 router = APIRouter()
+
+_LISTS = ("timestamp_granularities", "include", "languages", "keywords")
+_MAX_FIELDS = 200  # each keyword is one
 
 
 class Fields(BaseModel):
@@ -36,28 +40,51 @@ class Fields(BaseModel):
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
     stream: bool = False
     timestamp_granularities: list[Literal["word", "segment"]] = []
+    include: list[str] = []
+    languages: list[str] = []
+    keywords: list[str] = []
+
+    def options(self, model: ModelInfo, translate: bool) -> TranscribeOptions:
+        if translate and not model.translates:
+            cause = f"{model.name} cannot translate; serve a multilingual Whisper other than turbo, as with --asr"
+            raise RequestError(f"{cause} whisper-base", "unsupported_model", "model")
+        possible = {languages.language_code(language, model.languages) for language in self.languages}
+        language = self.language or (possible.pop() if len(possible) == 1 else None)
+        prompt = " ".join(filter(None, [self.prompt, ", ".join(self.keywords)]))
+        return TranscribeOptions(False, language, prompt, self.temperature, translate=translate)
 
 
 @router.post("/v1/audio/transcriptions")
-async def transcribe(request: Request) -> Response:
+async def transcriptions(request: Request) -> Response:
+    return await _transcribe(request, translate=False)
+
+
+@router.post("/v1/audio/translations")
+async def translations(request: Request) -> Response:
+    return await _transcribe(request, translate=True)
+
+
+async def _transcribe(request: Request, translate: bool) -> Response:
     client = client_of(request)
     async with contextlib.AsyncExitStack() as resources:
-        form = await resources.enter_async_context(request.form(max_files=1, max_fields=100))
-        granularities = [*form.getlist("timestamp_granularities[]"), *form.getlist("timestamp_granularities")]
+        form = await resources.enter_async_context(request.form(max_files=1, max_fields=_MAX_FIELDS))
+        lists = {name: [*form.getlist(f"{name}[]"), *form.getlist(name)] for name in _LISTS}
         given = {name: value for name, value in form.items() if value != ""}
-        fields = Fields.model_validate(given | {"timestamp_granularities": granularities})
+        fields = Fields.model_validate(given | lists)
         if not isinstance(upload := form.get("file"), UploadFile):
             raise RequestError("send the audio as the multipart field 'file'", "missing_required_parameter", "file")
         check_model(fields.model, client, "asr")
-        options = TranscribeOptions(False, fields.language, fields.prompt, fields.temperature)
+        options = fields.options(client.model("asr"), translate)
         reader = resources.enter_context(await run_in_threadpool(AudioReader, upload.file))
         session = Session(client, [("asr", options)])
         feeding = asyncio.ensure_future(run_in_threadpool(feed, reader, session))
         resources.push_async_callback(_stop, session, feeding)
         if fields.stream:
-            return Streamed(server_sent(_deltas(session, feeding)), "text/event-stream", resources.pop_all().aclose)
+            events = server_sent(_deltas(session, feeding, reader, fields))
+            return Streamed(events, "text/event-stream", resources.pop_all().aclose)
         transcript, warnings = await unless_disconnected(request, _final(session, feeding))
-        return warn(_formatted(transcript, fields), [reader.warning, *warnings] if reader.warning else warnings)
+        response = _formatted(transcript, fields, translate)
+        return warn(response, [reader.warning, *warnings] if reader.warning else warnings)
 
 
 async def _stop(session: Session, feeding: asyncio.Future[None]) -> None:
@@ -82,19 +109,36 @@ async def _final(session: Session, feeding: asyncio.Future[None]) -> tuple[Trans
     return finals[0], [event.message for event in events if isinstance(event, Notice)]
 
 
-async def _deltas(session: Session, feeding: asyncio.Future[None]) -> AsyncIterator[dict[str, Any]]:
+async def _deltas(
+    session: Session, feeding: asyncio.Future[None], reader: AudioReader, fields: Fields
+) -> AsyncIterator[dict[str, Any]]:
     async for event in _text_events(session, feeding):
         if isinstance(event, TextDelta):
             yield {"type": "transcript.text.delta", "delta": event.text}
         elif isinstance(event, Notice):
             yield {"type": "transcript.text.delta", "delta": "", "warning": event.message}
         else:
-            yield {"type": "transcript.text.done", "text": event.text}
+            warning = {"warning": reader.warning} if reader.warning else {}
+            yield {"type": "transcript.text.done", "text": event.text, **_included(event, fields), **warning}
 
 
-def _formatted(transcript: Transcript, fields: Fields) -> Response:
+def _included(transcript: Transcript, fields: Fields) -> dict[str, Any]:
+    """Each word stands as one token, with the mean of its own tokens."""
+    if "logprobs" not in fields.include:
+        return {}
+    words = transcript.words
+    return {"logprobs": [{"token": w.text, "bytes": list(w.text.encode()), "logprob": _logprob(w)} for w in words]}
+
+
+def _logprob(word: Word) -> float:
+    return math.log(max(word.probability, 1e-30))
+
+
+def _formatted(transcript: Transcript, fields: Fields, translated: bool) -> Response:
     body: dict[str, Any] = {"text": transcript.text, "usage": {"type": "duration", "seconds": transcript.duration_s}}
     match fields.response_format:
+        case "json":
+            body |= _included(transcript, fields)
         case "text":
             return PlainTextResponse(f"{transcript.text}\n")
         case "srt":
@@ -105,8 +149,8 @@ def _formatted(transcript: Transcript, fields: Fields) -> Response:
             language = languages.NAMES.get(transcript.language or "", transcript.language or "unknown")
             segments = [_segment(number, segment) for number, segment in enumerate(transcript.segments)]
             body |= {
-                "task": "transcribe",
-                "language": language,
+                "task": "translate" if translated else "transcribe",
+                "language": "english" if translated else language,
                 "duration": transcript.duration_s,
                 "segments": segments,
             }
@@ -117,7 +161,7 @@ def _formatted(transcript: Transcript, fields: Fields) -> Response:
 
 def _segment(number: int, segment: Segment) -> dict[str, Any]:
     tokens = [token for word in segment.words for token in word._trace.tokens]
-    logprob = sum(math.log(max(word.probability, 1e-30)) * len(word._trace.tokens) for word in segment.words)
+    logprob = sum(_logprob(word) * len(word._trace.tokens) for word in segment.words)
     spelled, first = segment.text.encode(), segment.words[0]._trace
     return {
         "id": number,

@@ -9,6 +9,7 @@ from piper import PiperConfig, PiperVoice, SynthesisConfig
 
 from antiphon.core.events import Samples
 from antiphon.models.checkpoint import read_json
+from antiphon.models.english import in_words
 from antiphon.models.onnx import open_session
 
 # A run's time and memory grow with its audio, and a clause of digits is many times longer spoken than written.
@@ -17,13 +18,19 @@ _MAX_PHONEMES = 160
 
 class Voice:
     def __init__(self, path: Path, threads: int) -> None:
-        config = PiperConfig.from_dict(read_json(path.with_name(f"{path.name}.json")))
+        settings = read_json(path.with_name(f"{path.name}.json"))
+        config = PiperConfig.from_dict(settings)
+        # Some American voices were trained on espeak's British phonemes, so its name for them comes second.
+        locale = settings.get("language", {}).get("code") or config.espeak_voice
+        self._language, _, self._region = locale.lower().replace("_", "-").partition("-")
         self._piper = PiperVoice(config=config, session=open_session(path, threads))
         self.sample_rate: int = config.sample_rate
         self.speakers: dict[str, int] = dict(config.speaker_id_map)
 
     def plan(self, text: str, speed: float) -> list[list[str]]:
         """The text's phonemes, in runs for `say`."""
+        if self._language == "en":
+            text = in_words(text, day_first=self._region != "us")
         text = re.sub(r"\[(?=\[)", "[ ", text)  # Piper would read [[...]] as raw phonemes
         limit = int(_MAX_PHONEMES * min(1, speed))
         return [run for sentence in self._piper.phonemize(text) for run in _bounded(sentence, limit)]

@@ -57,6 +57,9 @@ class Tape:
     def is_speech(self, frame: int) -> bool:
         return self._speech[frame - self._first]
 
+    def probability(self, frame: int) -> float:
+        return self._probabilities[frame - self._first]
+
     def speech(self, start: int, end: int) -> list[bool]:
         return self._speech[start - self._first : end - self._first]
 

@@ -11,8 +11,10 @@ from typing import NamedTuple
 from antiphon.core.events import Draft, Event, SpeechResumed, SpeechStarted, TurnEnded
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.models.silero.detector import SAMPLE_RATE
+from antiphon.models.silero.onset import is_surely_speech
 from antiphon.models.silero.tape import Tape, frames_in
 from antiphon.models.transcript import TurnText
+from antiphon.models.turns import is_unfinished
 from antiphon.models.whisper.words import Heard
 
 _ONSET = frames_in(0.1)  # shorter bursts are clicks
@@ -71,7 +73,9 @@ class Passages:
         self._turn = TurnText()
         self._turn_start_s = tape.seconds(0)
         self._turn_end: TurnEnded | None = None
+        self._unannounced: SpeechStarted | None = None  # the turn may be a noise, which must interrupt nobody
         self._drafted = False
+        self._hesitating = False  # the pause that is going on follows an unfinished sentence
 
     def drop_turn(self, skipped_samples: int = 0) -> None:
         self.request = None
@@ -79,6 +83,7 @@ class Passages:
 
     def flush(self) -> None:
         """Ends the turn at the end of the tape, which `advance` must have reached."""
+        self._announce()
         self._end_turn(TurnEnded((self.tape.origin_samples + self.tape.sample_count) / SAMPLE_RATE, "flush"))
 
     def advance(self, caught_up: bool) -> list[Event]:
@@ -88,6 +93,8 @@ class Passages:
                 self._close(self.passage)
             elif self._turn_end:
                 self._finish_turn(self._turn_end)
+            elif self._has_waited():
+                self._end_or_wait()
             elif self._cursor < self.tape.end:
                 self._hear_frame()
             else:
@@ -127,12 +134,11 @@ class Passages:
         if is_speech and (self.passage or self._run >= _ONSET):
             self._hear_speech()
         silence, passage = self._cursor - self._speech_end, self.passage
-        turn_silence_ms = self.options.turn_silence_ms
-        if self.in_turn and turn_silence_ms is not None and silence >= max(1, frames_in(turn_silence_ms / 1000)):
-            self._end_turn(TurnEnded(self.tape.seconds(self._cursor), "silence"))
-        elif passage and silence >= self._closing_silence(passage):
+        if passage is None or self._has_waited():
+            return
+        if silence >= self._closing_silence(passage):
             self._close(passage)
-        elif passage and (self._cursor - passage.start >= _LONGEST or len(passage.forced) > _MAX_FORCED_TOKENS):
+        elif self._cursor - passage.start >= _LONGEST or len(passage.forced) > _MAX_FORCED_TOKENS:
             earliest = min(max(passage.start + _SHORTEST_CUT, passage.committed_to), self._cursor - 1)
             self.request = Request(passage.start, self.tape.best_cut(earliest, self._cursor), Purpose.FINAL)
 
@@ -140,17 +146,51 @@ class Passages:
         onset, self._speech_end = self._cursor - self._run, self._cursor
         if not self.in_turn:
             self.in_turn = True
-            self._events.append(SpeechStarted(self.tape.seconds(onset)))
+            self._unannounced = SpeechStarted(self.tape.seconds(onset))
+        if self.options.turn_silence_ms is None or is_surely_speech(self.tape, self._cursor, self._run):
+            self._announce()
         if self._drafted:
             self._drafted = False
             self._events.append(SpeechResumed())
         if self.passage is None:
             start = max(onset - _LEAD_IN, self._read_end)
             self.passage = Passage(start, read_to=onset, committed_to=start)
-        self.passage.settled = False
+        self.passage.settled = self._hesitating = False
+
+    def _announce(self) -> None:
+        if self._unannounced:
+            self._events.append(self._unannounced)
+            self._unannounced = None
+
+    def _has_waited(self) -> bool:
+        if not self.in_turn or self.options.turn_silence_ms is None:
+            return False
+        wait_s = self.options.turn_silence_ms / 1000 * (self.options.patience if self._hesitating else 1)
+        return self._cursor - self._speech_end >= max(1, frames_in(wait_s))
+
+    def _end_or_wait(self) -> None:
+        """The words decide, so a stream that is behind, and has not read them during the pause, reads them first."""
+        passage, may_wait = self.passage, self.options.patience > 1 and not self._hesitating
+        if passage and (self._unannounced or (may_wait and not self.options.live)):
+            self._close(passage)
+        elif self._unannounced:  # it held no word
+            self.in_turn, self._unannounced = False, None
+        elif may_wait and passage and not passage.settled:
+            self.request = Request(passage.start, min(self._cursor, self._speech_end + _PAUSE), Purpose.PAUSE)
+        elif may_wait and is_unfinished(self._text(passage.guess if passage else []), self._text_language):
+            self._hesitating = True
+        else:
+            self._end_turn(TurnEnded(self.tape.seconds(self._cursor), "silence"))
+
+    @property
+    def _text_language(self) -> str:
+        return "en" if self.options.translate else self._heard_language
+
+    def _text(self, rest: list[Heard]) -> str:
+        return (self._turn.text + "".join(heard.word.text for heard in rest)).lstrip()
 
     def _closing_silence(self, passage: Passage) -> int:
-        if not self.options.live:
+        if not self.options.live or self._hesitating:  # both halves of a sentence are best read together
             return _FILE_GAP
         return _PAUSE if self._cursor - passage.start > _LONG_LIVE else _LIVE_GAP
 
@@ -195,6 +235,7 @@ class Passages:
     def _commit(self, passage: Passage, words: list[Heard]) -> None:
         if not words:
             return
+        self._announce()
         if self.language != self._heard_language:
             self.language, self.context = self._heard_language, []
         self._events += self._turn.commit([heard.word for heard in words], self._heard_language)
@@ -202,9 +243,9 @@ class Passages:
         passage.committed_to = max(passage.committed_to, words[-1].end_frame)
 
     def _draft(self, rest: list[Heard]) -> None:
-        if self.options.turn_silence_ms is not None and self.in_turn:
+        if self.options.turn_silence_ms is not None and self.in_turn and not self._unannounced:
             self._drafted = True
-            self._events.append(Draft((self._turn.text + "".join(heard.word.text for heard in rest)).lstrip()))
+            self._events.append(Draft(self._text(rest)))
 
     def _end_turn(self, ending: TurnEnded) -> None:
         self._turn_end = ending
@@ -216,5 +257,5 @@ class Passages:
         if ending.reason == "flush":
             self.drop_turn()
         self._turn, self._turn_start_s, self._turn_end = TurnText(), ending.at_s, None
-        self.in_turn = self._drafted = False
+        self.in_turn = self._drafted = self._hesitating = False
         self.context = []  # turns are answers to someone else, and a short one would echo the last

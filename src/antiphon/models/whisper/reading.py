@@ -58,6 +58,7 @@ class Reading:
     draft: list[int]  # the last reading's guess at what follows; checked in one pass, not generated again
     temperature: float
     careful: bool  # worth a retry. A live update is not, since another follows
+    translate: bool = False  # the text is English, whatever `language` is
 
     positions: int = 0
     stage: int = 0  # of the encoder
@@ -127,7 +128,7 @@ class Reading:
     def _begin(self, vocabulary: Vocabulary) -> None:
         assert self.language is not None
         room = self.max_tokens // 2 - 4  # the other half is the text's
-        self.sequence = vocabulary.opening(self.language, (self.prompt[-room:] + self.context)[-room:])
+        self.sequence = vocabulary.opening(self.language, (self.prompt[-room:] + self.context)[-room:], self.translate)
         self.text_start = len(self.sequence)
         self.sequence += self.forced
         self.fed = 0

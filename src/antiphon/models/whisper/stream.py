@@ -144,4 +144,5 @@ class WhisperStream:
             draft=[token for heard in passage.guess for token in heard.tokens],
             temperature=options.temperature,
             careful=request.purpose is not Purpose.UPDATE,
+            translate=options.translate,
         )

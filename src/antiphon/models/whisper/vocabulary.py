@@ -29,7 +29,7 @@ class Vocabulary:
             self.start = controls["<|startoftranscript|>"]
             self.previous = controls["<|startofprev|>"]
             self.no_speech = controls.get("<|nospeech|>") or controls["<|nocaptions|>"]
-            self._transcribe = controls["<|transcribe|>"]
+            self._transcribe, self._translate = controls["<|transcribe|>"], controls["<|translate|>"]
             self._no_timestamps = controls["<|notimestamps|>"]
         except KeyError as error:
             raise ModelError(f"the tokenizer in {folder} lacks Whisper's token {error}") from None
@@ -39,8 +39,8 @@ class Vocabulary:
         self.suppression = torch.zeros(self.end + 1)  # added to the logits: no brackets, notes or speaker tags
         self.suppression[[token for token in config.get("suppress_tokens") or () if token < self.end]] = -torch.inf
 
-    def opening(self, language: str, prompt: Sequence[int]) -> list[int]:
-        task = [self.languages[language], self._transcribe] if self.languages else []
+    def opening(self, language: str, prompt: Sequence[int], translate: bool = False) -> list[int]:
+        task = [self.languages[language], self._translate if translate else self._transcribe] if self.languages else []
         return [*([self.previous, *prompt] if prompt else []), self.start, *task, self._no_timestamps]
 
     def encode(self, text: str) -> list[int]:

@@ -40,8 +40,9 @@ def timed_words(
     tokens, logprobs, temperature, _ = reading.result
     frames = [start + at * POSITION_SAMPLES / FRAME_SAMPLES for at in token_starts(scores)[len(reading.forced) :]]
     speech = [frame for frame, is_speech in enumerate(tape.speech(start, end), start) if is_speech]
+    starts = vocabulary.word_starts(tokens, "en" if reading.translate else reading.language)
     words = []
-    for first, last in pairwise([*vocabulary.word_starts(tokens, reading.language), len(tokens)]):
+    for first, last in pairwise([*starts, len(tokens)]):
         spoken = last  # closing punctuation stands for the pause after the word
         while spoken > first + 1 and _is_punctuation(vocabulary.text(tokens[spoken - 1 : spoken])):
             spoken -= 1
