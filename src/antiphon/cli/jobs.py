@@ -1,8 +1,9 @@
-"""The commands that work on files: transcribe, speak and converse."""
+"""The commands for the three jobs: transcribe, speak and converse."""
 
 import codecs
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,19 +13,28 @@ from antiphon.audio.decode import Source
 from antiphon.audio.encode import check_writable, saving
 from antiphon.cli import flags
 from antiphon.cli.console import complain, progress_bar
+from antiphon.cli.devices import Loudspeaker, Microphone
 from antiphon.cli.flags import flag
+from antiphon.cli.mic import dictate, talk
 from antiphon.core.errors import InputError
-from antiphon.core.events import Audio, Notice, Transcript
-from antiphon.core.inputs import SpeakOptions, check_text
+from antiphon.core.events import Audio, Event, Notice, TextDelta, Transcript
+from antiphon.core.inputs import DuplexOptions, SpeakOptions, check_text
 from antiphon.library.engine import Engine
+from antiphon.library.stream import Stream
 from antiphon.runtime import subtitles
 from antiphon.runtime.registry import DEFAULTS
 
 Format = Literal["text", "json", "srt", "vtt"]
+Mic = Annotated[bool, flag("mic", "Listen to the microphone until Ctrl-C. It needs the mic extra.")]
+
+_LINE_SILENCE_MS = 800  # of dictation, after which a new line starts
 
 
 def transcribe(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help='Recordings; "-" is standard input.')],
+    files: Annotated[
+        list[str] | None, typer.Argument(metavar="FILE...", help='Recordings; "-" is standard input.')
+    ] = None,
+    mic: Mic = False,
     model: Annotated[str, flag("model", "A short name, a hub id or a folder.")] = DEFAULTS["asr"],
     language: flags.Language = None,
     prompt: Annotated[str, flag("prompt", "Names and spellings to expect.")] = "",
@@ -37,8 +47,11 @@ def transcribe(
     kv: flags.Kv = None,
     encoder_weights: flags.EncoderWeights = None,
 ) -> None:
-    """Print what is said in recordings."""
-    if format in ("srt", "vtt") and len(files) > 1:
+    """Print what is said in recordings, or into the microphone."""
+    if mic == bool(files):
+        raise typer.BadParameter("give either FILE... or --mic")
+    microphone = Microphone() if mic else None
+    if format in ("srt", "vtt") and files and len(files) > 1:
         raise InputError(f"--format {format} makes one subtitle file, so give one recording at a time")
     failed = False
     with Engine(
@@ -50,7 +63,17 @@ def transcribe(
         kv=kv,
         encoder_weights=encoder_weights,
     ) as engine:
-        for file in files:
+        if microphone:
+            silence_ms = None if format in ("srt", "vtt") else _LINE_SILENCE_MS  # subtitles are one file
+            stream = engine.open_transcription(
+                sample_rate=microphone.sample_rate,
+                language=language,
+                prompt=prompt,
+                delay_ms=delay_ms,
+                turn_silence_ms=silence_ms,
+            )
+            dictate(stream, microphone, partial(_print_dictated, format))
+        for file in files or ():
             try:
                 with progress_bar(Path(file).name) as progress:
                     transcript = engine.transcribe(
@@ -121,8 +144,11 @@ def speak(
 
 
 def converse(
-    recording: Annotated[str, typer.Argument(metavar="IN", help='What the person says; "-" is standard input.')],
-    output: flags.Output,
+    recording: Annotated[
+        str | None, typer.Argument(metavar="IN", help='What the person says; "-" is standard input.')
+    ] = None,
+    output: Annotated[Path | None, flag("output", "The audio file for the answer, in any format of speak.", "-o")] = None,
+    mic: Mic = False,
     model: Annotated[str, flag("model", "A duplex model, or cascade for --asr, --llm and --tts.")] = "cascade",
     asr: flags.Asr = DEFAULTS["asr"],
     llm: flags.Llm = DEFAULTS["llm"],
@@ -142,8 +168,11 @@ def converse(
     kv: flags.Kv = None,
     voices_dir: flags.VoicesDir = None,
 ) -> None:
-    """Answer a recording aloud, and print the answer."""
-    check_writable(output)
+    """Answer a recording aloud and print the answer, or talk through the microphone."""
+    if (recording is None, output is None) != (mic, mic):
+        raise typer.BadParameter("give either IN and --output, or --mic")
+    if output:
+        check_writable(output)
     duplex = None if model == "cascade" else model
     engine = Engine(
         asr=asr,
@@ -157,6 +186,17 @@ def converse(
         kv=kv,
         voices_dir=voices_dir,
     )
+    if recording is None or output is None:
+        with engine:
+            microphone, loudspeaker = Microphone(), Loudspeaker()
+            settings: dict[str, Any] = {"sample_rate": microphone.sample_rate, "voice": voice}
+            settings |= {} if prompt is None else {"prompt": prompt}
+            if duplex:
+                sampled = DuplexOptions().sampled(temperature, seed)
+                stream: Stream = engine.open_duplex(**settings, text=sampled.text, audio=sampled.audio)
+            else:
+                stream = engine.open_conversation(**settings, language=language, temperature=temperature or 0, seed=seed)
+            return talk(stream, microphone, loudspeaker)
     with engine, progress_bar(Path(recording).name) as progress:
         reply = engine.converse(
             _source(recording),
@@ -195,6 +235,13 @@ def _decoded(data: bytes) -> str:
     if "\0" in text:
         raise InputError("the text holds NUL bytes, as UTF-16 without its mark does; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _print_dictated(format: Format, event: Event) -> None:
+    if isinstance(event, TextDelta) and format == "text":
+        print(event.text, end="", flush=True)
+    elif isinstance(event, Transcript) and (event.text or format == "vtt"):
+        print("\n" if format == "text" else _formatted(event, format, "microphone"), end="", flush=True)
 
 
 def _formatted(transcript: Transcript, format: Format, file: str) -> str:
