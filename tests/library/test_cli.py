@@ -52,6 +52,7 @@ def test_one_bad_file_does_not_stop_the_rest(run, say, tmp_path):
     [
         ("transcribe gone.wav", "No such file"),
         ("transcribe", "FILE"),
+        ("converse a.wav", "--output"),
         ("transcribe a.wav --format doc", "doc"),
         ("transcribe a.wav --device cuda", "CPU only"),
         ("speak Hi -o out.xyz", ".wav"),

@@ -1,5 +1,7 @@
 """Whisper base on real weights, on a fake clock. Cases T1 to T11 are faults that other servers' users have met."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support.driver import Driver
@@ -12,6 +14,7 @@ from antiphon.bench.wer import word_error_rate
 from antiphon.core.events import Draft, SpeechResumed
 from antiphon.core.inputs import Clear, Flush, TranscribeOptions
 from antiphon.core.model import LoadOptions
+from antiphon.models.whisper import passages
 from antiphon.runtime import registry
 
 FILE, LIVE, TURNS = TranscribeOptions(live=False), TranscribeOptions(), TranscribeOptions(turn_silence_ms=500)
@@ -86,6 +89,66 @@ def test_a_pause_gives_a_draft_and_the_end_of_the_turn_costs_nothing_more(driver
     assert list(map(type, events)) == [SpeechStarted, Draft, SpeechResumed, Draft, TurnEnded, Transcript]
     assert (events[1].text, events[3].text) == (FRANCE, events[5].text)
     assert {step.kind for step in driver.steps[before:]} == {"listen"}
+
+
+def turns_of(driver, options, audio, packet):
+    stream = driver.open(options)
+    driver.play(stream, audio, packet)
+    events = driver.finish(stream)
+    return only(SpeechStarted, events), only(TurnEnded, events), [words(t.text) for t in only(Transcript, events)]
+
+
+def test_a_pause_after_an_unfinished_sentence_waits_longer_at_any_pace(driver, say):
+    halves = "I would like to buy a ticket and", "then go to the station."
+    audio = np.concatenate([trimmed(say(halves[0])), silence(0.85), trimmed(say(halves[1])), silence(1.5)])
+    paced = turns_of(driver, TURNS, audio, 320)
+    assert paced[2] == [words(" ".join(halves))]
+    assert paced[1][0].at_s == pytest.approx(audio.size / 16_000 - 1, abs=0.2)  # the finished one waits 500 ms
+    assert turns_of(driver, TURNS, audio, 10**6) == paced
+    assert turns_of(driver, replace(TURNS, live=False), audio, 10**6) == paced
+    assert turns_of(driver, replace(TURNS, patience=1), audio, 10**6)[2] == list(map(words, halves))
+
+
+def test_an_unfinished_sentence_ends_its_turn_in_the_end(driver, say):
+    audio = np.concatenate([trimmed(say("I would like to buy a ticket and")), silence(2)])
+    ends = [turns_of(driver, replace(TURNS, patience=patience), audio, 10**6)[1] for patience in (1, 3)]
+    assert ends[1][0].reason == "silence"
+    assert ends[1][0].at_s - ends[0][0].at_s == pytest.approx(1, abs=0.04)
+
+
+def test_clicks_knocks_and_hums_start_no_turn_but_one_word_does(driver, say):
+    rng, t = np.random.default_rng(1), np.arange(8000) / 16_000
+    thud = np.convolve(rng.normal(0, 0.3, t.size), np.ones(16) / 5, "same") * np.exp(-8 * t)
+    hum = 0.5 * np.sin(2 * np.pi * 220 * t)
+    noises = [
+        [1, -1, 0.5],
+        rng.normal(0, 0.3, 1600),
+        thud,
+        hum[:5000],
+        hum * np.exp(-25 * t),
+        0.3 * (t * 120 % 1 - 0.5),
+    ]
+    for noise in noises:
+        audio = np.concatenate([silence(1), noise, silence(1)], dtype=np.float32)
+        assert turns_of(driver, TURNS, audio + rng.normal(0, 3e-4, audio.size).astype(np.float32), 320) == ([], [], [])
+    assert any(step.kind == "encode" for step in driver.steps), "none of them got past the detector's threshold"
+    stream = driver.open(TURNS)
+    driver.play(stream, trimmed(say("Stop."))[:4800], 320)
+    assert only(SpeechStarted, driver.events(stream))
+
+
+def test_speech_that_the_detector_doubts_is_a_turn_by_its_words(driver, say, monkeypatch):
+    monkeypatch.setattr(passages, "is_surely_speech", lambda *_: False)
+    events = driver.alone(TURNS, [say(FRANCE), silence(1)])
+    assert (type(events[0]), list(map(type, events[-2:]))) == (SpeechStarted, [TurnEnded, Transcript])
+    assert events[-1].text == FRANCE
+
+
+@pytest.mark.parametrize("gain", [1, 0.1])
+def test_recorded_noise_and_music_start_no_turn(driver, shared, gain):
+    for path in [*shared.glob("speech/other/noise-*"), *shared.glob("speech/other/music-*")]:
+        audio = np.concatenate([silence(1), gain * read_audio(path, 16_000), silence(1)])
+        assert turns_of(driver, TURNS, audio, 1600) == ([], [], []), path.name
 
 
 def test_clear_drops_the_open_turn_only(driver, say):

@@ -5,18 +5,21 @@ import io
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import openai
 import pytest
 import soundfile
-from openai.types.audio import TranscriptionVerbose
+from openai.types.audio import TranscriptionVerbose, TranslationVerbose
+from support import checkpoints
 from support.server import Server, wait_for
 from support.sound import COUNTING, FRANCE, STORY, silence, wav, words
 
 import antiphon
 from antiphon.audio.decode import read_audio
 from antiphon.audio.pcm import Pcm16Reader
+from antiphon.models.english import is_english
 
 
 def transcribe(server, data, model="whisper-1", **options):
@@ -59,6 +62,44 @@ def test_a_cut_off_upload_is_transcribed_with_a_warning(server, say):
     response = server.http.post("/v1/audio/transcriptions", files={"file": ("é\r\n.wav", wav(say(FRANCE))[:-500])})
     assert response.json()["text"] == FRANCE
     assert "cut off" in response.headers["antiphon-warning"]
+    *_, done = transcribe(server, wav(say(FRANCE))[:-500], stream=True)
+    assert "cut off" in done.warning
+
+
+def test_keywords_languages_and_logprobs(server, say):
+    data = wav(say("Yesterday I met Catherine at the station."))
+    hints = {"keywords": ["Kathryn", "Kathryn Jones"], "languages": ["en"]}
+    result = transcribe(server, data, include=["logprobs"], extra_body=hints)
+    assert "Kathryn" in result.text
+    assert "".join(entry.token for entry in result.logprobs) == result.text
+    assert all(-10 < entry.logprob <= 0 for entry in result.logprobs)
+    with pytest.raises(openai.BadRequestError, match="language 'xx'"):
+        transcribe(server, data, extra_body={"languages": ["en", "xx"]})
+
+
+def test_a_translation_of_english_is_its_transcript(server, say):
+    translate = partial(server.openai.audio.translations.create, file=wav(say(FRANCE)), model="whisper-1")
+    assert translate().text == FRANCE
+    assert translate(response_format="srt").endswith(f"{FRANCE}\n\n")
+    verbose = TranslationVerbose.model_validate(translate(response_format="verbose_json").model_dump())
+    assert (verbose.task, verbose.language, verbose.segments[0].text) == ("translate", "english", FRANCE)
+
+
+@pytest.mark.parametrize("name", ["fleurs-de-000.ogg", "fleurs-es-000.ogg", "common_voice_ja_24511055.mp3"])
+def test_other_languages_are_translated_into_english(server, shared, name):
+    data = (shared / "speech/other" / name).read_bytes()
+    assert is_english(server.openai.audio.translations.create(file=data, model="whisper-1").text)
+    assert not is_english(transcribe(server, data).text)
+
+
+def test_a_model_that_cannot_translate_says_so(tmp_path):
+    folder = checkpoints.tiny_whisper(tmp_path)
+    settings = folder / "generation_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"is_multilingual": False}))
+    with Server("--asr", folder, "--llm", "none", "--tts", "none") as server:
+        with pytest.raises(openai.BadRequestError, match="cannot translate"):
+            server.openai.audio.translations.create(file=wav(silence(1)), model="whisper-1")
+        assert transcribe(server, wav(silence(1))).text == ""
 
 
 @pytest.mark.parametrize(
@@ -89,6 +130,7 @@ def test_malformed_requests_get_errors_in_openais_shape(server):
         (server.http.post(speech, content=b'{"input": "\\ud800"}'), 400),
         (server.http.post(speech, json={"input": "x" * 4097}), 400),
         (server.http.post(speech, json={"input": "Hi", "voice": "nobody"}), 400),
+        (server.http.post(speech, json={"input": "Hi", "sample_rate": 16_000}), 400),
         (server.http.post(speech, content=b" " * 17_000_000), 413),
         (server.http.post(speech, content=iter([b" " * 17_000_000])), 413),
         (server.http.post(transcriptions, data={"model": "whisper-1"}), 400),

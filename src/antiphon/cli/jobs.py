@@ -147,7 +147,9 @@ def converse(
     recording: Annotated[
         str | None, typer.Argument(metavar="IN", help='What the person says; "-" is standard input.')
     ] = None,
-    output: Annotated[Path | None, flag("output", "The audio file for the answer, in any format of speak.", "-o")] = None,
+    output: Annotated[
+        Path | None, flag("output", "The audio file for the answer, in any format of speak.", "-o")
+    ] = None,
     mic: Mic = False,
     model: Annotated[str, flag("model", "A duplex model, or cascade for --asr, --llm and --tts.")] = "cascade",
     asr: flags.Asr = DEFAULTS["asr"],
@@ -195,7 +197,9 @@ def converse(
                 sampled = DuplexOptions().sampled(temperature, seed)
                 stream: Stream = engine.open_duplex(**settings, text=sampled.text, audio=sampled.audio)
             else:
-                stream = engine.open_conversation(**settings, language=language, temperature=temperature or 0, seed=seed)
+                stream = engine.open_conversation(
+                    **settings, language=language, temperature=temperature or 0, seed=seed
+                )
             return talk(stream, microphone, loudspeaker)
     with engine, progress_bar(Path(recording).name) as progress:
         reply = engine.converse(

@@ -16,9 +16,7 @@ _TITLES = "Mr|Mrs|Ms|Dr|Prof|St|Jr|Sr|Mt|Rev|Gen|Gov|Sen|Capt|Lt|Sgt"
 _MONTHS = "Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec"
 # What a mark does not end: "Dr. Lee", "J. K. Rowling", "e.g. this", "1. First" and "May 3, 2024".
 _GOES_ON = {
-    ".": re.compile(
-        rf"(?:\b(?:{_TITLES}|{_MONTHS}|Fig|vs|approx|(?<!°)[A-HJ-Z])|\b[a-zA-Z]\.[a-zA-Z]|^[\s#*]*\d+)$"
-    ),
+    ".": re.compile(rf"(?:\b(?:{_TITLES}|{_MONTHS}|Fig|vs|approx|(?<!°)[A-HJ-Z])|\b[a-zA-Z]\.[a-zA-Z]|^[\s#*]*\d+)$"),
     ",": re.compile(rf"\b(?:{_MONTHS}|May)[a-z]*\.? \d\d?(?:st|nd|rd|th)?$"),
 }
 _SOFT_MARKS = ",;:—،，、；："

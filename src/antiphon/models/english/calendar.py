@@ -15,13 +15,23 @@ _HALF = r" ?(?P<half>[AaPp])(?:[Mm]\b|\.[Mm]\b(?:\.(?= [a-z0-9]|[,;:?!–-]))?)"
 _CLOCK = r"(?:2[0-4]|[01]?[0-9])(?::[0-5][0-9])"
 
 _ISO_DATE = re.compile(rf"{_ALONE}([0-9]{{4}})([-/])(0[1-9]|1[0-2])\2({_DAY})(?:T(?=[0-9])|{_ENDS})")
-_SLASHED_DATE = re.compile(rf"{_ALONE}({_DAY})(?:/({_DAY})/(?=[0-9]{{2}})|[-.]({_DAY})[-.](?={_YEAR}))([0-9]{{4}}|[0-9]{{2}}){_ENDS}")
+_SLASHED_DATE = re.compile(
+    rf"{_ALONE}({_DAY})(?:/({_DAY})/(?=[0-9]{{2}})|[-.]({_DAY})[-.](?={_YEAR}))([0-9]{{4}}|[0-9]{{2}}){_ENDS}"
+)
 _MONTH_FIRST = re.compile(rf"\b({_MONTH}) ({_DAY}){_TH}(?: ?[-–] ?({_DAY}){_TH})?{_ENDS}(?:(,? )({_YEAR}){_ENDS})?")
 _DAY_FIRST = re.compile(rf"(\b[Tt]he )?{_ALONE}({_DAY}){_TH}(?: ?[-–] ?({_DAY}){_TH})? (?:of )?({_MONTH})(?! {_DAY}\b)")
-_TIME_RANGE = re.compile(rf"({_CLOCK}|[0-9] ?[AaPp]\.?[Mm]\.?) ?[-–] ?(?=[0-9])|(?<=[0-9]) ?[-–] ?(?={_CLOCK}|[0-9][0-9]?{_HALF})")
-_TIME = re.compile(rf"{_ALONE}(2[0-4]|[01]?[0-9])(?:(?::|\.(?=[0-9]{{2}} ?[AaPp]\.?[Mm]\b))([0-5][0-9])(?::([0-5][0-9]))?)?(?:{_HALF}|{_ENDS})")
-_DECADE = re.compile(rf"(?:{_ALONE}((?:1[0-9]|20)[0-9]0)|(?:['’]|(?<=the )|(?<=his )|(?<=her )|(?<=their )|(?<=your )|(?<=my )|(?<=mid-)|(?<=early )|(?<=late ))([1-9]0))['’]?s\b")
-_YEARS = re.compile(rf"(\b[A-Za-z]+,? )?{_ALONE}(?<![-−])({_YEAR})(?: ?[-–] ?({_YEAR}|[0-9]{{2}}))?{_ENDS}(?=( [a-z]+)?)")
+_TIME_RANGE = re.compile(
+    rf"({_CLOCK}|[0-9] ?[AaPp]\.?[Mm]\.?) ?[-–] ?(?=[0-9])|(?<=[0-9]) ?[-–] ?(?={_CLOCK}|[0-9][0-9]?{_HALF})"
+)
+_TIME = re.compile(
+    rf"{_ALONE}(2[0-4]|[01]?[0-9])(?:(?::|\.(?=[0-9]{{2}} ?[AaPp]\.?[Mm]\b))([0-5][0-9])(?::([0-5][0-9]))?)?(?:{_HALF}|{_ENDS})"
+)
+_DECADE = re.compile(
+    rf"(?:{_ALONE}((?:1[0-9]|20)[0-9]0)|(?:['’]|(?<=the )|(?<=his )|(?<=her )|(?<=their )|(?<=your )|(?<=my )|(?<=mid-)|(?<=early )|(?<=late ))([1-9]0))['’]?s\b"
+)
+_YEARS = re.compile(
+    rf"(\b[A-Za-z]+,? )?{_ALONE}(?<![-−])({_YEAR})(?: ?[-–] ?({_YEAR}|[0-9]{{2}}))?{_ENDS}(?=( [a-z]+)?)"
+)
 _BEFORE_A_YEAR = {"in", "since", "from", "until", "till", "by", "of", "year", "before", "after", "circa", "between"}
 _NOT_PLURALS = {"was", "is", "as", "has", "his", "its", "this"}
 
@@ -93,7 +103,9 @@ def _years(match: re.Match[str]) -> str:
     lead, first, last, following = match[1] or "", int(match[2]), match[3], (match[4] or "").strip()
     counts = following == "people" or (following.endswith("s") and following not in _NOT_PLURALS)
     word = lead.strip(", ")
-    introduced = word.lower() in _BEFORE_A_YEAR or word in _NAMES or match.string.startswith((" AD", " BC"), match.end())
+    introduced = (
+        word.lower() in _BEFORE_A_YEAR or word in _NAMES or match.string.startswith((" AD", " BC"), match.end())
+    )
     if (counts and word.lower() not in ("in", "since")) or not (introduced or first >= 1500):
         return match[0]
     if not last:

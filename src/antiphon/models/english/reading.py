@@ -55,12 +55,24 @@ _CODES: list[Rule] = [
     (r"(?<![\w.])([0-9.]+) ?([A-Za-z°]{1,3}) ?[-–] ?(?=[0-9.]+ ?\2\b)", r"\1-"),  # "5 km-10 km"
     (r"(?<=[0-9]) - (?=[0-9][0-9 .+×/-]*=)", " minus "),
     (r"\b([0-9])['’] ?([0-9]{1,2})(?:[\"”]|'')", r"\1 foot \2"),
-    (r"([0-9]?)([¼-¾⅐-⅞])", lambda m: f"{m[1]} "[: 2 * len(m[1])] + unicodedata.normalize("NFKC", m[2]).replace("⁄", "/")),
+    (
+        r"([0-9]?)([¼-¾⅐-⅞])",
+        lambda m: f"{m[1]} "[: 2 * len(m[1])] + unicodedata.normalize("NFKC", m[2]).replace("⁄", "/"),
+    ),
 ]
 _PARTS: list[Rule] = [
-    (r"(?<![\w.])(v?)([0-9]+(?:\.[0-9]+){2,})\b", lambda m: "version " * len(m[1]) + " point ".join(map(cardinal, m[2].split(".")))),
-    (rf"(?<![\w/.,$£€])(?:([0-9]{{1,3}}) )?([0-9]{{1,3}})/([0-9]{{1,3}})(?![\w/]|[.,][0-9])(?: ({UNIT})\b)?", _fraction),
-    (r"(?<![\w.,])([0-9]{1,9}|[0-9]{1,3}(?:,[0-9]{3}){1,2})(?:st|nd|rd|th)\b", lambda m: ordinal(int(m[1].replace(",", "")))),
+    (
+        r"(?<![\w.])(v?)([0-9]+(?:\.[0-9]+){2,})\b",
+        lambda m: "version " * len(m[1]) + " point ".join(map(cardinal, m[2].split("."))),
+    ),
+    (
+        rf"(?<![\w/.,$£€])(?:([0-9]{{1,3}}) )?([0-9]{{1,3}})/([0-9]{{1,3}})(?![\w/]|[.,][0-9])(?: ({UNIT})\b)?",
+        _fraction,
+    ),
+    (
+        r"(?<![\w.,])([0-9]{1,9}|[0-9]{1,3}(?:,[0-9]{3}){1,2})(?:st|nd|rd|th)\b",
+        lambda m: ordinal(int(m[1].replace(",", ""))),
+    ),
     (r"(?<=[0-9]) ?([+×x÷=<>^]| [/−] ) ?(?=[-$£€]?[0-9])", lambda match: f" {_SIGNS[match[1].strip()]} "),
 ]
 _NUMBERS: list[Rule] = [

@@ -41,9 +41,11 @@ export function follow(log) {
     following = atEnd || (following && log.scrollTop >= top);
     top = log.scrollTop;
   });
-  new MutationObserver(() => {
+  const catchUp = () => {
     if (following) log.scrollTop = log.scrollHeight;
-  }).observe(log, { childList: true, subtree: true });
+  };
+  new MutationObserver(catchUp).observe(log, { childList: true, subtree: true });
+  new ResizeObserver(catchUp).observe(log);
 }
 
 /** Calls `take` with a file that is chosen in `input` or dropped anywhere on `panel`. */

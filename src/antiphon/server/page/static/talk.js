@@ -9,7 +9,7 @@ import { RealtimeTalk } from "./realtime.js";
 
 const action = "End the call";
 const STATES = {
-  idle: { state: "idle", title: "Start talking", hint: "Press the button and ask anything." },
+  idle: { state: "idle", title: "Start talking", hint: "Press it and ask anything." },
   connecting: { state: "busy", title: "Connecting", hint: "Allow the microphone if your browser asks.", action },
   listening: { state: "listening", title: "Listening", hint: "Press the button to end the call.", action },
   muted: { state: "muted", title: "Muted", hint: "The server hears silence.", action },
