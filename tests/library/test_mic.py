@@ -141,7 +141,8 @@ def test_a_duplex_model_is_played_at_the_devices_rate(run, say, personaplex):
         yield say(FRANCE, RATE)[:RATE]
         yield from quiet_until(lambda: devices.play(0.08).any())
 
-    status, _, err = run(devices := Devices(script()), "converse", "--mic", "--model", personaplex, "--prompt", "Hi")
+    flags = "converse --mic --prompt Hi --allow-slow --model"
+    status, _, err = run(devices := Devices(script()), *flags.split(), personaplex)
     assert (status, err) == (0, "")
 
 

@@ -193,8 +193,12 @@ def test_a_file_and_a_dictation_become_subtitles(server, say, tmp_path):
     with browser_page(tmp_path, silence(1, RATE), say(JAPAN, RATE), **phone) as page:
         panel = visit(page, server, "transcribe")
         dropped = page.evaluate_handle(
-            "(bytes) => { const d = new DataTransfer(); d.items.add(new File([Uint8Array.from(bytes)], 'a.wav')); return d; }",
-            list(data),
+            """(encoded) => {
+                const transfer = new DataTransfer();
+                transfer.items.add(new File([Uint8Array.from(atob(encoded), (c) => c.charCodeAt(0))], "a.wav"));
+                return transfer;
+            }""",
+            base64.b64encode(data).decode(),
         )
         panel.dispatch_event("drop", {"dataTransfer": dropped})
         expect(page.locator(".cue").last).to_contain_text("children")
@@ -293,10 +297,14 @@ def test_a_duplex_model_takes_the_talk_tab_and_the_others_are_off(personaplex, s
     with browser_page(tmp_path, say(FRANCE, RATE)) as page:
         with Server(*flags.split(), personaplex) as server:
             wire, panel = Wire(page), visit(page, server)
-            page.click("#talk-toggle")
+            page.get_by_text("Settings for the next call").click()
+            for instructions in ("A role too long for the model. " * 20, "Hi"):
+                page.get_by_label("Instructions").fill(instructions)
+                page.click("#talk-toggle")
+                expect(panel.get_by_role("alert")).to_have_text("" if instructions == "Hi" else re.compile("shorten"))
             expect(page.locator(".reply .said").first).not_to_be_empty()
             until(page, lambda: len(of_type("session.output_audio.delta", wire.received)) > 10)
-            assert [url.partition("/v1")[2] for url in wire.urls] == ["/live/sessions"]
+            assert {url.partition("/v1")[2] for url in wire.urls} == {"/live/sessions"}
             for tab, flag in [("Transcribe", "--asr"), ("Speak", "--tts")]:
                 page.get_by_role("tab", name=tab).click()
                 expect(page.get_by_role("tabpanel", name=tab).locator(".off")).to_contain_text(flag)

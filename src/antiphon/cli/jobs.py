@@ -26,6 +26,7 @@ from antiphon.runtime.registry import DEFAULTS
 
 Format = Literal["text", "json", "srt", "vtt"]
 Mic = Annotated[bool, flag("mic", "Listen to the microphone until Ctrl-C. It needs the mic extra.")]
+AllowSlow = Annotated[bool, flag("allow-slow", "With --mic, use a model that this machine cannot keep in real time.")]
 
 _LINE_SILENCE_MS = 800  # of dictation, after which a new line starts
 
@@ -40,6 +41,7 @@ def transcribe(
     prompt: Annotated[str, flag("prompt", "Names and spellings to expect.")] = "",
     format: Annotated[Format, flag("format", "text and json print one line for each file.")] = "text",
     delay_ms: Annotated[int | None, flag("delay-ms", "How far Voxtral looks ahead: 80 to 1200, or 2400.")] = None,
+    allow_slow: AllowSlow = False,
     device: flags.Device = "cpu",
     weights: flags.Weights = None,
     threads: flags.Threads = None,
@@ -62,6 +64,7 @@ def transcribe(
         context=context,
         kv=kv,
         encoder_weights=encoder_weights,
+        allow_slow=allow_slow,
     ) as engine:
         if microphone:
             silence_ms = None if format in ("srt", "vtt") else _LINE_SILENCE_MS  # subtitles are one file
@@ -163,6 +166,7 @@ def converse(
     tail_s: Annotated[
         float, flag("tail-s", "Seconds of silence after the recording, for a duplex model to answer in.")
     ] = 0,
+    allow_slow: AllowSlow = False,
     device: flags.Device = "cpu",
     weights: flags.Weights = None,
     threads: flags.Threads = None,
@@ -187,6 +191,7 @@ def converse(
         context=context,
         kv=kv,
         voices_dir=voices_dir,
+        allow_slow=allow_slow,
     )
     if recording is None or output is None:
         with engine:

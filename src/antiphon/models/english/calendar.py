@@ -23,12 +23,11 @@ _DAY_FIRST = re.compile(rf"(\b[Tt]he )?{_ALONE}({_DAY}){_TH}(?: ?[-–] ?({_DAY}
 _TIME_RANGE = re.compile(
     rf"({_CLOCK}|[0-9] ?[AaPp]\.?[Mm]\.?) ?[-–] ?(?=[0-9])|(?<=[0-9]) ?[-–] ?(?={_CLOCK}|[0-9][0-9]?{_HALF})"
 )
-_TIME = re.compile(
-    rf"{_ALONE}(2[0-4]|[01]?[0-9])(?:(?::|\.(?=[0-9]{{2}} ?[AaPp]\.?[Mm]\b))([0-5][0-9])(?::([0-5][0-9]))?)?(?:{_HALF}|{_ENDS})"
-)
-_DECADE = re.compile(
-    rf"(?:{_ALONE}((?:1[0-9]|20)[0-9]0)|(?:['’]|(?<=the )|(?<=his )|(?<=her )|(?<=their )|(?<=your )|(?<=my )|(?<=mid-)|(?<=early )|(?<=late ))([1-9]0))['’]?s\b"
-)
+_COLON = r"(?::|\.(?=[0-9]{2} ?[AaPp]\.?[Mm]\b))"  # "7.30pm"
+_TIME = re.compile(rf"{_ALONE}(2[0-4]|[01]?[0-9])(?:{_COLON}([0-5][0-9])(?::([0-5][0-9]))?)?(?:{_HALF}|{_ENDS})")
+# Without one of these before it, "30s" is half a minute.
+_AN_AGE = "|".join(f"(?<={word}[ -])" for word in ("the", "his", "her", "their", "your", "my", "mid", "early", "late"))
+_DECADE = re.compile(rf"(?:{_ALONE}((?:1[0-9]|20)[0-9]0)|(?:['’]|{_AN_AGE})([1-9]0))['’]?s\b")
 _YEARS = re.compile(
     rf"(\b[A-Za-z]+,? )?{_ALONE}(?<![-−])({_YEAR})(?: ?[-–] ?({_YEAR}|[0-9]{{2}}))?{_ENDS}(?=( [a-z]+)?)"
 )
