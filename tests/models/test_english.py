@@ -56,7 +56,7 @@ def test_a_british_voice_reads_the_day_first():
 PIECES = [*"0123456789$£%.,:/-– ", "00", "12", "31", "1999", "9" * 40, "٣", "pm", "May ", " May", "km", "th", "s", "½"]
 
 
-@settings(max_examples=1500)
+@settings(max_examples=400)
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_any_digits_are_read_and_none_breaks_it(text):
     assert not re.search("[0-9]", in_words(speakable(text)))

@@ -21,6 +21,8 @@ from antiphon.audio.decode import read_audio
 from antiphon.audio.pcm import Pcm16Reader
 from antiphon.models.english import is_english
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the package says so of translations
+
 
 def transcribe(server, data, model="whisper-1", **options):
     return server.openai.audio.transcriptions.create(file=("audio.bin", data), model=model, **options)
@@ -85,6 +87,7 @@ def test_a_translation_of_english_is_its_transcript(server, say):
     assert (verbose.task, verbose.language, verbose.segments[0].text) == ("translate", "english", FRANCE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fleurs-de-000.ogg", "fleurs-es-000.ogg", "common_voice_ja_24511055.mp3"])
 def test_other_languages_are_translated_into_english(server, shared, name):
     data = (shared / "speech/other" / name).read_bytes()
@@ -92,11 +95,12 @@ def test_other_languages_are_translated_into_english(server, shared, name):
     assert not is_english(transcribe(server, data).text)
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_translate_says_so(tmp_path):
-    folder = checkpoints.tiny_whisper(tmp_path)
-    settings = folder / "generation_config.json"
+    checkpoints.tiny_whisper(tmp_path)
+    settings = tmp_path / "generation_config.json"
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"is_multilingual": False}))
-    with Server("--asr", folder, "--llm", "none", "--tts", "none") as server:
+    with Server("--asr", tmp_path, "--llm", "none", "--tts", "none") as server:
         with pytest.raises(openai.BadRequestError, match="cannot translate"):
             server.openai.audio.translations.create(file=wav(silence(1)), model="whisper-1")
         assert transcribe(server, wav(silence(1))).text == ""

@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from support.sound import silence, wav
 
@@ -27,8 +28,6 @@ def browser_page(folder, *sounds, allow_microphone=True, **settings):
     chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if chromium is None:
         pytest.skip("there is no Chromium on the PATH; on Debian, apt install chromium")
-    from playwright.sync_api import expect, sync_playwright
-
     expect.set_options(timeout=60_000)
     (folder / "microphone.wav").write_bytes(wav(np.concatenate([*sounds, silence(1, RATE)]), RATE))
     flags = [

@@ -1,6 +1,6 @@
 """One written number, in words."""
 
-from num2words import num2words
+from num2words import num2words  # type: ignore[import-untyped]
 
 NUMBER = r"(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+"
 _MAX_BARE_DIGITS = 9  # without commas, more is a code and not an amount

@@ -21,7 +21,7 @@ class Voice:
         settings = read_json(path.with_name(f"{path.name}.json"))
         config = PiperConfig.from_dict(settings)
         # Some American voices were trained on espeak's British phonemes, so its name for them comes second.
-        locale = settings.get("language", {}).get("code") or config.espeak_voice
+        locale: str = settings.get("language", {}).get("code") or config.espeak_voice
         self._language, _, self._region = locale.lower().replace("_", "-").partition("-")
         self._piper = PiperVoice(config=config, session=open_session(path, threads))
         self.sample_rate: int = config.sample_rate
