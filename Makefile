@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard src/antiphon/kernels/csrc/*)
+BENCH_GPU = $(BIN)/python -m antiphon bench --device cuda --synthetic --capacity --peer
 
-.PHONY: run install test test-slow test-all lint
+.PHONY: run install test test-slow test-all test-gpu lint
 
 run: install
 	$(BIN)/antiphon serve $(ARGS)
@@ -16,6 +17,15 @@ test-slow: .venv/installed-dev .venv-clients/installed
 	$(BIN)/pytest -m slow $(ARGS)
 
 test-all: test test-slow
+
+# With BIN=FOLDER it uses the environment there and installs nothing. It needs no network.
+test-gpu: $(if $(filter .venv/bin,$(BIN)),.venv/installed-dev)
+	$(BIN)/python -c "import torch, sys; sys.exit(0 if torch.cuda.is_available() else 'torch finds no GPU')"
+	$(BIN)/python -m pytest -m gpu tests/models/test_contract.py
+	$(BIN)/python -m pytest tests/gpu/test_triton_kernels.py -k "not compiles"
+	$(BENCH_GPU) moshiko --kv int8
+	$(BENCH_GPU) voxtral
+	$(BENCH_GPU) voxcpm2
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -35,7 +45,7 @@ lint: .venv/installed-dev
 
 .venv/installed-dev: .venv/torch $(SOURCES)
 	$(BIN)/pip install -e ".[dev]"
-	$(BIN)/pip install --no-deps moshi==0.2.13  # an oracle; it pins an older torch than it needs
+	$(BIN)/pip install --no-deps moshi==0.2.13 voxcpm==2.0.3  # oracles; they pin more than they need
 	touch .venv/installed $@
 
 .venv-clients/installed: tests/clients/requirements.txt

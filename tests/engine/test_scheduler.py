@@ -9,7 +9,7 @@ from support.sound import only
 from antiphon import BusyError, InputError, ModelError, TextDelta
 from antiphon.core.events import Closed, Refused
 from antiphon.core.inputs import End
-from antiphon.core.model import ModelInfo, Work, each
+from antiphon.core.model import ModelInfo, Pending, Work, each
 from antiphon.engine.admission import Admission
 from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, Acknowledge, Fence, Open, Push
 
@@ -237,3 +237,47 @@ def test_any_sequence_keeps_order_leaks_nothing_and_puts_out_nothing_stale(actio
         echoes = [(fence, event.text.split()) for fence, event, _ in driver.outputs[stream][:-1]]
         assert all((fence.stream, fence.epoch) == (int(text[0]), int(text[1])) for fence, text in echoes)
         assert [text[2] for _, text in echoes] == sorted({text[2] for _, text in echoes})
+
+
+class OnADevice(Echo):
+    """Its results are not there until they are waited for."""
+
+    def __init__(self, name, log):
+        super().__init__(name)
+        self.log = log
+
+    def step(self, kind, streams):
+        self.log.append(f"start {self.info.name} {len(streams)}")
+
+        def finish():
+            self.log.append(f"finish {self.info.name}")
+            return Echo.step(self, kind, streams)
+
+        return Pending(lambda: False, finish)
+
+
+def test_another_models_step_starts_while_a_result_is_on_its_way_and_the_same_kind_waits():
+    log = []
+    first, second = OnADevice("a", log), OnADevice("b", log)
+    driver = drive(first, second)
+    streams = [driver.open(0.1, first), driver.open(0.2, second), driver.open(0.3, second)]
+    driver.push(streams[0], "x")
+    driver.push(streams[1], "y", "y")
+    for _ in range(2):
+        driver.tick()
+    driver.push(streams[2], "z")
+    driver.run()
+    assert log == ["start a 1", "start b 1", "finish a", "finish b", "start b 2", "finish b"]
+    assert [len(driver.events(stream)) for stream in streams] == [1, 2, 1]
+
+
+def test_a_slot_is_not_freed_while_a_device_is_working_on_it():
+    log = []
+    driver = drive(OnADevice("a", log))
+    stream = driver.open(0.1)
+    driver.push(stream, "x")
+    driver.tick()
+    driver.close(stream)
+    assert log == ["start a 1", "finish a"]
+    assert not driver.tick()
+    assert isinstance(driver.events(stream)[-1], Closed)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from cases import CASES
 from support.driver import Driver
+from support.sound import babble
 from support.targets import load_for
 
 from antiphon import ModelError
@@ -25,9 +26,9 @@ _PATHS = [pytest.param((family, "cpu"), id=family) for family in registry.FAMILI
 
 
 @pytest.fixture(scope="module", params=_PATHS)
-def case(request, tmp_path_factory, say, steady_voice):
+def case(request, tmp_path_factory, steady_voice):
     family, path = request.param
-    case = CASES[family](tmp_path_factory.mktemp(family), say, steady_voice)
+    case = CASES[family](tmp_path_factory.mktemp(family), babble, steady_voice)
     located = registry.locate(str(case.path))
     assert located.family == family
     options = LoadOptions("cuda" if path == "cuda" else "cpu", "f32")

@@ -145,6 +145,14 @@ def test_silence_ends_turns_without_waiting_for_more_audio(model, say):
     assert all(texts(driver.finish(stream)))
 
 
+@pytest.mark.parametrize(("text", "turns"), [("I want to go to", 1), ("That is all.", 2)])
+def test_a_pause_after_an_unfinished_sentence_may_be_longer(model, say, text, turns):
+    speech = say(FRANCE)
+    tokens = {3 + number: 1000 + byte for number, byte in enumerate(text.encode())}
+    events = forced(model, [speech, silence(0.55), speech, silence(1.5)], tokens, turn_silence_ms=500)
+    assert (texts(events)[0], len(only(TurnEnded, events))) == (text, turns)
+
+
 def test_clearing_starts_afresh_and_a_new_delay_loses_nothing(model, say):
     fresh = texts(Driver(model).alone(TranscribeOptions(), [say(FRANCE)]))
     events = Driver(model).alone(TranscribeOptions(), [say(STORY), Clear(), say(FRANCE)])

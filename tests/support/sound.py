@@ -1,5 +1,6 @@
 import io
 import re
+import zlib
 
 import numpy as np
 import soundfile
@@ -36,3 +37,19 @@ def pieces(sequence, size):
 
 def only(kind, events):
     return [event for event in events if isinstance(event, kind)]
+
+
+def babble(text, sample_rate=16_000):
+    """Vowels that pass for speech, a syllable for every four characters of the text. It needs no model."""
+    generator, syllables = np.random.default_rng(zlib.crc32(text.encode())), []
+    vowels = [(730, 1090, 2440), (270, 2290, 3010), (530, 1840, 2480), (570, 840, 2410), (300, 870, 2240)]
+    for _ in range(len(text) // 4):
+        time = np.linspace(0, 1, round(generator.uniform(0.16, 0.3) * sample_rate))[:, None]
+        pitch_hz = generator.uniform(110, 150) * (1 + generator.uniform(-0.2, 0.1) * time)
+        harmonics, (start, end) = np.arange(1, 28), generator.choice(vowels, 2, replace=False)
+        formants_hz = start + (end - start) * time
+        gains = sum(1 / (1 + ((harmonics * pitch_hz - hz[:, None]) / 70) ** 2) for hz in formants_hz.T) / harmonics**0.7
+        voiced = (gains * np.sin(2 * np.pi * harmonics * np.cumsum(pitch_hz, axis=0) / sample_rate)).sum(1)
+        syllables.append(voiced * np.sin(np.pi * time[:, 0]) ** 0.7)
+    samples = np.concatenate(syllables)
+    return (0.5 * samples / np.abs(samples).max() + generator.normal(0, 1e-3, samples.size)).astype(np.float32)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from antiphon.bench import lockstep, moshi_reference
+from antiphon.bench import capacity, lockstep, moshi_reference
 from antiphon.bench.rig import Figures, Plan, percentile, summary
 from antiphon.core.errors import InputError
 from antiphon.core.events import Codes, Samples
@@ -55,13 +55,26 @@ def _ours(plan: Plan) -> Figures:
     _settle(model, [first])
     for _ in range(_CACHED_POSITIONS - getattr(first, "pinned", 0)):
         _step_s(model, [first], frames)
-    filled = first.snapshot()
     alone_s = [_step_s(model, [first], frames) for _ in range(_STEPS)]
-    streams = [model.open(slot, options) for slot in range(plan.streams)]
-    for stream in streams:
-        stream.restore(filled)
-    together_s = [_step_s(model, streams, frames) for _ in range(_STEPS)]
-    return summary(plan, model.info, together_s) | {
+
+    def steps_s(count: int) -> list[float]:
+        streams = [model.open(slot, options) for slot in range(count)]
+        for stream in streams:
+            stream.restore(filled)
+        return [_step_s(model, streams, frames) for _ in range(_STEPS)]
+
+    filled = first.snapshot()
+    together_s = steps_s(plan.streams)
+    figures = summary(plan, model.info, together_s)
+    if plan.capacity:
+        # Filling a long window takes minutes where one call is already too slow, and cannot change that verdict.
+        if model.info.role == "duplex" and np.median(alone_s) < FRAME_S:
+            first.restore(filled)
+            for _ in range(MoshiConfig.read(plan.model.path).with_context(plan.options.context).context):
+                _step_s(model, [first], frames)
+            filled = first.snapshot()
+        figures |= capacity.by_steps(steps_s, FRAME_S, model.info.slots)
+    return figures | {
         "one_stream_step_ms_p50": percentile([1000 * seconds for seconds in alone_s], 50),
         "times_real_time": round(FRAME_S / float(np.median(together_s)), 2),
         "slots": model.info.slots,
@@ -94,25 +107,25 @@ def _settle(model: Model, streams: list[ModelStream]) -> None:
 @torch.no_grad()
 def _peer_ms(plan: Plan, streams: int) -> float:
     """From the start of a call: the reference attends over its whole ring however full it is."""
-    path = plan.model.path
+    path, device = plan.model.path, plan.options.device
     speak: Callable[[Any], Any] | None = None
     if plan.model.role == "codec":
         path, codec = find_weights(path)
-        mimi = moshi_reference.mimi(path, codec, min(_CODEBOOKS, codec.codebooks))
+        mimi = moshi_reference.mimi(path, codec, min(_CODEBOOKS, codec.codebooks), device)
     else:
         config = MoshiConfig.read(path).with_context(plan.options.context)
-        mimi = moshi_reference.mimi(path / config.mimi_name, config.codec, config.codebooks)
-        generator = moshi_reference.generator(moshi_reference.language_model(path, config, torch.bfloat16))
+        mimi = moshi_reference.mimi(path / config.mimi_name, config.codec, config.codebooks, device)
+        generator = moshi_reference.generator(moshi_reference.language_model(path, config, torch.bfloat16, device))
         generator.streaming_forever(streams)
         speak = generator.step
     mimi.streaming_forever(streams)
     frames, times_ms = _noise(), []
     for _ in range(_PEER_WARM_UP + (_PEER_STEPS if speak else _STEPS)):
         started = time.perf_counter()
-        codes = mimi.encode(torch.from_numpy(np.stack([next(frames) for _ in range(streams)]))[:, None])
+        codes = mimi.encode(torch.from_numpy(np.stack([next(frames) for _ in range(streams)]))[:, None].to(device))
         if speak is None:
-            mimi.decode(codes)
+            mimi.decode(codes).cpu()
         elif (tokens := speak(codes)) is not None:
-            mimi.decode(tokens[:, 1:])
+            mimi.decode(tokens[:, 1:]).cpu()
         times_ms.append(1000 * (time.perf_counter() - started))
     return percentile(times_ms[_PEER_WARM_UP:], 50)

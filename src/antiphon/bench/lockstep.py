@@ -44,13 +44,13 @@ def step(model: Model, streams: Sequence[ModelStream], times_s: Counter[str] | N
     return events
 
 
-def bandwidth_gb_s(threads: int) -> float:
-    """How fast these threads read memory, at best."""
-    before, data, times_s = torch.get_num_threads(), torch.ones(_BANDWIDTH_BYTES // 4), []
-    torch.set_num_threads(threads)
+def bandwidth_gb_s(plan: Plan) -> float:
+    """How fast the device reads memory, at best."""
+    before, data, times_s = torch.get_num_threads(), torch.ones(_BANDWIDTH_BYTES // 4, device=plan.options.device), []
+    torch.set_num_threads(plan.threads)
     for _ in range(20):
         started = time.perf_counter()
-        data.sum()
+        data.sum().item()
         times_s.append(time.perf_counter() - started)
     torch.set_num_threads(before)
     return round(_BANDWIDTH_BYTES / min(times_s) / 1e9, 1)

@@ -20,17 +20,18 @@ def is_installed() -> bool:
 
 
 def _loaders() -> Any:
-    os.environ.setdefault("NO_TORCH_COMPILE", "1")  # it would need a C++ compiler, and compiles only small functions
+    if not torch.cuda.is_available():  # there it would need a C++ compiler, and it compiles only small functions
+        os.environ.setdefault("NO_TORCH_COMPILE", "1")
     from moshi.models import loaders
 
     return loaders
 
 
-def mimi(path: Path, config: MimiConfig, codebooks: int) -> Any:
-    return _loaders().get_mimi(path, config.as_json(), num_codebooks=codebooks)
+def mimi(path: Path, config: MimiConfig, codebooks: int, device: str = "cpu") -> Any:
+    return _loaders().get_mimi(path, config.as_json(), device=device, num_codebooks=codebooks)
 
 
-def language_model(folder: Path, config: MoshiConfig, dtype: torch.dtype) -> Any:
+def language_model(folder: Path, config: MoshiConfig, dtype: torch.dtype, device: str = "cpu") -> Any:
     """Of PersonaPlex, only the depth steps that speak."""
     settings = {key: value for key, value in config.as_json().items() if not key.endswith(("_name", "model_type"))}
     model = _loaders().LMModel(device="meta", dtype=dtype, **settings | {"dep_q": config.codebooks})
@@ -41,7 +42,9 @@ def language_model(folder: Path, config: MoshiConfig, dtype: torch.dtype) -> Any
             continue
         stacked = name.startswith("depformer.") and name.endswith(("in_proj_weight", "out_proj.weight"))
         kept = tensor[: len(tensor) // config.stored_depth_steps * config.codebooks] if stacked else tensor
-        state[name] = kept.to(dtype, copy=True)  # left in the mapped file, it could be paged out while it is timed
+        state[name] = kept.to(
+            device, dtype, copy=True
+        )  # left in the mapped file, it could be paged out while it is timed
     model.load_state_dict(state, assign=True)
     return model.eval()
 

@@ -12,7 +12,7 @@ import numpy as np
 from antiphon.core.errors import InputError
 from antiphon.core.model import LoadOptions, ModelInfo
 from antiphon.engine.scheduler import Step
-from antiphon.kernels import backend
+from antiphon.kernels import backend, self_check
 from antiphon.runtime.client import Client
 from antiphon.runtime.host import Host
 from antiphon.runtime.registry import Located
@@ -27,6 +27,7 @@ class Plan:
     streams: int
     peer: bool = False
     speech: Path | None = None
+    capacity: bool = False
 
     @property
     def threads(self) -> int:
@@ -60,13 +61,18 @@ def summary(plan: Plan, info: ModelInfo, steps_s: Sequence[float]) -> Figures:
     return {
         "model": info.name,
         "weights": info.weights,
-        "kernels": backend.name,
+        "device": plan.options.device,
+        "kernels": backend.name if plan.options.device == "cpu" else _gpu_kernels(plan.options.device),
         "threads": plan.threads,
         "streams": plan.streams,
         "step_ms_p50": percentile(step_ms, 50),
         "step_ms_p99": percentile(step_ms, 99),
         "peak_rss_bytes": peak_rss_bytes(),
     }
+
+
+def _gpu_kernels(device: str) -> str:
+    return "triton" if self_check.find(device).attention_kernels else "plain"
 
 
 def peak_rss_bytes() -> int:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from antiphon.core.errors import InputError
 from antiphon.core.model import LoadOptions
-from antiphon.kernels import backend
+from antiphon.kernels import backend, self_check, target
 from antiphon.models.mimi import layout as mimi
 from antiphon.models.mimi.config import MimiConfig
 from antiphon.models.moshi import budget
@@ -47,7 +47,8 @@ def located(name: str, synthetic: bool, options: LoadOptions) -> Iterator[regist
     if name not in _CONFIGS:
         raise InputError(f"--synthetic knows {', '.join(_CONFIGS)}, not {name}")
     backend.select()
-    needed, write = _planned(name, options)
+    with target.using(self_check.find(options.device)):
+        needed, write = _planned(name, options)
     with tempfile.TemporaryDirectory(prefix="antiphon-") as scratch:
         if shutil.disk_usage(scratch).free < needed:
             raise InputError(f"the random checkpoint takes {needed / 1e9:.1f} GB; set TMPDIR to a disk with that room")
@@ -60,7 +61,7 @@ def _planned(name: str, options: LoadOptions) -> tuple[int, Callable[[Path], Non
     """The checkpoint's bytes and its writer. A model that would not fit in memory is refused before it is written."""
     match config := _CONFIGS[name]:
         case MoshiConfig():
-            budget.slots_that_fit(name, config.with_context(options.context), options.weights or "int8", options.kv)
+            budget.slots_that_fit(name, config.with_context(options.context), options.width, options.kv)
             size = 2 * _count(moshi.tensor_shapes(config)) + 4 * _count(mimi.tensor_shapes(config.codec))
             return size, partial(moshi.write_synthetic, config=config)
         case VoxtralConfig():

@@ -27,7 +27,7 @@ def is_installed() -> bool:
     return all(importlib.util.find_spec(name) for name in ("voxcpm", "einops", "librosa", "transformers"))
 
 
-def load(folder: Path, dtype: torch.dtype) -> Any:
+def load(folder: Path, dtype: torch.dtype, device: str = "cpu") -> Any:
     from transformers import LlamaTokenizerFast  # noqa: F401 (before it could take the placeholder for the real thing)
 
     placeholder = importlib.util.find_spec("torchaudio") is None
@@ -45,7 +45,7 @@ def load(folder: Path, dtype: torch.dtype) -> Any:
                 Path(scratch, file.name).symlink_to(file.resolve())
         config = json.loads((folder / "config.json").read_bytes()) | {"dtype": str(dtype).removeprefix("torch.")}
         Path(scratch, "config.json").write_text(json.dumps(config))
-        return voxcpm2.VoxCPM2Model.from_local(scratch, optimize=False, device="cpu")
+        return voxcpm2.VoxCPM2Model.from_local(scratch, optimize=device != "cpu", device=device.removesuffix(":0"))
 
 
 def generate(model: Any, text: str, options: SpeakOptions, max_patches: int = 4096) -> tuple[Tensor, Tensor]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from antiphon.bench import lockstep
+from antiphon.bench import capacity, lockstep
 from antiphon.bench import voxtral_reference as reference
 from antiphon.bench.rig import Figures, Plan, peak_rss_bytes, percentile, summary
 from antiphon.core.errors import InputError
@@ -37,7 +37,7 @@ def run(plan: Plan) -> Figures:
         raise InputError("the peer reads only the transformers layout, model.safetensors; leave out --peer")
     figures = _ours(plan)
     gc.collect()
-    figures["bandwidth_gb_s"] = bandwidth = lockstep.bandwidth_gb_s(plan.threads)
+    figures["bandwidth_gb_s"] = bandwidth = lockstep.bandwidth_gb_s(plan)
     alone_ms = float(figures["one_stream_step_ms_p50"])
     figures["one_stream_bandwidth_share"] = round(float(figures["read_gb_per_step"]) / bandwidth / alone_ms * 1000, 2)
     if not plan.peer:
@@ -65,7 +65,10 @@ def _ours(plan: Plan) -> Figures:
     first.restore(early)
     _fill(model, first, model.shared.net.config.decoder.window)
     full_alone_s = _steps_s(model, [first])
-    full_s = _steps_s(model, _copies(model, first.snapshot(), plan.streams))
+    full = first.snapshot()
+    full_s = _steps_s(model, _copies(model, full, plan.streams))
+    if plan.capacity:
+        figures |= capacity.by_steps(lambda n: _steps_s(model, _copies(model, full, n)), POSITION_S, model.info.slots)
     stages = {"front_end": "listen", "encoder": "encode", "decoder": "decode"}
     return figures | {
         "one_stream_step_ms_p50": _median_ms(alone_s),
@@ -123,7 +126,7 @@ def _read_bytes(plan: Plan, model: Voxtral, snapshot: Any) -> float:
 
 def _peer_ms(plan: Plan) -> float:
     """With as many positions cached. It asks for the next features as soon as it has chosen a token."""
-    model, asked_at = reference.load(plan.model.path, torch.bfloat16), []
+    model, asked_at = reference.load(plan.model.path, torch.bfloat16, plan.options.device), []
     audio = np.resize(_NOISE, (_CACHED_POSITIONS + _PEER_WARM_UP + _PEER_STEPS + 1) * POSITION_SAMPLES)
 
     def timed() -> Iterator[torch.Tensor]:

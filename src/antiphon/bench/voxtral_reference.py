@@ -24,14 +24,14 @@ def is_installed() -> bool:
     return importlib.util.find_spec("transformers") is not None
 
 
-def load(folder: Path, dtype: torch.dtype) -> Any:
+def load(folder: Path, dtype: torch.dtype, device: str = "cpu") -> Any:
     import transformers
 
     model = transformers.VoxtralRealtimeForConditionalGeneration.from_pretrained(folder, dtype=dtype)
     for parameter in model.parameters():  # left in the mapped file, they could be paged out while they are timed
-        parameter.data = parameter.data.clone()
+        parameter.data = parameter.data.to(device, copy=True)
     model.generation_config.eos_token_id = None
-    return model.eval()
+    return model.to(device).eval()
 
 
 def padded(samples: Samples, delay: int) -> Samples:
@@ -61,12 +61,16 @@ def chunks(samples: Samples, first_positions: int) -> Iterator[Tensor]:
 @torch.no_grad()
 def generate(model: Any, tokens: list[int], audio: Tensor | Iterator[Tensor], delay: int) -> Tensor:
     """Greedily: the logits [new tokens, vocabulary]."""
-    audio = audio.to(model.dtype) if isinstance(audio, Tensor) else (chunk.to(model.dtype) for chunk in audio)
+    kind = model.device, model.dtype
+    audio = audio.to(*kind) if isinstance(audio, Tensor) else (chunk.to(*kind) for chunk in audio)
     settings = {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Using the model-agnostic default")  # the audio sets the length
         result = model.generate(
-            input_ids=torch.tensor([tokens]), input_features=audio, num_delay_tokens=delay, **settings
+            input_ids=torch.tensor([tokens], device=model.device),
+            input_features=audio,
+            num_delay_tokens=delay,
+            **settings,
         )
     return torch.cat(result.logits).float()
 

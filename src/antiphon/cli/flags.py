@@ -12,8 +12,8 @@ def flag(name: str, help: str, *short: str, **settings: Any) -> Any:
     return typer.Option(f"--{name}", *short, help=help, envvar=f"ANTIPHON_{name.upper().replace('-', '_')}", **settings)
 
 
-Device = Annotated[str, flag("device", "Where the models run. This version has only cpu.")]
-Weights = Annotated[Width | None, flag("weights", "The weights' width. By default the lowest that keeps quality.")]
+Device = Annotated[str, flag("device", "auto, cpu, cuda or cuda:N. auto takes a GPU if there is one.")]
+Weights = Annotated[Width | None, flag("weights", "The weights' width. By default int8, or bf16 on a GPU.")]
 Threads = Annotated[int | None, flag("threads", "CPU threads. By default every core.")]
 Context = Annotated[
     int | None, flag("context", "Positions that a chat model, a duplex model or Voxtral attends to. Fewer save memory.")

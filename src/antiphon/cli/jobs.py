@@ -22,6 +22,7 @@ from antiphon.core.inputs import DuplexOptions, SpeakOptions, check_text
 from antiphon.library.engine import Engine
 from antiphon.library.stream import Stream
 from antiphon.runtime import subtitles
+from antiphon.runtime.completions import Endpoint
 from antiphon.runtime.registry import DEFAULTS
 
 Format = Literal["text", "json", "srt", "vtt"]
@@ -42,7 +43,7 @@ def transcribe(
     format: Annotated[Format, flag("format", "text and json print one line for each file.")] = "text",
     delay_ms: Annotated[int | None, flag("delay-ms", "How far Voxtral looks ahead: 80 to 1200, or 2400.")] = None,
     allow_slow: AllowSlow = False,
-    device: flags.Device = "cpu",
+    device: flags.Device = "auto",
     weights: flags.Weights = None,
     threads: flags.Threads = None,
     context: flags.Context = None,
@@ -103,7 +104,7 @@ def speak(
     guidance: Annotated[float, flag("guidance", "How closely VoxCPM2 follows text and voice.")] = SpeakOptions.guidance,
     steps: Annotated[int, flag("steps", "VoxCPM2's solver steps. Fewer are faster.")] = SpeakOptions.steps,
     voices_dir: flags.VoicesDir = None,
-    device: flags.Device = "cpu",
+    device: flags.Device = "auto",
     weights: flags.Weights = None,
     threads: flags.Threads = None,
 ) -> None:
@@ -167,11 +168,14 @@ def converse(
         float, flag("tail-s", "Seconds of silence after the recording, for a duplex model to answer in.")
     ] = 0,
     allow_slow: AllowSlow = False,
-    device: flags.Device = "cpu",
+    device: flags.Device = "auto",
     weights: flags.Weights = None,
     threads: flags.Threads = None,
     context: flags.Context = None,
     kv: flags.Kv = None,
+    llm_model: flags.LlmModel = None,
+    llm_api_key: flags.LlmApiKey = None,
+    llm_timeout_s: flags.LlmTimeout = Endpoint.timeout_s,
     voices_dir: flags.VoicesDir = None,
 ) -> None:
     """Answer a recording aloud and print the answer, or talk through the microphone."""
@@ -183,6 +187,9 @@ def converse(
     engine = Engine(
         asr=asr,
         llm=llm,
+        llm_model=llm_model,
+        llm_api_key=llm_api_key,
+        llm_timeout_s=llm_timeout_s,
         tts=tts,
         duplex=duplex,
         device=device,

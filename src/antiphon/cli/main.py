@@ -37,7 +37,7 @@ def serve(
         bool, flag("allow-slow", "Admit live calls that this machine cannot keep in real time.")
     ] = False,
     api_key: Annotated[str | None, flag("api-key", "Clients must send it as a Bearer token.")] = None,
-    device: flags.Device = "cpu",
+    device: flags.Device = "auto",
     weights: flags.Weights = None,
     threads: flags.Threads = None,
     context: flags.Context = None,
@@ -85,9 +85,10 @@ def bench(
     synthetic: Annotated[bool, flag("synthetic", "Use random weights of full size, with no download.")] = False,
     streams: Annotated[int, flag("streams", "How many callers at once.", min=1)] = 2,
     peer: Annotated[bool, flag("peer", "Measure the peer in the same run.")] = False,
+    capacity: Annotated[bool, flag("capacity", "Find how many callers stay in real time.")] = False,
     speech: Annotated[Path | None, flag("speech", "A folder of recordings with a transcripts.tsv.")] = None,
     as_json: Annotated[bool, flag("json", "Print one JSON object.")] = False,
-    device: flags.Device = "cpu",
+    device: flags.Device = "auto",
     weights: flags.Weights = None,
     threads: flags.Threads = None,
     context: flags.Context = None,
@@ -99,8 +100,9 @@ def bench(
     from antiphon.bench.rig import Plan
     from antiphon.bench.run import run_benchmark
     from antiphon.bench.synthetic import located
+    from antiphon.kernels.self_check import device_name
 
-    options = LoadOptions(device, weights, threads, context, kv, encoder_weights, encoder_positions)
+    options = LoadOptions(device_name(device), weights, threads, context, kv, encoder_weights, encoder_positions)
     if model == "cascade":
         from antiphon.bench import cascade
 
@@ -109,8 +111,8 @@ def bench(
         figures = cascade.run(options, peer)
     else:
         with located(model, synthetic, options) as found:
-            figures = run_benchmark(Plan(found, options, streams, peer, speech))
-    print(json.dumps(figures) if as_json else "\n".join(f"{name:<28}{value}" for name, value in figures.items()))
+            figures = run_benchmark(Plan(found, options, streams, peer, speech, capacity))
+    print(json.dumps(figures) if as_json else "\n".join(f"{name:<38}{value}" for name, value in figures.items()))
 
 
 @app.command()
@@ -119,7 +121,7 @@ def verify(
         str, typer.Argument(metavar="M", help="moshiko, moshika, personaplex, mimi, voxtral, voxcpm2 or a folder.")
     ],
     speech: Annotated[Path | None, flag("speech", "A recording to check with, in place of synthesised speech.")] = None,
-    device: flags.Device = "cpu",
+    device: flags.Device = "auto",
     threads: flags.Threads = None,
 ) -> None:
     """Check a model's weights, compare with its reference package, and say what quantisation costs."""

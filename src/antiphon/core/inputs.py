@@ -111,6 +111,7 @@ class TranscribeOptions:
         check_range("temperature", self.temperature, 0, 2)
         if self.delay_ms is not None:
             check_range("delay_ms", self.delay_ms, 80, 10_000)
+        check_range("patience", self.patience, 1, 10)
         check_range("the voice detector's threshold", self.vad_threshold, 0, 1)
         if self.turn_silence_ms is not None:
             check_range("the end-of-turn silence in ms", self.turn_silence_ms, 0, 10_000)

@@ -33,6 +33,7 @@ class Step(NamedTuple):
     kind: str
     streams: int
     seconds: float
+    missed: int = 0  # how many of its streams were due before it ended
 
 
 class Ready(NamedTuple):
@@ -193,7 +194,8 @@ class Scheduler:
                 for event in outcome:
                     seat.emit(event)
         if self._on_step:
-            self._on_step(Step(model.info.name, kind, len(batch), seconds))
+            missed = sum(0 < entry.due < started + seconds for entry in batch)  # 0 only means "first"
+            self._on_step(Step(model.info.name, kind, len(batch), seconds, missed))
 
     def _step(self, model: Model, kind: str, seats: list[Seat]) -> list[Outcome] | Pending:
         try:

@@ -65,7 +65,7 @@ class Engine:
         tts: ModelName = registry.DEFAULTS["tts"],
         duplex: ModelName = None,
         codec: ModelName = None,
-        device: str = "cpu",
+        device: str = "auto",
         weights: Width | None = None,
         threads: int | None = None,
         context: int | None = None,

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from antiphon.core.errors import AntiphonError, BusyError
-from antiphon.server import live, moshi, omni, speech, speech_stream, transcriptions, voices
+from antiphon.server import live, moshi, omni, page, speech, speech_stream, transcriptions, voices
 from antiphon.server.errors import RequestError, error_response, from_validation
 from antiphon.server.guard import Guard
 from antiphon.server.realtime import route
@@ -24,7 +24,7 @@ def create_app(service: Service, api_key: str | None = None) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.state.service, app.state.signer = service, Signer(api_key)
     app.add_middleware(Guard, api_key=api_key, signer=app.state.signer)
-    for routes in (transcriptions, speech, speech_stream, voices, route, live, moshi, omni):
+    for routes in (page, transcriptions, speech, speech_stream, voices, route, live, moshi, omni):
         app.include_router(routes.router)
     for kind in (AntiphonError, ValidationError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _on_error)

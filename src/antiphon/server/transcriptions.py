@@ -22,13 +22,11 @@ from antiphon.core.model import ModelInfo
 from antiphon.runtime import subtitles
 from antiphon.runtime.files import feed
 from antiphon.runtime.session import Session
-from antiphon.server import page
 from antiphon.server.errors import RequestError
 from antiphon.server.responses import Streamed, server_sent, unless_disconnected, warn
 from antiphon.server.service import check_model, client_of
 
 router = APIRouter()
-router.include_router(page.router)
 
 _LISTS = ("timestamp_granularities", "include", "languages", "keywords")
 _MAX_FIELDS = 200  # each keyword is one

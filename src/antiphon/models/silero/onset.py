@@ -2,6 +2,7 @@
 
 from antiphon.models.silero.tape import Tape, frames_in
 
+ONSET = frames_in(0.1)  # shorter bursts are clicks
 # Knocks, thuds and hums also pass the detector's threshold, but seldom with a voice's certainty or for long.
 _SURE_PROBABILITY = 0.985
 _SURE_FRAMES = frames_in(0.6)

@@ -12,6 +12,7 @@ from antiphon.core.events import Audio, Event, Notice, OutputEnded, Samples
 from antiphon.core.inputs import Item, SpeakOptions
 from antiphon.core.model import Work
 from antiphon.models.clauses import speakable
+from antiphon.models.english import in_words, is_english
 from antiphon.models.prompt_cache import PromptCache
 from antiphon.models.script import Script
 from antiphon.models.voxcpm.net import VoxNet
@@ -111,7 +112,7 @@ class SpeechStream:
             text = script.take(length)
             if not (spoken := speakable(text)):
                 return [Audio(EMPTY, self._shared.net.config.vae.out_sample_rate, text)]
-            self._begin(spoken)
+            self._begin(in_words(spoken) if is_english(spoken) else spoken)
             state.untold = text
             return []
         if isinstance(mark := script.marks.popleft(), SpeakOptions):

@@ -4,16 +4,16 @@ The text trails the speech, so at a pause the run is cut and flushed with silenc
 until that is done.
 """
 
-from antiphon.core.events import Event, Notice, SpeechStarted, TurnEnded
+from antiphon.core.events import Event, Notice, SpeechStarted, Transcript, TurnEnded
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.models.silero.detector import FRAME_SAMPLES, SAMPLE_RATE
-from antiphon.models.silero.tape import Tape, frames_in
+from antiphon.models.silero.onset import ONSET, is_surely_speech
+from antiphon.models.silero.tape import Tape
+from antiphon.models.turns import has_waited, is_unfinished
 from antiphon.models.voxtral.config import nearest_delay
 from antiphon.models.voxtral.level import Leveller
 from antiphon.models.voxtral.run import Cut, Run
 from antiphon.models.voxtral.writer import STALL_S, Writer
-
-_ONSET = frames_in(0.1)  # shorter bursts are clicks
 
 
 class Turns:
@@ -33,7 +33,8 @@ class Turns:
 
     def _begin_turn(self, at_s: float) -> None:
         self._writer, self._start_s = Writer(self.cursor), at_s
-        self._in_turn = self._paused = False
+        self._in_turn = self._hesitating = False
+        self._unannounced: SpeechStarted | None = None  # the turn may be a noise, which must interrupt nobody
 
     @property
     def _delay(self) -> int:
@@ -63,7 +64,7 @@ class Turns:
     def flush(self) -> list[Event]:
         self._flush = TurnEnded((self.tape.origin_samples + self.tape.sample_count) / SAMPLE_RATE, "flush")
         self._cut(Cut(self.tape.sample_count))
-        return [self._flush]
+        return [*self._announced(), self._flush]
 
     def advance(self) -> list[Event]:
         events: list[Event] = []
@@ -75,6 +76,7 @@ class Turns:
         run = self.run
         end_sample = min(run.said_to_sample, run.cut.sample) if run.cut else run.said_to_sample
         events = self._writer.write(token, spelling, probability, self.tape, end_sample)
+        events = [*self._announced(), *events] if events else []
         if (start := self._writer.retry_from()) is not None:
             self.run = Run(min(start, end_sample // FRAME_SAMPLES), run.delay, run.cut)
             at_s = self.tape.seconds(start)
@@ -88,31 +90,48 @@ class Turns:
         self.leveller.release(self.tape, self.cursor)
         self.run.cut = cut
 
+    def _announced(self) -> list[Event]:
+        started, self._unannounced = self._unannounced, None
+        return [started] if started else []
+
     def _hear_frame(self) -> list[Event]:
         self.leveller.hear(self.tape, self.cursor)
         self._speech_run = self._speech_run + 1 if self.tape.is_speech(self.cursor) else 0
         self.cursor += 1
-        if self._speech_run >= (1 if self._in_turn else _ONSET):
-            was_in_turn, self._in_turn, self._paused, self._speech_end = self._in_turn, True, False, self.cursor
-            return [] if was_in_turn else [SpeechStarted(self.tape.seconds(self.cursor - self._speech_run))]
-        if self._in_turn and self._has_lasted(1):
-            self._paused = True
+        if self._speech_run >= (1 if self._in_turn else ONSET):
+            if not self._in_turn:
+                self._unannounced = SpeechStarted(self.tape.seconds(self.cursor - self._speech_run))
+            self._in_turn, self._hesitating, self._speech_end = True, False, self.cursor
+            is_sure = self.options.turn_silence_ms is None or is_surely_speech(self.tape, self.cursor, self._speech_run)
+            return self._announced() if is_sure else []
+        if self._has_waited():
             self._cut(Cut(self.cursor * FRAME_SAMPLES, (self.cursor - self._speech_end) * FRAME_SAMPLES))
         return []
 
-    def _has_lasted(self, times: float) -> bool:
-        silence_ms = self.options.turn_silence_ms
-        return silence_ms is not None and self.cursor - self._speech_end >= max(1, frames_in(times * silence_ms / 1000))
+    def _has_waited(self) -> bool:
+        return self._in_turn and has_waited(self.options, self.cursor - self._speech_end, self._hesitating)
 
     def _next_run(self) -> list[Event]:
         self.run = Run(self.cursor, self._delay)
-        ending = self._flush or (TurnEnded(self.tape.seconds(self.cursor), "silence") if self._paused else None)
-        if ending is None:
-            return []
-        transcript = self._writer.transcript(self.options.language, round(ending.at_s - self._start_s, 6))
-        self.ended += 1
         if self._flush:
+            transcript = self._transcript(self._flush)
             self.drop()
             return [transcript]
-        self._begin_turn(ending.at_s)
+        if not self._has_waited():
+            return []
+        if self._unannounced:  # it held no word
+            self._in_turn, self._unannounced = False, None
+            return []
+        self._hesitating = self._hesitating or is_unfinished(self._writer.text, self.options.language)
+        return self._end_in_silence() if self._has_waited() else []
+
+    def _end_in_silence(self) -> list[Event]:
+        at_s = self.tape.seconds(self.cursor)
+        ending = TurnEnded(at_s, "silence", at_s - self.tape.seconds(self._speech_end))
+        transcript = self._transcript(ending)
+        self._begin_turn(at_s)
         return [ending, transcript]
+
+    def _transcript(self, ending: TurnEnded) -> Transcript:
+        self.ended += 1
+        return self._writer.transcript(self.options.language, round(ending.at_s - self._start_s, 6))

@@ -11,13 +11,12 @@ from typing import NamedTuple
 from antiphon.core.events import Draft, Event, SpeechResumed, SpeechStarted, TurnEnded
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.models.silero.detector import SAMPLE_RATE
-from antiphon.models.silero.onset import is_surely_speech
+from antiphon.models.silero.onset import ONSET, is_surely_speech
 from antiphon.models.silero.tape import Tape, frames_in
 from antiphon.models.transcript import TurnText
-from antiphon.models.turns import is_unfinished
+from antiphon.models.turns import has_waited, is_unfinished
 from antiphon.models.whisper.words import Heard
 
-_ONSET = frames_in(0.1)  # shorter bursts are clicks
 _LEAD_IN = frames_in(0.5)  # the detector is late on soft beginnings
 _PAUSE = frames_in(0.2)  # a passage keeps this much after its last speech, and is read as if complete by then
 _FILE_GAP, _LIVE_GAP = frames_in(2.0), frames_in(0.8)  # the silence that ends a passage
@@ -131,7 +130,7 @@ class Passages:
         is_speech = self.tape.is_speech(self._cursor)
         self._cursor += 1
         self._run = self._run + 1 if is_speech else 0
-        if is_speech and (self.passage or self._run >= _ONSET):
+        if is_speech and (self.passage or self._run >= ONSET):
             self._hear_speech()
         silence, passage = self._cursor - self._speech_end, self.passage
         if passage is None or self._has_waited():
@@ -163,10 +162,7 @@ class Passages:
             self._unannounced = None
 
     def _has_waited(self) -> bool:
-        if not self.in_turn or self.options.turn_silence_ms is None:
-            return False
-        wait_s = self.options.turn_silence_ms / 1000 * (self.options.patience if self._hesitating else 1)
-        return self._cursor - self._speech_end >= max(1, frames_in(wait_s))
+        return self.in_turn and has_waited(self.options, self._cursor - self._speech_end, self._hesitating)
 
     def _end_or_wait(self) -> None:
         """The words decide, so a stream that is behind, and has not read them during the pause, reads them first."""
@@ -180,7 +176,8 @@ class Passages:
         elif may_wait and is_unfinished(self._text(passage.guess if passage else []), self._text_language):
             self._hesitating = True
         else:
-            self._end_turn(TurnEnded(self.tape.seconds(self._cursor), "silence"))
+            at_s = self.tape.seconds(self._cursor)
+            self._end_turn(TurnEnded(at_s, "silence", at_s - self.tape.seconds(self._speech_end)))
 
     @property
     def _text_language(self) -> str:
@@ -227,7 +224,7 @@ class Passages:
             end = passage.committed_to
         self.context = (self.context + passage.forced)[-_CONTEXT_TOKENS:]
         self._read_end = end
-        unread = sum(self.tape.speech(end, self._cursor)) >= (1 if self._run else _ONSET)
+        unread = sum(self.tape.speech(end, self._cursor)) >= (1 if self._run else ONSET)
         self.passage = Passage(end, read_to=end, committed_to=end) if unread else None
         if self.passage is None and self._turn_end is None:
             self._draft([])

@@ -1,0 +1,30 @@
+"""How many streams a model keeps in real time, by trying."""
+
+import logging
+from collections.abc import Callable
+
+from antiphon.bench.rig import Figures, percentile
+
+log = logging.getLogger(__name__)
+
+
+def largest(holds: Callable[[int], bool], most: int) -> int:
+    """By doubling and then halving, so that a slow machine is not made to run a large batch."""
+    good, bad = 0, most + 1
+    while bad - good > 1:
+        count = min(max(1, 2 * good), most) if bad > most else (good + bad) // 2
+        log.info("trying %d streams", count)
+        good, bad = (count, bad) if holds(count) else (good, count)
+    return good
+
+
+def by_steps(steps_s: Callable[[int], list[float]], chunk_s: float, slots: int) -> Figures:
+    """For a model whose streams all take one step for each chunk: 99 steps in 100 must be shorter than it."""
+    slow_ms: dict[int, float] = {}
+
+    def holds(count: int) -> bool:
+        slow_ms[count] = percentile([1000 * seconds for seconds in steps_s(count)], 99)
+        return slow_ms[count] <= 1000 * chunk_s
+
+    count = largest(holds, slots)
+    return {"capacity": count, "capacity_step_ms_p99": slow_ms[max(1, count)]}
