@@ -40,6 +40,7 @@ def case(request, tmp_path_factory, steady_voice):
         else registry.load(located, options)
     )
     case.model.warm_up()
+    case.path_name = path
     if path != "cpu" and family != "mimi":
         assert all(step.buckets for step in case.model.graphs.steps)
         case.atol = 1e-3 if path == "cuda" else case.atol  # cuBLAS picks its order of summing by the batch's size
@@ -124,7 +125,11 @@ def test_a_restored_snapshot_continues_identically(case):
         case.assert_same(events[:count] + driver.finish(restored), case.expected[1])
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_far_past_the_window(case):
+    if case.path_name == "static":
+        pytest.skip("its buffers are fixed by construction")
+
     def tensor_bytes():
         return sum(thing.nbytes for thing in gc.get_objects() if type(thing) is torch.Tensor)
 

@@ -142,7 +142,7 @@ def tiny_voxcpm(folder, config=TINY_VOXCPM, stops="at once"):
         tensors = {
             name: tensor.clone() for name, tensor in safetensors.torch.load_file(folder / "model.safetensors").items()
         }
-        tensors["stop_proj.bias"][:2] = torch.tensor([10, 0 if stops == "at once" else 9.9])
+        tensors["stop_proj.bias"][:2] = torch.tensor([10, 0 if stops == "at once" else 9.3])
         tensors["stop_head.weight"][1, :2] = torch.tensor([1.0, -1.0])
         safetensors.torch.save_file(tensors, folder / "model.safetensors")
     return folder

@@ -40,10 +40,10 @@ def only(kind, events):
 
 
 def babble(text, sample_rate=16_000):
-    """Vowels that pass for speech, a syllable for every four characters of the text. It needs no model."""
+    """Vowels that pass for speech, a syllable for every three characters of the text. It needs no model."""
     generator, syllables = np.random.default_rng(zlib.crc32(text.encode())), []
     vowels = [(730, 1090, 2440), (270, 2290, 3010), (530, 1840, 2480), (570, 840, 2410), (300, 870, 2240)]
-    for _ in range(len(text) // 4):
+    for _ in range(len(text) // 3):
         time = np.linspace(0, 1, round(generator.uniform(0.16, 0.3) * sample_rate))[:, None]
         pitch_hz = generator.uniform(110, 150) * (1 + generator.uniform(-0.2, 0.1) * time)
         harmonics, (start, end) = np.arange(1, 28), generator.choice(vowels, 2, replace=False)
