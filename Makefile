@@ -11,10 +11,10 @@ run: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(BIN)/pytest -m "not slow and not gpu" $(ARGS)
 
 test-slow: .venv/installed-dev .venv-clients/installed
-	$(BIN)/pytest -m slow $(ARGS)
+	$(BIN)/pytest -m "slow and not gpu" $(ARGS)
 
 test-all: test test-slow
 

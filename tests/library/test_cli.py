@@ -54,7 +54,7 @@ def test_one_bad_file_does_not_stop_the_rest(run, say, tmp_path):
         ("transcribe", "FILE"),
         ("converse a.wav", "--output"),
         ("transcribe a.wav --format doc", "doc"),
-        ("transcribe a.wav --device cuda", "CPU only"),
+        ("transcribe a.wav --device tpu", "auto, cpu, cuda"),
         ("speak Hi -o out.xyz", ".wav"),
         ("speak Hi -o nowhere/out.wav", "folder"),
         ("speak Hi -o out.wav --model parrot", "antiphon models"),
@@ -123,6 +123,7 @@ def test_converse_with_a_duplex_model(run, say, personaplex, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_verify_finds_the_arithmetic_right_and_the_random_weights_mute(run, personaplex):
     status, out, err = run("verify", personaplex)
     lines = out.splitlines()

@@ -102,6 +102,7 @@ def test_cancel_delivers_nothing_more_and_wakes_a_waiting_push(engine):
             pushing.result(30)
 
 
+@pytest.mark.slow
 def test_speech_that_nobody_reads_stops_at_a_bound_and_resumes_whole(engine):
     text = "Say it again and again and again. " * 30
     stream = engine.open_speech(sample_rate=192_000, speed=0.5)

@@ -83,6 +83,9 @@ class Voxtral(Whisper):
         quiet = self.say(TEXTS[number - 1])[:30_000] / 100
         return [np.concatenate([self.say(TEXTS[number])[:40_000], silence(1.2), quiet]), Flush(), quiet, Flush()]
 
+    def variety(self, events):
+        return len(set(only(TextDelta, events)))
+
 
 class Llama(Case):
     batched_kind = "tokens"

@@ -46,6 +46,7 @@ def test_a_damaged_file_fails(check, moshi, tmp_path):
 
 
 @pytest.mark.parametrize("family", ["voxtral", "voxcpm"])
+@pytest.mark.slow
 def test_the_other_flagships_pass_and_fail_against_their_references(check, request, family, monkeypatch):
     folder = request.getfixturevalue(family)
     monkeypatch.setattr(checks, "MIN_WORDS_HEARD", 0)

@@ -52,6 +52,7 @@ def test_live_text_is_committed_while_the_person_talks(driver, say):
 
 
 @pytest.mark.parametrize("options", [FILE, LIVE], ids=["file", "live"])
+@pytest.mark.slow
 def test_speech_longer_than_the_window_with_no_pause_loses_nothing(driver, say, options):
     transcript, _ = hear(driver, options, *(trimmed(say(text)) for text in SENTENCES))
     assert transcript.duration_s > 35
@@ -230,6 +231,7 @@ def test_languages_are_detected_and_may_change_within_a_file(driver, shared):
 
 
 @pytest.mark.parametrize("options", [FILE, LIVE], ids=["file", "live"])
+@pytest.mark.slow
 def test_t11_word_times_are_right_and_stay_so_an_hour_in(driver, say, options):
     stream, speech = driver.open(options), trimmed(say("Hello there"))
     for silence_samples in (5 * 16_000, 3600 * 16_000 - speech.size):
