@@ -46,11 +46,12 @@ class Graphs:
             return
         device = self.target.device
         with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
-            pool = torch.cuda.graph_pool_handle() if device.type == "cuda" else None
+            # Graphs share memory only if they are captured into one pool on one stream.
+            shared = (torch.cuda.graph_pool_handle(), torch.cuda.Stream()) if device.type == "cuda" else None
             for step in self.steps:
                 try:
                     # The largest comes first, so that the others fit in the memory that it leaves in the pool.
-                    step.buckets = [Bucket(step, size, pool) for size in reversed(self.buckets)][::-1]
+                    step.buckets = [Bucket(step, size, shared) for size in reversed(self.buckets)][::-1]
                 except Exception as error:
                     log.warning("%s is not run as a graph, which is slower: %s", step.function.__qualname__, error)
 
@@ -91,7 +92,7 @@ class Packed:
 class Bucket:
     """A step for one batch size. Without CUDA its replay is a call, over the same buffers."""
 
-    def __init__(self, step: Step, size: int, pool: Any) -> None:
+    def __init__(self, step: Step, size: int, pool_and_stream: tuple[Any, Any] | None) -> None:
         self.size, self._step = size, step
         self._padding = [torch.cat([_tensor(one)] * size) for one in step.padding]
         self._inputs = Packed(self._padding, step.device)
@@ -99,9 +100,9 @@ class Bucket:
         self._outputs = Packed(self._call(), step.device)  # this first call also compiles the kernels
         self.replay: Callable[[], None] = self.run
         self._copier = self._copied = None
-        if step.device.type == "cuda":
+        if pool_and_stream:
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, pool, torch.cuda.Stream(), capture_error_mode="thread_local"):
+            with torch.cuda.graph(graph, *pool_and_stream, capture_error_mode="thread_local"):
                 self.run()
             self.replay = graph.replay
             self._copier, self._copied = torch.cuda.Stream(), torch.cuda.Event()
