@@ -123,6 +123,12 @@ def test_the_references_own_config_reads_as_the_published_sizes(tmp_path):
     assert VoxtralConfig.read(tmp_path) == VoxtralConfig()
 
 
+def test_a_checkpoint_that_the_reference_saved_loads(pair, voxtral, tmp_path, say):
+    pair[1].save_pretrained(tmp_path, max_shard_size="200KB")
+    shutil.copy(voxtral / "tekken.json", tmp_path)
+    assert_same(logits_of(load(tmp_path), say(STORY))[0], logits_of(pair[0], say(STORY))[0])
+
+
 def test_a_missing_extra_or_misshapen_tensor_is_named(voxtral, tmp_path):
     folder, name = shutil.copytree(voxtral, tmp_path / "copy"), "audio_tower.layers.1.self_attn.v_proj.bias"
     tensors = load_file(voxtral / "model.safetensors")
@@ -136,7 +142,7 @@ def test_a_missing_extra_or_misshapen_tensor_is_named(voxtral, tmp_path):
         with pytest.raises(ModelError, match=message):
             load(folder)
     (folder / "tekken.json").write_text('{"config": {}, "vocab": []}')
-    with pytest.raises(ModelError, match="has 1000 tokens, not 2000"):
+    with pytest.raises(ModelError, match="only 0 text tokens"):
         load(folder)
 
 

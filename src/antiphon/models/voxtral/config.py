@@ -15,15 +15,13 @@ LANGUAGES = ("ar", "de", "en", "es", "fr", "hi", "it", "ja", "ko", "nl", "pt", "
 # A position is one token, 4 encoder frames and 8 mel frames.
 POSITION_SAMPLES, POSITION_S = 1280, 0.08
 ENCODER_FRAMES = 4
-MELS = 128
 LEFT_PAD = 32  # silent positions before the audio
 WORD_TAIL = 11  # silent positions after it, beyond the delay, in which the last word is spelled out
 DELAYS = (*range(1, 16), 30)  # in positions; the model was trained on no others
 MAX_ROWS = 16  # positions of one stream in a step
 
 START, BLANK, WORD = 1, 32, 33  # control tokens
-CONDITION_DIM = 32
-_DEFAULT_CONTEXT = 1024
+_DEFAULT_CONTEXT, _NO_WINDOW = 1024, 8192
 _ENCODER_BIASES = ("self_attn.q", "self_attn.v", "self_attn.o", "mlp.down")
 # A stack's dim, hidden, layers, heads, kv_heads, head_dim and eps.
 _KEYS: dict[Layout, list[str]] = {
@@ -47,7 +45,11 @@ class Half:
         given = {keys[4]: given[keys[3]], **given}
         dim, hidden, layers, heads, kv_heads, head_dim, eps = (given[key] for key in keys)
         theta = (given.get("rope_parameters") or given).get("rope_theta", cls.theta)
-        return cls(Stack(dim, hidden, layers, heads, kv_heads, head_dim, eps, biased), given["sliding_window"], theta)
+        return cls(
+            Stack(dim, hidden, layers, heads, kv_heads, head_dim, eps, biased),
+            given["sliding_window"] or _NO_WINDOW,
+            theta,
+        )
 
     def as_json(self, layout: Layout) -> dict[str, Any]:
         stack = self.stack
@@ -63,6 +65,8 @@ class VoxtralConfig:
     decoder: Half = field(default=Half(Stack(3072, 9216, 26, 32, 8, 128), 8192))
     vocabulary: int = 131_072
     layout: Layout = "transformers"
+    mels: int = 128
+    condition_dim: int = 32  # the delay passes through this many values
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -76,8 +80,10 @@ class VoxtralConfig:
         else:
             given = read_json(folder / "config.json")
             encoder, decoder = given["audio_config"], given["text_config"]
+        halves = Half.read(encoder, layout, _ENCODER_BIASES), Half.read(decoder, layout)
+        mels = encoder.get("audio_encoding_args", encoder).get("num_mel_bins", cls.mels)
         return cls(
-            Half.read(encoder, layout, _ENCODER_BIASES), Half.read(decoder, layout), decoder["vocab_size"], layout
+            *halves, decoder["vocab_size"], layout, mels, decoder.get("ada_rms_norm_t_cond_dim", cls.condition_dim)
         )
 
     def as_json(self) -> dict[str, Any]:

@@ -11,10 +11,8 @@ from torch import Tensor
 from antiphon.models.synthetic import Shapes, write_random
 from antiphon.models.voxtral.config import (
     BLANK,
-    CONDITION_DIM,
     ENCODER_FRAMES,
     LEFT_PAD,
-    MELS,
     WEIGHTS_NAMES,
     WORD,
     Layout,
@@ -48,9 +46,9 @@ _FIRST_CONTROLS = """<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE
 def tensor_shapes(config: VoxtralConfig) -> Shapes:
     """Under the names used here."""
     audio, text = config.encoder.stack.dim, config.decoder.stack.dim
-    conditions = {"linear1": (CONDITION_DIM, text), "linear2": (text, CONDITION_DIM)}
+    conditions = {"linear1": (config.condition_dim, text), "linear2": (text, config.condition_dim)}
     return {
-        **{"encoder.conv1.weight": (audio, MELS, 3), "encoder.conv1.bias": (audio,)},
+        **{"encoder.conv1.weight": (audio, config.mels, 3), "encoder.conv1.bias": (audio,)},
         **{"encoder.conv2.weight": (audio, audio, 3), "encoder.conv2.bias": (audio,)},
         **config.encoder.stack.shapes("encoder"),
         **{"adapter.1.weight": (text, ENCODER_FRAMES * audio), "adapter.2.weight": (text, text)},
@@ -106,7 +104,7 @@ def _write_tokenizer(path: Path, size: int) -> None:
     sizes = {"num_vocab_tokens": len(vocab), "default_vocab_size": size, "default_num_special_tokens": _CONTROLS}
     audio = {
         **{"sampling_rate": 16_000, "frame_rate": 12.5, "transcription_format": "streaming"},
-        "audio_encoding_config": {"num_mel_bins": MELS, "hop_length": 160, "window_size": 400},
+        "audio_encoding_config": {"num_mel_bins": VoxtralConfig.mels, "hop_length": 160, "window_size": 400},
         **{"transcription_delay_ms": 480, "streaming_n_left_pad_tokens": LEFT_PAD},
         **{"streaming_look_ahead_ms": 2.5, "streaming_look_back_ms": 52.5},
     }

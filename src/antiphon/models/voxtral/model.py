@@ -19,7 +19,6 @@ from antiphon.models.voxtral.config import (
     ENCODER_FRAMES,
     LANGUAGES,
     MAX_ROWS,
-    MELS,
     POSITION_S,
     POSITION_SAMPLES,
     START,
@@ -55,7 +54,7 @@ class Voxtral:
         )
         decoder = config.decoder.stack.new_cache(slots + 1, config.capacities[1], cache_dtype(width, options.kv))
         self._net, self._encoder_cache, self.graphs = net, encoder, Graphs(slots)
-        features = torch.zeros(options.encoder_positions, POSITION_MELS, MELS)
+        features = torch.zeros(options.encoder_positions, POSITION_MELS, config.mels)
         self._encoder = self.graphs.add(self._hear, Rows([_frames(slots, 0, len(features))]), features)
         silence = torch.zeros(1, config.decoder.stack.dim), torch.tensor([[START, 1]])
         self._decoder = self.graphs.add(self._choose, Rows([Span(slots, 1, 1)]), *silence)

@@ -7,6 +7,8 @@ from antiphon.core.errors import ModelError
 from antiphon.models.checkpoint import read_json
 from antiphon.models.voxtral.config import nearest_delay
 
+_BYTES = 256
+
 
 class Tekken:
     def __init__(self, folder: Path, size: int) -> None:
@@ -19,7 +21,6 @@ class Tekken:
             self.default_delay = nearest_delay((described.get("audio") or {}).get("transcription_delay_ms") or 480)
         except (KeyError, TypeError, ValueError) as error:
             raise ModelError(f"{path} is damaged ({error!r}); download the model again") from None
-        if len(self.spellings) != size:
-            raise ModelError(
-                f"{path} has {len(self.spellings)} tokens, not {size}; check that the files belong together"
-            )
+        if len(entries) < _BYTES:
+            raise ModelError(f"{path} has only {len(entries)} text tokens; download the model again")
+        self.spellings += [b""] * (size - len(self.spellings))  # a table may be padded beyond the vocabulary

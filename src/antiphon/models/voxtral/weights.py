@@ -14,7 +14,7 @@ from antiphon.models import memory
 from antiphon.models.checkpoint import Checkpoint
 from antiphon.models.mel import Mel
 from antiphon.models.stack import Take
-from antiphon.models.voxtral.config import DELAYS, MELS, WEIGHTS_NAMES, VoxtralConfig
+from antiphon.models.voxtral.config import DELAYS, WEIGHTS_NAMES, VoxtralConfig
 from antiphon.models.voxtral.layout import stored_name, tensor_shapes
 from antiphon.models.voxtral.net import VoxtralNet
 from antiphon.nn import rope
@@ -46,7 +46,7 @@ def load_net(folder: Path, config: VoxtralConfig, width: Width, encoder_width: W
         decoder_frequencies=place(rope.frequencies(decoder.stack.head_dim, decoder.theta)),
         decoder_blocks=decoder.stack.blocks(take, "decoder", width, decoder.window, conditioned=True),
         delay_scales=place(_delay_scales(take, config)),
-        mel=Mel(MELS),
+        mel=Mel(config.mels),
         stem=(first, second),
         encoder_frequencies=place(rope.frequencies(encoder.stack.head_dim, encoder.theta)),
         encoder_blocks=encoder.stack.blocks(take, "encoder", encoder_width, encoder.window),
