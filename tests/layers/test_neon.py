@@ -66,7 +66,7 @@ def test_attention(emulate, dtype):
     torch.manual_seed(0)
     ring, rows = KVCache(2, 1, 2, 100, 64, dtype).rings[0], Rows([Span(1, 1, 250, 9), Span(0, 19, 110)])
     ring.store(torch.randn(200, 4 * 64), Rows([Span(0, 100, 100), Span(1, 100, 100)]), heads=0)
-    x, out, table = torch.randn(20, 8 * 64), torch.zeros(20, 4 * 64), torch.from_numpy(rows.table)
+    x, out, table = torch.randn(20, 8 * 64), torch.zeros(20, 4 * 64), rows.table
     rotation = rope.rotation(rope.frequencies(64, 10_000), rows.positions)
     common = x.data_ptr(), 8 * 64, 4, table.data_ptr(), 2, *ring._fields
     calls = [(1, (*common, rotation.data_ptr())), (2, (*common, 0, out.data_ptr(), 80))]

@@ -80,8 +80,8 @@ class Voxtral(Whisper):
         return TranscribeOptions(live=number > 0, delay_ms=[None, 80, 2400][number], turn_silence_ms=silence_ms)
 
     def items(self, number):
-        quiet = self.say(TEXTS[number - 1])[:30_000] / 100
-        return [np.concatenate([self.say(TEXTS[number])[:40_000], silence(1.2), quiet]), Flush(), quiet, Flush()]
+        quiet = self.say(TEXTS[number - 1])[:50_000] / 100
+        return [np.concatenate([self.say(TEXTS[number]), silence(1.2), quiet]), Flush(), quiet[::-1].copy(), Flush()]
 
     def variety(self, events):
         return len(set(only(TextDelta, events)))

@@ -32,7 +32,8 @@ class Mel:
         self._window = np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
 
     def __call__(self, samples: NDArray[np.float32]) -> Tensor:
-        """[frames, mels]: the base-10 logarithm of the power in every whole window. It pads nothing."""
-        windows = sliding_window_view(samples, FFT_SAMPLES)[::HOP_SAMPLES]
+        """[..., frames, mels]: the base-10 logarithm of the power in every whole window. It pads nothing."""
+        windows = sliding_window_view(samples, FFT_SAMPLES, axis=-1)[..., ::HOP_SAMPLES, :]
         spectrum = torch.fft.rfft(torch.from_numpy(windows * self._window))
-        return self._filters(spectrum.real.square() + spectrum.imag.square()).clamp_(min=1e-10).log10_()
+        power = (spectrum.real.square() + spectrum.imag.square()).flatten(0, -2)
+        return self._filters(power).clamp_(min=1e-10).log10_().unflatten(0, windows.shape[:-1])

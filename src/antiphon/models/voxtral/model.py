@@ -1,4 +1,4 @@
-"""Voxtral as the engine sees it. The encoder and the decoder each run once for the whole batch."""
+"""Voxtral as the engine sees it. The features, the encoder and the decoder each run once for the whole batch."""
 
 import time
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from antiphon.core.events import Event
+from antiphon.core.events import Event, Samples
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pending, Width, check_finite, each, finished
 from antiphon.kernels.rows import Layout, Rows, Span
@@ -24,7 +24,7 @@ from antiphon.models.voxtral.config import (
     START,
     VoxtralConfig,
 )
-from antiphon.models.voxtral.net import LOOK_AHEAD_SAMPLES, LOOK_BACK_SAMPLES, POSITION_MELS
+from antiphon.models.voxtral.net import HEARD_SAMPLES, POSITION_MELS
 from antiphon.models.voxtral.run import OPENING
 from antiphon.models.voxtral.stream import Shared, VoxtralStream
 from antiphon.models.voxtral.tekken import Tekken
@@ -67,7 +67,7 @@ class Voxtral:
 
     def step(self, kind: str, streams: Sequence[VoxtralStream]) -> list[Outcome] | Pending:
         if kind == "listen":
-            return each(VoxtralStream.listen, streams)
+            return self._listen(streams)
         return self._encode(streams) if kind == "encode" else self._decode(streams)
 
     def warm_up(self) -> None:
@@ -95,11 +95,28 @@ class Voxtral:
         return net.head(hidden[rows.last]).softmax(1).max(1)
 
     def _encode_opening(self) -> Tensor:
-        silence = np.zeros(LOOK_BACK_SAMPLES + OPENING * POSITION_SAMPLES + LOOK_AHEAD_SAMPLES, np.float32)
+        silence = np.zeros((OPENING, HEARD_SAMPLES), np.float32)
         audio: list[Tensor] = []
         for number, part in enumerate(self._net.features(silence).split(MAX_ROWS)):
             audio += self._encoder.plain(Rows([_frames(0, number * MAX_ROWS, len(part))]), part, is_start=not number)
         return torch.cat(audio)
+
+    def _listen(self, streams: Sequence[VoxtralStream]) -> list[Outcome]:
+        """The front end. It runs on the host, and its features are one batch too."""
+        heard: dict[VoxtralStream, Samples] = {}
+
+        def one(stream: VoxtralStream) -> list[Event]:
+            events = stream.listen()
+            if (samples := stream.new_samples()) is not None:
+                heard[stream] = samples
+            return events
+
+        outcomes = each(one, streams)
+        if heard:
+            features = self.shared.net.features(np.concatenate(list(heard.values())))
+            for stream, own in zip(heard, features.split(list(map(len, heard.values()))), strict=True):
+                stream.record_features(own)
+        return outcomes
 
     def _encode(self, streams: Sequence[VoxtralStream]) -> list[Outcome] | Pending:
         counts = [len(stream.run.features) for stream in streams]

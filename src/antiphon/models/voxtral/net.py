@@ -21,6 +21,7 @@ _OWN_MELS, _EARLIER_MELS = POSITION_SAMPLES // HOP_SAMPLES, 3
 POSITION_MELS = _OWN_MELS + _EARLIER_MELS
 LOOK_BACK_SAMPLES = _EARLIER_MELS * HOP_SAMPLES + FFT_SAMPLES // 2
 LOOK_AHEAD_SAMPLES = FFT_SAMPLES // 2 - HOP_SAMPLES
+HEARD_SAMPLES = LOOK_BACK_SAMPLES + POSITION_SAMPLES + LOOK_AHEAD_SAMPLES
 _MEL_FLOOR = -6.5
 
 
@@ -40,9 +41,8 @@ class VoxtralNet:
     head: Callable[[Tensor], Tensor]
 
     def features(self, samples: Samples) -> Tensor:
-        """Whole positions, with their look-back and look-ahead -> [positions, POSITION_MELS, mels]"""
-        log_mel = self.mel(samples).clamp_(min=_MEL_FLOOR).add_(4).div_(4)
-        return log_mel.unfold(0, POSITION_MELS, _OWN_MELS).transpose(1, 2)
+        """[positions, HEARD_SAMPLES] -> [positions, POSITION_MELS, mels]"""
+        return self.mel(samples).clamp_(min=_MEL_FLOOR).add_(4).div_(4)
 
     def encode(self, features: Tensor, rows: Layout, cache: KVCache, is_start: bool = False) -> Tensor:
         """[positions, POSITION_MELS, mels] -> [positions, dim]. `rows` counts encoder frames."""

@@ -11,7 +11,7 @@ from antiphon.core.events import Samples
 from antiphon.models.silero.detector import FRAME_SAMPLES
 from antiphon.models.silero.tape import Tape
 from antiphon.models.voxtral.config import BLANK, LEFT_PAD, MAX_ROWS, POSITION_SAMPLES, START, WORD_TAIL
-from antiphon.models.voxtral.net import LOOK_AHEAD_SAMPLES, LOOK_BACK_SAMPLES
+from antiphon.models.voxtral.net import HEARD_SAMPLES, LOOK_AHEAD_SAMPLES, LOOK_BACK_SAMPLES
 
 OPENING = LEFT_PAD - 1  # positions that hear none of the audio, and so are the same in every run
 
@@ -57,7 +57,7 @@ class Run:
         return LEFT_PAD + audible + silent - 1 if audible else self.decoded  # the last one lacks its look-ahead
 
     def next_samples(self, tape: Tape, count: int) -> Samples:
-        """For the features of the next `count` positions: the run's audio, with zeros before and after it."""
+        """[count, HEARD_SAMPLES] for the next positions' features: the run's audio, with zeros before and after it."""
         first = self.start * FRAME_SAMPLES + (self.featured - LEFT_PAD) * POSITION_SAMPLES - LOOK_BACK_SAMPLES
         samples = np.zeros(LOOK_BACK_SAMPLES + count * POSITION_SAMPLES + LOOK_AHEAD_SAMPLES, np.float32)
         low = max(first, self.start * FRAME_SAMPLES)
@@ -65,7 +65,7 @@ class Run:
         if low < high:
             frames = tape.samples(low // FRAME_SAMPLES, -(-high // FRAME_SAMPLES))
             samples[low - first : high - first] = frames[low % FRAME_SAMPLES :][: high - low]
-        return samples
+        return np.stack([samples[number * POSITION_SAMPLES :][:HEARD_SAMPLES] for number in range(count)])
 
     def next_tokens(self) -> list[int]:
         """What the decoder is fed next. A step ends where the opening does, so that it can be kept."""

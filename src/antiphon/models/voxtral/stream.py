@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from antiphon.core.events import Event, TurnDropped
+from antiphon.core.events import Event, Samples, TurnDropped
 from antiphon.core.inputs import Clear, End, Flush, Item, TranscribeOptions
 from antiphon.core.model import Work
 from antiphon.models.silero.detector import Detector
@@ -82,13 +82,17 @@ class VoxtralStream:
         self._shared.decoder_cache.restore(self.slot, snapshot[2])
 
     def listen(self) -> list[Event]:
-        """The front end: voice detection, levelling and features."""
-        events = (self._take_input() if self._input_size() else []) + self._turns.advance()
-        if count := self._new_positions():
-            run = self.run if self.run.is_open else self._open(self.run)
-            features = self._shared.net.features(run.next_samples(self._turns.tape, count))
-            run.features = torch.cat([run.features, features])
-        return events
+        """Voice detection and levelling."""
+        return (self._take_input() if self._input_size() else []) + self._turns.advance()
+
+    def new_samples(self) -> Samples | None:
+        """Of the positions whose features are due."""
+        if not (count := self._new_positions()):
+            return None
+        return (self.run if self.run.is_open else self._open(self.run)).next_samples(self._turns.tape, count)
+
+    def record_features(self, features: Tensor) -> None:
+        self.run.features = torch.cat([self.run.features, features])
 
     def record_audio(self, audio: Tensor) -> list[Event]:
         run = self.run
