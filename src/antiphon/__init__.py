@@ -18,6 +18,7 @@ from antiphon.core.events import (
     Word,
 )
 from antiphon.core.inputs import Sampling
+from antiphon.library.connection import Connection
 from antiphon.library.engine import Engine, Reply
 from antiphon.library.stream import DuplexStream, Stream
 
@@ -27,6 +28,7 @@ __all__ = [
     "AudioWarning",
     "BusyError",
     "Codes",
+    "Connection",
     "DuplexStream",
     "Engine",
     "Event",

@@ -11,6 +11,30 @@ def _scripted(steady_voice):
             yield endpoint, server
 
 
+@pytest.fixture(scope="session")
+def tiny_flags(voxtral, voxcpm, moshi, tmp_path_factory):
+    models = "--asr", voxtral, "--tts", voxcpm, "--duplex", moshi, "--llm", "none", "--weights", "f32"
+    return *models, "--allow-slow", "--voices-dir", tmp_path_factory.mktemp("voices")
+
+
+@pytest.fixture(scope="session")
+def ears_flags(voxtral):
+    return "--asr", voxtral, "--tts", "none", "--llm", "none", "--weights", "f32", "--allow-slow"
+
+
+@pytest.fixture(scope="session")
+def _tiny(tiny_flags):
+    with Server(*tiny_flags) as server:
+        yield server
+
+
+@pytest.fixture
+def tiny(_tiny):
+    """A server with every socket protocol, on random weights."""
+    yield _tiny
+    _tiny.wait_until_idle()
+
+
 @pytest.fixture
 def endpoint(_scripted):
     _scripted[0].reset()

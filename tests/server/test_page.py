@@ -304,12 +304,12 @@ def test_a_duplex_model_takes_the_talk_tab_and_the_others_are_off(personaplex, s
                 expect(panel.get_by_role("alert")).to_have_text("" if instructions == "Hi" else re.compile("shorten"))
             expect(page.locator(".reply .said").first).not_to_be_empty()
             until(page, lambda: len(of_type("session.output_audio.delta", wire.received)) > 10)
-            assert {url.partition("/v1")[2] for url in wire.urls} == {"/live/sessions"}
+            assert {url.partition("/v1")[2] for url in wire.urls} == {"/live/sessions?resume=new"}
             for tab, flag in [("Transcribe", "--asr"), ("Speak", "--tts")]:
                 page.get_by_role("tab", name=tab).click()
                 expect(page.get_by_role("tabpanel", name=tab).locator(".off")).to_contain_text(flag)
             page.get_by_role("tab", name="Talk").click()
-        expect(panel.get_by_role("alert")).to_contain_text("link to the server dropped")
+        expect(panel.get_by_role("alert")).to_contain_text("shutting down")
         expect(page.locator("#health")).to_have_text("Server unreachable")
 
 

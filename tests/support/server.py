@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 import openai
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 
 def wait_for(condition, timeout_s=30):
@@ -21,16 +22,18 @@ def wait_for(condition, timeout_s=30):
 
 
 class Server:
-    def __init__(self, *flags, api_key=None):
+    def __init__(self, *flags, api_key=None, verify=True):
+        self._verify = verify
         self._flags, self.api_key = (*flags, *(["--api-key", api_key] if api_key else [])), api_key or "none"
 
     def __enter__(self):
         self._log = tempfile.NamedTemporaryFile()
-        command = [sys.executable, "-m", "antiphon", "serve", "--port", "0", *map(str, self._flags)]
+        command = [sys.executable, "-m", "antiphon", "serve", "--port", "0", "--limit", "drain_s=0"]
+        command += map(str, self._flags)
         self.process = subprocess.Popen(command, stderr=self._log)
         try:
             self.url = wait_for(lambda: self._alive() and re.search(r"listening on (\S+)", self.log), 280)[1]
-            self.http = httpx.Client(base_url=self.url, timeout=120)
+            self.http = httpx.Client(base_url=self.url, timeout=120, verify=self._verify)
             self.first_health = self.http.get("/health").status_code
             wait_for(lambda: self._alive() and self.http.get("/health").status_code == 200, 120)
         except BaseException:
@@ -52,8 +55,19 @@ class Server:
         return Path(self._log.name).read_text()
 
     def processes(self):
+        if self.process.poll() is not None:
+            return []
         front = psutil.Process(self.process.pid)
         return [front, *front.children(recursive=True)]
+
+    def socket_url(self, path):
+        return f"ws{self.url[4:]}{path}"
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        page = self.http.get("/metrics", headers={"authorization": f"Bearer {self.api_key}"}).text
+        samples = (sample for family in text_string_to_metric_families(page) for sample in family.samples)
+        return sum(s.value for s in samples if s.name == f"antiphon_{name}" and labels.items() <= s.labels.items())
 
     def streams(self):
         return self.http.get("/health").json()["streams"]

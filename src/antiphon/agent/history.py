@@ -39,10 +39,12 @@ class EntryAdded(Internal):
 
 
 class History(list[Entry]):
+    max_entries = MAX_ENTRIES
+
     def add(self, entry: Entry, index: int | None = None) -> Entry:
         self.insert(len(self) if index is None else index, entry)
-        if len(self) > MAX_ENTRIES:
-            self.remove(next((old for old in self[: MAX_ENTRIES // 2] if old.role != "system"), self[0]))
+        if len(self) > self.max_entries:
+            self.remove(next((old for old in self[: self.max_entries // 2] if old.role != "system"), self[0]))
         return entry
 
     def messages(self, instructions: str, unrecorded: str = "") -> tuple[Message, ...]:

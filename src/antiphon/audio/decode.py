@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, NamedTuple, Self
 
 import av
 import numpy as np
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from antiphon.audio import container
 from antiphon.audio.downmix import Downmixer
 from antiphon.audio.pcm import EMPTY
-from antiphon.audio.resample import Resampler, check_rate
+from antiphon.audio.resample import MAX_RATE_HZ, Resampler, check_rate
 from antiphon.core.errors import AudioWarning, InputError
 from antiphon.core.events import Samples
 
@@ -31,6 +31,14 @@ _MAX_BAD_PACKETS = 1000
 # Playlists and other formats that point at further files are left out.
 _OPEN_OPTIONS = {"format_whitelist": "wav,w64,flac,mp3,ogg,matroska,mov,aiff,aac,caf,au", "protocol_whitelist": "none"}
 _FORMAT_NAMES = "WAV, FLAC, MP3, Ogg, Opus, WebM, M4A or AIFF"
+
+
+class Bounds(NamedTuple):
+    """What a recording may hold."""
+
+    seconds: float = math.inf
+    channels: int = 1024
+    rate_hz: int = MAX_RATE_HZ
 
 
 class _Pipe:
@@ -56,7 +64,8 @@ class AudioReader:
     duration_s: float | None  # as the file declares it
     warning: str | None = None  # known once the last block has been read
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, bounds: Bounds = Bounds()) -> None:  # noqa: B008 (it is immutable)
+        self._bounds = bounds
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
         self.name = name if isinstance(name, str) else "the audio"
         self._resources = ExitStack()
@@ -81,6 +90,7 @@ class AudioReader:
         count = 0
         for samples in self._mono_blocks():
             count += samples.size
+            self._check_length(count / self.sample_rate)
             yield samples
         if not count:
             raise InputError(f"{self.name} holds no audio samples")
@@ -123,7 +133,19 @@ class AudioReader:
                 raise InputError(f"{self.name} is an M4A file without its index: it was cut off in mid-write") from None
             cause = f"is not audio in a known format ({_FORMAT_NAMES})" if kind == "other" else "has a damaged header"
             raise InputError(f"{self.name} {cause}") from None
-        check_rate(self.sample_rate)
+        if self.duration_s and (self._exact_duration or (seekable and kind != "other")):
+            self._check_length(self.duration_s)
+
+    def _check_length(self, seconds: float) -> None:
+        if seconds > self._bounds.seconds:
+            raise InputError(f"{self.name} is longer than the limit of {self._bounds.seconds:g} s")
+
+    def _check_layout(self, channels: int, rate_hz: int) -> None:
+        if channels > self._bounds.channels:
+            raise InputError(f"{self.name} has {channels} channels, and the limit is {self._bounds.channels}")
+        check_rate(rate_hz)
+        if rate_hz > self._bounds.rate_hz:
+            raise InputError(f"{self.name} has a sample rate of {rate_hz} Hz, and the limit is {self._bounds.rate_hz}")
 
     def _open_file(self, source: Source) -> IO[bytes]:
         if isinstance(source, bytes):
@@ -140,6 +162,7 @@ class AudioReader:
     def _open_sndfile(self) -> Iterator[tuple[NDArray[np.float32], int]]:
         sound = self._resources.enter_context(soundfile.SoundFile(self._file))
         self.sample_rate, self.duration_s = sound.samplerate, sound.frames / sound.samplerate
+        self._check_layout(sound.channels, sound.samplerate)
         self._exact_duration = True
         return ((block.T, sound.samplerate) for block in sound.blocks(4096, dtype="float32", always_2d=True))
 
@@ -152,6 +175,7 @@ class AudioReader:
         if track.codec_context is None or not track.sample_rate:
             raise InputError(f"{self.name} has a damaged header, or a codec that cannot be read")
         self.sample_rate = track.sample_rate
+        self._check_layout(track.codec_context.channels, track.sample_rate)
         if track.duration and track.time_base:
             self.duration_s = float(track.duration * track.time_base)
         else:
@@ -181,6 +205,7 @@ class AudioReader:
         # Files that were joined end to end change rate and channel count on the way.
         mixer, resampler, last_rate_hz = Downmixer(1), Resampler(self.sample_rate, self.sample_rate), self.sample_rate
         for block, rate_hz in _gathered(self._blocks):
+            self._check_layout(len(block), rate_hz)
             if not np.isfinite(block).all():
                 raise InputError(f"{self.name} holds NaN or infinite samples")
             if len(block) != mixer.channels:

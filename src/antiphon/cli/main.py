@@ -1,6 +1,8 @@
 """The commands, and the one place where errors become a line and an exit status."""
 
+import errno
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -37,6 +39,17 @@ def serve(
         bool, flag("allow-slow", "Admit live calls that this machine cannot keep in real time.")
     ] = False,
     api_key: Annotated[str | None, flag("api-key", "Clients must send it as a Bearer token.")] = None,
+    allow_no_key: Annotated[bool, flag("allow-no-key", "Listen beyond loopback without a key.")] = False,
+    allow_origin: Annotated[
+        list[str] | None, flag("allow-origin", "Admit pages from this origin, such as https://example.org. Repeatable.")
+    ] = None,
+    tls_cert: Annotated[Path | None, flag("tls-cert", "Serve HTTPS with this PEM certificate chain.")] = None,
+    tls_key: Annotated[
+        Path | None, flag("tls-key", "The certificate's private key, if it is not in that file.")
+    ] = None,
+    limit: Annotated[
+        list[str] | None, flag("limit", "Set a limit, such as idle_s=60. Repeatable.", metavar="NAME=VALUE")
+    ] = None,
     device: flags.Device = "auto",
     weights: flags.Weights = None,
     threads: flags.Threads = None,
@@ -48,22 +61,25 @@ def serve(
 ) -> None:
     """Serve the models over HTTP and WebSocket. The model "none" switches a role off."""
     from antiphon.server import run
+    from antiphon.server.access import Access
+    from antiphon.server.limits import Limits
     from antiphon.server.service import Service
 
     options = LoadOptions(device, weights, threads, context, kv, encoder_weights, encoder_positions)
     names: dict[Role, str] = {"asr": asr, "llm": llm, "tts": tts, "duplex": duplex}
     if asr == tts == duplex == "none":
         raise InputError("there is nothing to serve: give a model to --asr, --tts or --duplex")
-    if api_key == "":
-        raise InputError("--api-key is empty: give a key, or leave the flag out")
+    access, limits = Access(api_key, allow_origin or (), allow_no_key), Limits.from_flags(limit or ())
+    tls = run.Tls(tls_cert, tls_key)
+    tls.check()
     endpoint = endpoint_at(llm, llm_model, llm_api_key, llm_timeout_s)
-    with run.listen(host, port) as listener:
+    with run.listen(host, port, access) as listener:
         located = [
             endpoint if endpoint and role == "llm" else registry.locate(name, role)
             for role, name in names.items()
             if name != "none"
         ]
-        run.serve(listener, Service(located, options, allow_slow, VoiceStore(voices_dir)), api_key)
+        run.serve(listener, Service(located, options, allow_slow, VoiceStore(voices_dir), limits), access, tls)
 
 
 @app.command()
@@ -140,6 +156,9 @@ def main() -> None:
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(130)
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            console.complain("error", f"cannot write {error.filename or 'the output'}: {error.strerror}")
+            os._exit(1)  # a normal exit would try to flush it again
         if not hasattr(error, "format_message"):  # typer's usage errors, whose base class it does not export
             raise
         console.complain("error", f"{error.format_message()} (see --help)")

@@ -24,6 +24,7 @@ class _Lane:
         self.inbox: queue.SimpleQueue[Command | tuple[Model, Future[None]] | None] = queue.SimpleQueue()
         self._scheduler = Scheduler(time.monotonic, on_step)
         self._deliver, self._fail = deliver, fail
+        self.has_moved = self.is_waiting = False
         self.thread = threading.Thread(target=self._run, name="antiphon-lane", daemon=True)
         self.thread.start()
 
@@ -35,6 +36,7 @@ class _Lane:
             busy = False
             while self._take_commands(wait=not busy):
                 busy = self._scheduler.tick(time.monotonic())
+                self.has_moved = True
                 if reports := self._scheduler.take_reports():
                     self._deliver(reports)
         except Exception as error:
@@ -43,7 +45,10 @@ class _Lane:
 
     def _take_commands(self, wait: bool) -> bool:
         for _ in range(max(wait, self.inbox.qsize())):
-            match self.inbox.get():
+            self.is_waiting = True
+            message = self.inbox.get()
+            self.is_waiting = False
+            match message:
                 case None:
                     return False
                 case (model, warm):
@@ -84,6 +89,15 @@ class Host:
         if isinstance(command, Open):
             self._stream_lanes[command.fence.stream] = self._model_lanes[command.model]
         self._stream_lanes[command.fence.stream].inbox.put(command)
+
+    def has_moved(self) -> bool:
+        """Whether every lane is waiting for work, or has finished a step since this was last true."""
+        lanes = list(self._model_lanes.values())
+        if not all(lane.is_waiting or lane.has_moved for lane in lanes):
+            return False
+        for lane in lanes:
+            lane.has_moved = False
+        return True
 
     def close(self) -> None:
         lanes = set(self._model_lanes.values())

@@ -6,15 +6,29 @@ import logging
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 
-from antiphon.core.errors import AntiphonError, InputError
+from antiphon.core.errors import AntiphonError, BusyError, InputError
 from antiphon.core.events import Closed, Event, Restarted
 from antiphon.core.inputs import End, Item, Options
-from antiphon.core.model import Role
+from antiphon.core.model import ModelInfo, Role
 from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, size_bytes
 from antiphon.runtime.client import Channel, Client
 
 log = logging.getLogger(__name__)
+
+
+class Watcher:
+    """Is told what happens to one session, with the client's lock held."""
+
+    def on_refused(self, error: AntiphonError) -> None: ...
+    def on_open(self, models: Sequence[ModelInfo], live: bool) -> None: ...
+    def on_input(self, item: Item) -> None: ...
+    def on_output(self, event: Event) -> None: ...
+    def on_end(self, error: AntiphonError | None) -> None: ...
+
+
+new_watcher: ContextVar[Callable[[], Watcher]] = ContextVar("new_watcher", default=Watcher)
 
 
 class Session:
@@ -30,8 +44,14 @@ class Session:
         self._outbox_bytes = 0
         self._changed = threading.Condition(self.lock)
         self._sleepers: set[asyncio.Future[None]] = set()
+        self._watcher = new_watcher.get()()
         with self.lock:
-            self.channels = client.open(self, wanted)
+            try:
+                self.channels = client.open(self, wanted)
+            except BusyError as error:
+                self._watcher.on_refused(error)
+                raise
+            self._watcher.on_open([channel.model for channel in self.channels], getattr(wanted[0][1], "live", True))
 
     # Input
 
@@ -51,6 +71,7 @@ class Session:
         with self.lock:
             self.check_open()
             self.channels[0].push(item)
+            self._watcher.on_input(item)
 
     def raise_error(self) -> None:
         if self.closed and self.closed.error:
@@ -120,7 +141,11 @@ class Session:
                     return
                 sleeper = asyncio.get_running_loop().create_future()
                 self._sleepers.add(sleeper)
-            await sleeper
+            try:
+                await sleeper
+            finally:
+                with self.lock:
+                    self._sleepers.discard(sleeper)
 
     # For channels and subclasses, with the lock held
 
@@ -153,6 +178,7 @@ class Session:
 
     def emit(self, event: Event) -> None:
         if self.closed is None:
+            self._watcher.on_output(event)
             self._outbox.append(event)
             self._outbox_bytes += size_bytes(event)
             self.on_room()
@@ -166,7 +192,9 @@ class Session:
     def end(self, error: AntiphonError | None = None) -> None:
         for channel in self.channels:
             channel.close()
-        self.closed = self.closed or Closed(error)
+        if self.closed is None:
+            self.closed = Closed(error)
+            self._watcher.on_end(error)
         self.on_room()
 
     def _has_room(self) -> bool:

@@ -8,10 +8,11 @@ import tempfile
 import time
 import unicodedata
 import zipfile
-import zlib
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from antiphon.audio.decode import AudioReader, Source
 from antiphon.core.errors import InputError, ModelError
@@ -43,6 +44,9 @@ class SavedVoice:
     ref_text: str  # what the recording says; empty if that is not known
     consent: str
     created_at: int  # seconds since 1970
+
+
+_VOICE = TypeAdapter(SavedVoice)
 
 
 def read_clip(source: Source, sample_rate: int) -> Samples:
@@ -141,7 +145,7 @@ def _member(path: Path, name: str) -> bytes:
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.read(name)
-    except (OSError, KeyError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # damage makes `zipfile` raise nearly anything
         raise ModelError(f"the saved voice {path} cannot be read ({error}); delete it and add it again") from None
 
 
@@ -150,9 +154,9 @@ def _description(path: Path) -> SavedVoice:
         described = json.loads(_member(path, _DESCRIPTION))
         if described["version"] > VERSION:
             raise ModelError(f"the saved voice {path} has format {described['version']}; upgrade Antiphon to read it")
-        return SavedVoice(**{field.name: described[field.name] for field in fields(SavedVoice)})
-    except (ValueError, KeyError, TypeError) as error:
-        raise ModelError(f"the saved voice {path} is damaged ({error!r}); delete it and add it again") from None
+        return _VOICE.validate_python(described)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise ModelError(f"the saved voice {path} is damaged; delete it and add it again") from None
 
 
 @lru_cache(maxsize=16)

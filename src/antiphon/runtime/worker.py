@@ -9,27 +9,39 @@ import socket
 import subprocess
 import sys
 import threading
+import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from antiphon.core.errors import AntiphonError, ModelError, as_antiphon_error
 from antiphon.core.model import LoadOptions, ModelInfo
-from antiphon.engine.messages import Command
+from antiphon.engine.messages import Command, Report
+from antiphon.engine.scheduler import Step
 from antiphon.runtime.host import Deliver, Fail, Host
 from antiphon.runtime.registry import Located
 
 _EXIT_WAIT_S = 5
+_PULSE_S = 0.25
+
+
+class _News(NamedTuple):
+    reports: list[Report]
+    steps: list[Step]  # since the last message; a step that reports nothing sends none of its own
+    is_pulse: bool  # no lane is stuck
 
 
 class Worker:
     """The front end's side. Like a `Host`, it calls `deliver` and `fail` from a thread of its own."""
 
-    def __init__(self, deliver: Deliver, fail: Fail) -> None:
-        self._deliver, self._fail = deliver, fail
+    def __init__(self, deliver: Deliver, fail: Fail, on_step: Callable[[Step], None]) -> None:
+        self._deliver, self._fail, self._on_step = deliver, fail, on_step
+        self.pulses = 0
         ours, theirs = socket.socketpair()
         with theirs:
             command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"]
             self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
+        self.pid = self._process.pid
         self._connection, self._closing = Connection(ours.detach()), threading.Lock()
         # A thread does the writing, so that a stalled worker cannot stall the event loop.
         self._outgoing: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -46,6 +58,11 @@ class Worker:
 
     def send(self, command: Command) -> None:
         self._outgoing.put(command)
+
+    def kill(self, error: AntiphonError) -> None:
+        """Callers are told first, since a process that is stuck in a driver may take long to die."""
+        self._fail(error)
+        self._process.kill()
 
     def close(self) -> None:
         """Any thread may call it, any number of times."""
@@ -65,7 +82,7 @@ class Worker:
         try:
             while True:
                 message = self._connection.recv()
-                self._deliver(message) if isinstance(message, list) else self._loaded.put(message)
+                self._take(message) if isinstance(message, _News) else self._loaded.put(message)
         except (EOFError, OSError):
             pass
         finally:
@@ -73,6 +90,13 @@ class Worker:
             error = ModelError(f"the engine's process ended with status {self._process.wait()}; it may lack memory")
             self._loaded.put(error)
             self._fail(error)
+
+    def _take(self, news: _News) -> None:
+        self.pulses += news.is_pulse
+        if news.reports:
+            self._deliver(news.reports)
+        for step in news.steps:
+            self._on_step(step)
 
 
 def serve(descriptor: int) -> None:
@@ -86,7 +110,21 @@ def serve(descriptor: int) -> None:
         with lock:
             connection.send(message)
 
-    host = Host(send, lambda _: os._exit(1))
+    steps: queue.SimpleQueue[Step] = queue.SimpleQueue()
+
+    def tell(reports: list[Report], is_pulse: bool = False) -> None:
+        with lock:
+            connection.send(_News(reports, [steps.get() for _ in range(steps.qsize())], is_pulse))
+
+    def beat() -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                tell([], host.has_moved())
+                time.sleep(_PULSE_S)
+        os._exit(0)  # the front end has gone, perhaps in the middle of a load
+
+    host = Host(tell, lambda _: os._exit(1), steps.put)
+    threading.Thread(target=beat, name="antiphon-pulse", daemon=True).start()
     with contextlib.suppress(EOFError, OSError):
         while True:
             message = connection.recv()

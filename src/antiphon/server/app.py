@@ -1,32 +1,43 @@
 """Puts the routes together."""
 
+import errno
 import time
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
 from antiphon.core.errors import AntiphonError, BusyError
 from antiphon.server import live, moshi, omni, page, speech, speech_stream, transcriptions, voices
+from antiphon.server.access import Access
 from antiphon.server.errors import RequestError, error_response, from_validation
 from antiphon.server.guard import Guard
 from antiphon.server.realtime import route
 from antiphon.server.service import Service, client_of
-from antiphon.server.tokens import Signer
 
 _CLIENT_LEFT = 499
 
 
-def create_app(service: Service, api_key: str | None = None) -> FastAPI:
+def create_app(service: Service, access: Access) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.state.service, app.state.signer = service, Signer(api_key)
-    app.add_middleware(Guard, api_key=api_key, signer=app.state.signer)
+    app.state.service, app.state.signer, app.state.held = service, access.signer, {}
+    app.add_middleware(Guard, service=service, access=access)
+    if access.origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=access.origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["Antiphon-Warning", "Retry-After"],
+        )
     for routes in (page, transcriptions, speech, speech_stream, voices, route, live, moshi, omni):
         app.include_router(routes.router)
-    for kind in (AntiphonError, ValidationError, HTTPException, ClientDisconnect):
+    for kind in (AntiphonError, ValidationError, HTTPException, ClientDisconnect, OSError):
         app.add_exception_handler(kind, _on_error)
     started = int(time.time())
 
@@ -35,10 +46,14 @@ def create_app(service: Service, api_key: str | None = None) -> FastAPI:
         try:
             client = service.client()
         except BusyError:
-            return JSONResponse({"status": "loading"}, 503)
+            return JSONResponse({"status": service.status()}, 503)
         return JSONResponse(
             {"status": "ok", "streams": {r: client.admission.taken[m.key] for r, m in client.models.items()}}
         )
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/v1/models")
     async def models(request: Request) -> dict[str, Any]:
@@ -58,4 +73,8 @@ async def _on_error(request: Request, error: Exception) -> Response:
         error = RequestError(
             f"{request.method} {request.url.path}: {error.detail}", "invalid_request", status=error.status_code
         )
+    elif isinstance(error, OSError) and not isinstance(error, TimeoutError):  # that is a client which does not read
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise error
+        error = BusyError(f"the server has no room on its disk for this upload: {error.strerror}")
     return error_response(error) if isinstance(error, AntiphonError) else Response(status_code=_CLIENT_LEFT)

@@ -1,64 +1,90 @@
-"""Checks the key and the size of each request before a route sees it."""
+"""Checks the caller, the number of connections, and each request's size and pace before a route sees it."""
 
-import hmac
+import asyncio
+import contextlib
+from collections.abc import Iterator
 
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from antiphon.core.errors import AntiphonError, BusyError
+from antiphon.runtime.session import new_watcher
 from antiphon.runtime.voices import MAX_CLIP_BYTES
+from antiphon.server.access import Access
 from antiphon.server.errors import RequestError, error_response
-from antiphon.server.tokens import Signer
+from antiphon.server.metrics import StreamWatcher
+from antiphon.server.service import Service
+from antiphon.server.wires import held_call
 
-MAX_UPLOAD_BYTES = 1 << 30  # uploads are spooled to disk
-MAX_JSON_BYTES = 1 << 20
-_LIMITS_BYTES = {
-    "/v1/audio/transcriptions": MAX_UPLOAD_BYTES,
-    "/v1/audio/translations": MAX_UPLOAD_BYTES,
-    "/v1/audio/speech": 16 << 20,  # ref_audio is inline
-    "/v1/audio/voices": MAX_CLIP_BYTES + MAX_JSON_BYTES,
-}
-_BROWSER_KEY = "openai-insecure-api-key."  # a subprotocol, since a page cannot set a socket's headers
+_INLINE_CLIP_BYTES = 15 << 20
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, api_key: str | None, signer: Signer) -> None:
-        self._app, self._api_key, self._signer = app, api_key, signer
+    def __init__(self, app: ASGIApp, service: Service, access: Access) -> None:
+        self._app, self._service, self._access, self._limits = app, service, access, service.limits
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or _is_public(scope):
             return await self._app(scope, receive, send)
         connection = HTTPConnection(scope)
-        if reason := self._refusal(connection):
-            return await error_response(RequestError(reason, "invalid_api_key", status=401))(scope, receive, send)
-        if scope["type"] == "websocket":
-            return await self._app(scope, receive, send)
+        try:
+            if not held_call(connection):  # its token is as good as the key, and a client secret may have expired
+                self._access.check(connection)
+            if scope["type"] == "http":
+                receive, send = self._bounded_receive(connection, receive), self._bounded_send(send)
+        except AntiphonError as error:
+            return await error_response(error)(scope, receive, send)
+        with self._counted(scope):
+            await self._app(scope, receive, send)
 
-        limit = _LIMITS_BYTES.get(scope["path"], MAX_JSON_BYTES)
+    @contextlib.contextmanager
+    def _counted(self, scope: Scope) -> Iterator[None]:
+        service, limit = self._service, self._limits.connections
+        if service.connections >= limit:  # the route says so, in its own protocol
+            scope["refusal"] = BusyError(f"the server has its limit of {limit} connections; try again shortly")
+        before = new_watcher.set(lambda: StreamWatcher(service.metrics, scope["route"].path))
+        service.connections += 1
+        try:
+            yield
+        finally:
+            service.connections -= 1
+            new_watcher.reset(before)
+
+    def _bounded_receive(self, connection: HTTPConnection, receive: Receive) -> Receive:
+        limit, idle_s = self._body_limit_bytes(connection.scope["path"]), self._limits.idle_s
         too_large = RequestError(f"the request is larger than the limit of {limit} bytes", "too_large", status=413)
         if int(connection.headers.get("content-length", 0)) > limit:
-            return await error_response(too_large)(scope, receive, send)
-        received = 0
+            raise too_large
+        received, has_more = 0, True
 
-        async def counted() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
+        async def bounded() -> Message:
+            nonlocal received, has_more
+            try:
+                async with asyncio.timeout(idle_s if has_more else None):
+                    message = await receive()
+            except TimeoutError:
+                raise RequestError(
+                    f"no more of the request came for {idle_s:g} s", "idle_timeout", status=408
+                ) from None
+            received, has_more = received + len(message.get("body", b"")), message.get("more_body", False)
             if received > limit:
                 raise too_large
             return message
 
-        await self._app(scope, counted, send)
+        return bounded
 
-    def _refusal(self, connection: HTTPConnection) -> str | None:
-        """A client secret opens one route, and leaves its settings in the scope for it."""
-        offered, scope = _offered_keys(connection), connection.scope
-        if scope["type"] == "websocket" and scope["path"] == "/v1/realtime":
-            for grant in filter(None, map(self._signer.read, offered)):
-                scope["granted_session"] = grant.session
-                return "the client secret has expired; ask for a new one" if grant.has_expired else None
-        if self._api_key is None or any(hmac.compare_digest(key.encode(), self._api_key.encode()) for key in offered):
-            return None
-        return "the API key is missing or wrong"
+    def _bounded_send(self, send: Send) -> Send:
+        async def bounded(message: Message) -> None:
+            async with asyncio.timeout(self._limits.idle_s):
+                await send(message)
+
+        return bounded
+
+    def _body_limit_bytes(self, path: str) -> int:
+        if path in ("/v1/audio/transcriptions", "/v1/audio/translations"):
+            return self._limits.upload_bytes
+        clip_bytes = {"/v1/audio/speech": _INLINE_CLIP_BYTES, "/v1/audio/voices": MAX_CLIP_BYTES}.get(path, 0)
+        return self._limits.json_bytes + min(clip_bytes, self._limits.upload_bytes)
 
 
 def _is_public(scope: Scope) -> bool:
@@ -67,12 +93,3 @@ def _is_public(scope: Scope) -> bool:
     return path == "/health" or (
         scope.get("method") in ("GET", "HEAD") and (path == "/" or path.startswith("/static/"))
     )
-
-
-def _offered_keys(connection: HTTPConnection) -> list[str]:
-    scheme, _, token = connection.headers.get("authorization", "").partition(" ")
-    offered = [token.strip()] if scheme.lower() == "bearer" else []
-    if connection.scope["path"] == "/api/chat":  # Moshi's clients send nothing but a query
-        offered += connection.query_params.getlist("worker_auth_id")
-    protocols = connection.scope.get("subprotocols", ())
-    return offered + [name.removeprefix(_BROWSER_KEY) for name in protocols if name.startswith(_BROWSER_KEY)]

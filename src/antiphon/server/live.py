@@ -24,6 +24,7 @@ from antiphon.runtime.duplex import DuplexSession
 from antiphon.runtime.media import AudioInput
 from antiphon.server import sockets
 from antiphon.server.errors import RequestError, describe
+from antiphon.server.limits import limits_of
 from antiphon.server.realtime.settings import LAWS
 from antiphon.server.service import check_model, client_of, voice_name, with_wire_voice
 from antiphon.server.sockets import Json
@@ -93,7 +94,7 @@ class _Inject(BaseModel):
 class Conversation:
     """A session that has started."""
 
-    def __init__(self, client: Client, settings: Settings) -> None:
+    def __init__(self, client: Client, settings: Settings, max_items: int) -> None:
         audio = settings.audio or Audio()
         coding, voice = audio.format or Format(), audio.output.voice if audio.output else None
         check_model(settings.model, client, *client.models)
@@ -122,6 +123,7 @@ class Conversation:
             self.session = Cascade(
                 client, CascadeOptions(TranscribeOptions(turn_silence_ms=_TURN_SILENCE_MS), reply), coding.rate
             )
+            self.session.history.max_entries = max_items
             for entry in history:
                 self.session.history.add(entry)
         self._intake = AudioInput(coding.rate, self.session.channels[0].model.sample_rate)
@@ -185,8 +187,9 @@ class Conversation:
 
 
 class Call:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, connection: WebSocket) -> None:
+        self._connection = connection
+        client_of(connection)  # a server that is not ready says so at once
         self._started: asyncio.Future[Conversation] = asyncio.get_running_loop().create_future()
         self._conversation: Conversation | None = None
         self._start_id: str | None = None
@@ -198,7 +201,9 @@ class Call:
         if (kind == "session.start") != (conversation is None):
             raise RequestError("session.start must be the first event, and come once", "invalid_state", "type")
         if conversation is None:
-            self._conversation, self._start_id = Conversation(self._client, _Start.model_validate(event).session), cause
+            client, max_items = client_of(self._connection), limits_of(self._connection).history_items
+            self._conversation = Conversation(client, _Start.model_validate(event).session, max_items)
+            self._start_id = cause
             self._started.set_result(self._conversation)
             await asyncio.sleep(0)  # the writer says that it has started before anything else is answered
             return []
@@ -251,4 +256,4 @@ def _complaint(error: AntiphonError, event_id: str | None) -> Json:
 
 @router.websocket("/v1/live/sessions")
 async def live(socket: WebSocket) -> None:
-    await sockets.serve(socket, lambda: Call(client_of(socket)), _complaint)
+    await sockets.serve(socket, lambda: Call(socket), _complaint)

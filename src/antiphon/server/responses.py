@@ -29,6 +29,19 @@ async def unless_disconnected(request: Request, work: Awaitable[T]) -> T:
         left.cancel()
 
 
+async def begun(body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Waits for the first piece, so that an error before it can still have its status."""
+    first = await anext(body, b"")
+
+    async def whole() -> AsyncIterator[bytes]:
+        if first:
+            yield first
+        async for data in body:
+            yield data
+
+    return whole()
+
+
 def warn(response: Response, warnings: list[str]) -> Response:
     """The first few, since clients limit the size of headers."""
     if warnings:
@@ -46,6 +59,8 @@ class Streamed(StreamingResponse):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().__call__(scope, receive, send)
+        except (AntiphonError, TimeoutError):
+            pass  # too late for a status; the body is left unfinished, so that no client takes it for whole
         finally:
             await self._cleanup()
 

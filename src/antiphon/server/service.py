@@ -1,28 +1,41 @@
 """Keeps a worker process with warm models running, and maps the names that clients send onto those models."""
 
+import contextlib
 import logging
 import re
 import threading
 from collections.abc import Sequence
 
+import psutil
 from starlette.requests import HTTPConnection
 
-from antiphon.core.errors import AntiphonError, BusyError
+from antiphon.core.errors import AntiphonError, BusyError, ModelError
 from antiphon.core.inputs import SpeakOptions
 from antiphon.core.model import LoadOptions, ModelInfo, Role
 from antiphon.runtime.client import Client
 from antiphon.runtime.completions import Endpoint
+from antiphon.runtime.host import Deliver, Fail
 from antiphon.runtime.registry import SHORT_NAMES, Located
+from antiphon.runtime.session import new_watcher
 from antiphon.runtime.speech import with_name
 from antiphon.runtime.voices import VoiceStore
 from antiphon.runtime.worker import Worker
 from antiphon.server.errors import RequestError
+from antiphon.server.limits import Limits
+from antiphon.server.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
 _OPENAI_MODEL = re.compile(r"whisper-1|tts-1.*|gpt-.*")
 _OPENAI_VOICES = "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse".split()  # noqa: SIM905
 _WATCH_S = 0.1
+_STALLED = 0.25  # of the time after which a worker counts as hung
+_MAX_RETRY_S = 30
+_NOT_READY = {
+    "loading": "the models are loading; try again shortly",
+    "stalled": "the engine is not answering; try again shortly",
+    "draining": "the server is shutting down; connect again",
+}
 
 
 class Service:
@@ -32,42 +45,92 @@ class Service:
         options: LoadOptions,
         allow_slow: bool = False,
         voices: VoiceStore | None = None,
+        limits: Limits | None = None,
     ) -> None:
         self._models, self._options, self._allow_slow, self._voices = models, options, allow_slow, voices
+        self.limits, self.metrics = limits or Limits(), Metrics()
+        self.connections = 0
+        self.is_draining = False
         self._client: Client | None = None
+        self._worker: Worker | None = None
+        self._silent_s = 0.0
         self._stopping = threading.Event()
         self.ready = threading.Event()
+        self.metrics.connections.set_function(lambda: self.connections)
+        self.metrics.memory.labels("server").set_function(lambda: psutil.Process().memory_info().rss)
+        self.metrics.memory.labels("worker").set_function(self._worker_bytes)
 
     def supervise(self) -> None:
-        """Starts a worker, and a new one whenever it dies, until `stop`. Raises if the models cannot be loaded."""
+        """Starts a worker, and a new one whenever it dies or hangs, until `stop`. Raises if the first cannot load."""
+        retry_s = 0
         while not self._stopping.is_set():
-            self._client = client = Client(Worker, self._allow_slow, self._voices)
+            self._client = client = Client(self._start_worker, self._allow_slow, self._voices)
             try:
                 for located in self._models:
                     if not self._stopping.is_set():
                         client.load(located, self._options)
+                self._silent_s, retry_s = 0, 1
                 self.ready.set()
                 log.info("ready: %s", ", ".join(_label(source, client) for source in self._models))
-                while not self._stopping.wait(_WATCH_S) and not client.error:
-                    pass
-                if not self._stopping.is_set():
-                    log.error("%s; starting it again", client.error)
-            except AntiphonError:
-                if not self._stopping.is_set():
+                self._watch(client)
+            except AntiphonError as error:
+                if self._stopping.is_set():
+                    return
+                if not retry_s:
                     raise
+                log.error("%s; trying again in %d s", error, retry_s)  # whatever killed the last one may pass
+                client.close()
+                self._stopping.wait(retry_s)
+                retry_s = min(2 * retry_s, _MAX_RETRY_S)
             finally:
                 self.ready.clear()
                 client.close()
 
     def stop(self) -> None:
+        self.is_draining = True
+        if self._worker:
+            self._worker.kill(BusyError(_NOT_READY["draining"]))
         self._stopping.set()
         if self._client:
             self._client.close()
 
-    def client(self) -> Client:
+    def status(self) -> str:
+        if self.is_draining:
+            return "draining"
         if not self.ready.is_set() or self._client is None or self._client.error:
-            raise BusyError("the models are loading; try again shortly")
-        return self._client
+            return "loading"
+        return "stalled" if self._silent_s > max(1, _STALLED * self.limits.hang_s) else "ok"
+
+    def client(self) -> Client:
+        client, status = self._client, self.status()
+        if client is None or status != "ok":
+            raise BusyError(_NOT_READY.get(status, _NOT_READY["loading"]))
+        return client
+
+    def _start_worker(self, deliver: Deliver, fail: Fail) -> Worker:
+        self._worker = Worker(deliver, fail, self.metrics.on_step)
+        return self._worker
+
+    def _watch(self, client: Client) -> None:
+        """Silence is counted in rounds, so that a machine that was suspended does not seem to have hung."""
+        assert self._worker is not None
+        pulses = -1
+        while not self._stopping.wait(_WATCH_S) and not client.error:
+            self._silent_s = self._silent_s + _WATCH_S if pulses == self._worker.pulses else 0
+            pulses = self._worker.pulses
+            if self._silent_s > self.limits.hang_s:
+                self._worker.kill(ModelError(f"the engine's process hung for {self.limits.hang_s:g} s and was ended"))
+        if not self.is_draining:
+            self.metrics.restarts.inc()
+            log.error("%s; starting it again", client.error)
+        else:
+            self._stopping.wait()
+
+    def _worker_bytes(self) -> int:
+        with contextlib.suppress(psutil.Error):
+            if self._worker:
+                return psutil.Process(self._worker.pid).memory_info().rss
+        return 0
 
 
 def _label(source: Located | Endpoint, client: Client) -> str:
@@ -78,7 +141,14 @@ def _label(source: Located | Endpoint, client: Client) -> str:
 
 def client_of(connection: HTTPConnection) -> Client:
     service: Service = connection.app.state.service
-    return service.client()
+    try:
+        if refusal := connection.scope.get("refusal"):
+            raise refusal
+        return service.client()
+    except BusyError as error:
+        if connection.scope.get("method") != "GET":  # which opens no stream
+            new_watcher.get()().on_refused(error)
+        raise
 
 
 def check_model(name: str | None, client: Client, *roles: Role) -> None:

@@ -5,20 +5,22 @@ import base64
 import contextlib
 import json
 import secrets
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Protocol
 
 from fastapi import WebSocket, WebSocketDisconnect
 from pydantic import ValidationError
-from pydantic_core import from_json
 
 from antiphon.core.errors import AntiphonError, BusyError, InputError
 from antiphon.server.errors import RequestError, describe, from_validation
+from antiphon.server.limits import Limits, limits_of
+from antiphon.server.wires import Frame, ResumableWire, Wire, held_call
 
 Json = dict[str, Any]
 Message = Json | bytes
 
-_CLOSE_REFUSED, _CLOSE_FAILED, _CLOSE_BUSY = 1008, 1011, 1013
+_CLOSE_DONE, _CLOSE_REFUSED, _CLOSE_FAILED, _CLOSE_BUSY = 1000, 1008, 1011, 1013
 
 
 class Call(Protocol):
@@ -44,72 +46,100 @@ async def serve(
     socket: WebSocket, start: Callable[[], Call], complain: Complaint = error_event, binary: bool = False
 ) -> None:
     await socket.accept("realtime" if "realtime" in socket.scope["subprotocols"] else None)
-    with contextlib.suppress(WebSocketDisconnect):
+    wire, limits, resume = Wire(socket), limits_of(socket), None if binary else socket.query_params.get("resume")
+    try:
+        if resume not in (None, "new"):
+            return await _resume(socket, wire)
+        call = start()
+    except (AntiphonError, ValidationError) as error:
+        return await _close(wire, from_validation(error) if isinstance(error, ValidationError) else error, complain)
+    if resume is None:
+        return await _Exchange(wire, call, limits, complain, binary).run()
+    resumable = ResumableWire(limits, socket.app.state.held)
+    first_socket = asyncio.ensure_future(resumable.carry(wire, 0))
+    try:
+        await _Exchange(resumable, call, limits, complain, binary).run()
+    finally:
+        resumable.end()
+        await first_socket
+
+
+async def _resume(socket: WebSocket, wire: Wire) -> None:
+    received = socket.query_params["resume"]
+    if not (received.isdecimal() and len(received) < 19):
+        raise RequestError('resume must be "new", or the number of messages received', param="resume")
+    if (held := held_call(socket)) is None:
+        raise RequestError("no call is waiting for this token; it has ended or expired", "resume_failed", "resume")
+    await held.carry(wire, int(received))
+
+
+class _Exchange:
+    """A call and its client, until either is done."""
+
+    def __init__(
+        self, wire: Wire | ResumableWire, call: Call, limits: Limits, complain: Complaint, binary: bool
+    ) -> None:
+        self._wire, self._call, self._limits, self._complain, self._binary = wire, call, limits, complain, binary
+        self._active = time.monotonic()
+
+    async def run(self) -> None:
         try:
-            try:
-                call = start()
-            except ValidationError as error:
-                raise from_validation(error) from None
-            with contextlib.closing(call):
-                await _first_of(_write(socket, call), _read(socket, call, complain, binary))
+            with contextlib.closing(self._call):
+                await _first_of(self._write(), self._read(), self._until_idle())
+        except WebSocketDisconnect:
+            return
         except AntiphonError as error:
-            await _send(socket, complain(error, None))
-            refused = _CLOSE_REFUSED if isinstance(error, InputError) else _CLOSE_FAILED
-            await socket.close(_CLOSE_BUSY if isinstance(error, BusyError) else refused)
+            return await _close(self._wire, error, self._complain)
+        await self._wire.close(_CLOSE_DONE)
+
+    async def _read(self) -> None:
+        while True:
+            frame = await self._wire.receive()
+            self._active, event_id = time.monotonic(), None
+            try:
+                event = frame if self._binary else self._limits.parse(frame)
+                if isinstance(event, dict) and isinstance(event.get("event_id"), str):
+                    event_id = event["event_id"]
+                answers = await self._call.handle(event)
+            except ValidationError as error:
+                answers = [self._complain(from_validation(error), event_id)]
+            except InputError as error:
+                answers = [self._complain(error, event_id)]
+            for answer in answers:
+                await self._wire.send(_frame(answer))
+
+    async def _write(self) -> None:
+        async for message in self._call.output():
+            await self._wire.send(_frame(message))
+            self._active = time.monotonic()
+
+    async def _until_idle(self) -> None:
+        """A client that has stopped reading ends up here too, once its input is held back."""
+        idle_s = self._limits.idle_s
+        while (left_s := self._active + idle_s - time.monotonic()) > 0:
+            await asyncio.sleep(left_s)
+        raise RequestError(f"nothing was sent or read for {idle_s:g} s, which is the limit", "idle_timeout")
 
 
 async def _first_of(*loops: Awaitable[None]) -> None:
     tasks = [asyncio.ensure_future(loop) for loop in loops]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        done.pop().result()
+        for task in filter(done.__contains__, tasks):
+            task.result()
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _read(socket: WebSocket, call: Call, complain: Complaint, binary: bool) -> None:
-    while (frame := await socket.receive())["type"] != "websocket.disconnect":
-        data, event_id = frame.get("text") or frame.get("bytes") or b"", None
-        try:
-            if not binary:
-                data = _parsed(data)
-                event_id = data["event_id"] if isinstance(data.get("event_id"), str) else None
-            answers = await call.handle(data)
-        except ValidationError as error:
-            answers = [complain(from_validation(error), event_id)]
-        except InputError as error:
-            answers = [complain(error, event_id)]
-        for answer in answers:
-            await _send(socket, answer)
+async def _close(wire: Wire | ResumableWire, error: AntiphonError, complain: Complaint) -> None:
+    refused = _CLOSE_REFUSED if isinstance(error, InputError) else _CLOSE_FAILED
+    await wire.close(_CLOSE_BUSY if isinstance(error, BusyError) else refused, _frame(complain(error, None)))
 
 
-async def _write(socket: WebSocket, call: Call) -> None:
-    async for message in call.output():
-        await _send(socket, message)
-    with contextlib.suppress(RuntimeError):  # the client closed it first
-        await socket.close()
-
-
-async def _send(socket: WebSocket, message: Message) -> None:
-    try:
-        if isinstance(message, bytes):
-            await socket.send_bytes(message)
-        else:
-            await socket.send_text(json.dumps({"event_id": new_id("event"), **message}))
-    except RuntimeError:  # the other task found the socket closed first
-        raise WebSocketDisconnect from None
-
-
-def _parsed(frame: str | bytes) -> Json:
-    try:
-        event = from_json(frame, allow_inf_nan=False, cache_strings=False)  # unlike `json`, it bounds the nesting
-    except ValueError as error:
-        raise RequestError(f"the event is not valid JSON: {error}", "invalid_json") from None
-    if not isinstance(event, dict):
-        raise RequestError("an event must be a JSON object", "invalid_json")
-    return event
+def _frame(message: Message) -> Frame:
+    return message if isinstance(message, bytes) else json.dumps({"event_id": new_id("event"), **message})
 
 
 def new_id(prefix: str) -> str:

@@ -17,14 +17,14 @@ from antiphon.runtime.client import Client
 from antiphon.runtime.media import TextInput
 from antiphon.runtime.speech import SpeechSession, with_clip
 from antiphon.server.errors import RequestError
-from antiphon.server.responses import Streamed, server_sent, unless_disconnected, warn
+from antiphon.server.limits import limits_of
+from antiphon.server.responses import Streamed, begun, server_sent, unless_disconnected, warn
 from antiphon.server.service import check_model, client_of, with_wire_voice
 from antiphon.server.sockets import to_base64
 
 router = APIRouter()
 
 SAMPLE_RATE = 24_000  # whatever the voice's own: `pcm` has no header, and clients assume this
-MAX_INPUT_CHARS = 4096
 
 AudioFormat = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
 
@@ -58,7 +58,7 @@ class Speaker(BaseModel):
 
 
 class Body(Speaker):
-    input: str = Field(max_length=MAX_INPUT_CHARS)
+    input: str
     response_format: AudioFormat = "mp3"
     stream_format: Literal["audio", "sse"] | None = None
     stream: bool = False  # vLLM-Omni's spelling of stream_format "audio"
@@ -97,8 +97,12 @@ class Utterance:
 
 @router.post("/v1/audio/speech")
 async def speak(request: Request) -> Response:
-    client = client_of(request)
-    body = Body.model_validate_json(await request.body())
+    client, limits = client_of(request), limits_of(request)
+    body = Body.model_validate(limits.parse(await request.body()))
+    if len(body.input) > limits.text_chars:
+        raise RequestError(
+            f"input has {len(body.input)} characters, and the limit is {limits.text_chars}", param="input"
+        )
     options = await run_in_threadpool(body.options, client)
     if not body.input.strip():
         raise RequestError("there is no text to speak", param="input")
@@ -112,7 +116,7 @@ async def speak(request: Request) -> Response:
         if not body.stream and body.stream_format is None and body.response_format in ("wav", "flac"):
             data = await unless_disconnected(request, utterance.whole(body.response_format))
             return warn(Response(data, media_type=media_type), utterance.warnings)
-        stream = utterance.streamed(body.response_format)
+        stream = await unless_disconnected(request, begun(utterance.streamed(body.response_format)))
         if body.stream_format == "sse":
             stream, media_type = server_sent(_deltas(stream, utterance)), "text/event-stream"
         return Streamed(stream, media_type, resources.pop_all().aclose)

@@ -19,13 +19,14 @@ from antiphon.server import sockets
 from antiphon.server.errors import RequestError, describe
 from antiphon.server.service import client_of
 from antiphon.server.sockets import Json, Message
-from antiphon.server.speech import MAX_INPUT_CHARS, SAMPLE_RATE, AudioFormat, Speaker, Utterance
+from antiphon.server.speech import SAMPLE_RATE, AudioFormat, Speaker, Utterance
 
 router = APIRouter()
 
 CONFIG_WAIT_S, IDLE_S = 10, 30
 _MAX_TEXT_CHARS = 128 << 10  # in one event; twice that may wait to be said
 _MAX_WAITING = 1 << 16
+_MAX_WHOLE_CHARS = 4096  # the audio of a longer text is not held back to be sent in one piece
 
 
 class Config(Speaker):
@@ -148,7 +149,7 @@ class Call:
             session.send(item)
         place = {"sentence_index": index}
         yield {"type": "audio.start", **place, "sentence_text": text, "format": coding, "sample_rate": SAMPLE_RATE}
-        if coding == "pcm" or self._config.stream_audio or len(text) > MAX_INPUT_CHARS:
+        if coding == "pcm" or self._config.stream_audio or len(text) > _MAX_WHOLE_CHARS:
             async for data in utterance.streamed(coding):
                 size += len(data)
                 yield data

@@ -13,7 +13,7 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from pydantic import BaseModel, Field
 from starlette.datastructures import UploadFile
 
-from antiphon.audio.decode import AudioReader
+from antiphon.audio.decode import AudioReader, Bounds
 from antiphon.core import languages
 from antiphon.core.errors import ModelError
 from antiphon.core.events import Notice, Segment, TextDelta, Transcript, Word
@@ -23,6 +23,7 @@ from antiphon.runtime import subtitles
 from antiphon.runtime.files import feed
 from antiphon.runtime.session import Session
 from antiphon.server.errors import RequestError
+from antiphon.server.limits import limits_of
 from antiphon.server.responses import Streamed, server_sent, unless_disconnected, warn
 from antiphon.server.service import check_model, client_of
 
@@ -65,7 +66,7 @@ async def translations(request: Request) -> Response:
 
 
 async def _transcribe(request: Request, translate: bool) -> Response:
-    client = client_of(request)
+    client, limits = client_of(request), limits_of(request)
     async with contextlib.AsyncExitStack() as resources:
         form = await resources.enter_async_context(request.form(max_files=1, max_fields=_MAX_FIELDS))
         lists = {name: [*form.getlist(f"{name}[]"), *form.getlist(name)] for name in _LISTS}
@@ -75,7 +76,8 @@ async def _transcribe(request: Request, translate: bool) -> Response:
             raise RequestError("send the audio as the multipart field 'file'", "missing_required_parameter", "file")
         check_model(fields.model, client, "asr")
         options = fields.options(client.model("asr"), translate)
-        reader = resources.enter_context(await run_in_threadpool(AudioReader, upload.file))
+        bounds = Bounds(limits.audio_s, limits.channels, limits.rate_hz)
+        reader = resources.enter_context(await run_in_threadpool(AudioReader, upload.file, bounds))
         session = Session(client, [("asr", options)])
         feeding = asyncio.ensure_future(run_in_threadpool(feed, reader, session))
         resources.push_async_callback(_stop, session, feeding)

@@ -53,8 +53,8 @@ class _Respond(BaseModel):
 
 
 class Call:
-    def __init__(self, client: Client, settings: Settings) -> None:
-        self._client, self._id = client, new_id("sess")
+    def __init__(self, client: Client, settings: Settings, max_items: int) -> None:
+        self._client, self._id, self._max_items = client, new_id("sess"), max_items
         self._microphone = Microphone(client, settings.audio.input.format)
         self._turn_start_s = 0.0
         self._mark_told = asyncio.Event()
@@ -156,6 +156,7 @@ class Call:
             self._items = Items(self._session.history)
         else:
             self._session, self._items = Session(self._client, [("asr", settings.ears())]), Items(History())
+        self._items.history.max_entries = self._max_items
         self._narrator = Narrator(self._items, settings)
 
     def _update(self, settings: Settings) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from antiphon.agent.history import MAX_ENTRIES, Entry, History
+from antiphon.agent.history import Entry, History
 from antiphon.core.events import ToolCall
 from antiphon.core.inputs import check_prompt
 from antiphon.server.errors import RequestError
@@ -88,7 +88,7 @@ class Items:
         return bool(self._items)
 
     def register(self, item: Item) -> Item:
-        if len(self._items) >= 2 * MAX_ENTRIES:
+        if len(self._items) >= 2 * self.history.max_entries:
             self._items = {known.entry: known for known in self._in_order()}
         self._items[item.entry] = item
         return item

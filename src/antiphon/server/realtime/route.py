@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from antiphon.core.errors import AntiphonError
 from antiphon.runtime.client import Client
 from antiphon.server import omni, sockets
+from antiphon.server.limits import limits_of
 from antiphon.server.realtime import vllm
 from antiphon.server.realtime.call import Call
 from antiphon.server.realtime.settings import Settings
@@ -45,7 +46,8 @@ class _EitherDialect:
     def start(self) -> "_EitherDialect":
         self._client, query = client_of(self._socket), self._socket.query_params
         settings = _defaults(self._client, query.get("intent"), query.get("model"))
-        self._openai = Call(self._client, settings.updated(self._socket.scope.get("granted_session", {})))
+        settings = settings.updated(self._socket.scope.get("granted_session", {}))
+        self._openai = Call(self._client, settings, limits_of(self._socket).history_items)
         return self
 
     async def handle(self, event: Json) -> list[Json]:
@@ -74,7 +76,10 @@ class _EitherDialect:
 
 @router.post("/v1/realtime/client_secrets")
 async def client_secret(request: Request) -> Json:
-    asked, client = _SecretRequest.model_validate_json(await request.body() or b"{}"), client_of(request)
+    asked, client = (
+        _SecretRequest.model_validate(limits_of(request).parse(await request.body() or b"{}")),
+        client_of(request),
+    )
     settings = _defaults(client).updated(asked.session or {})
     settings.check(client)
     grant = Grant(int(time.time()) + (asked.expires_after or _Expiry()).seconds, asked.session or {})

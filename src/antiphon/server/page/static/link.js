@@ -1,10 +1,14 @@
-// The page's only WebSocket code: JSON events both ways, and one plain reason when the link is lost.
+// The page's only WebSocket code: JSON events both ways, resumed after a drop, and one plain reason if that fails.
 
 import { apiKey, explain, post } from "./api.js";
 
-const MAX_UNSENT_BYTES = 640_000; // ten seconds of audio: a dead link often says nothing else
 const OPEN_TIMEOUT_MS = 10_000;
-const CLOSE_BUSY = 1013;
+const SILENCE_MS = 4000; // with events unacknowledged: a dead link often says nothing else
+const RETRY_MS = 300;
+const ACK_EVERY = 10;
+const OVERHEAD_BYTES = 64; // as the server counts a message
+const MAX_KEPT_BYTES = 8 << 20; // two minutes of audio
+const CLOSE_DONE = 1000, CLOSE_BUSY = 1013, CLOSE_TO_RESUME = 4000;
 const DROPPED = "The link to the server dropped. Start again to reconnect.";
 
 export class Link {
@@ -13,6 +17,20 @@ export class Link {
   #lastError = null;
   #onEvent;
   #onLost;
+  #url;
+  #protocols;
+  #timer;
+  #terms = null; // the server's resume.ready
+  #isUp = false;
+  #droppedAt = null;
+  #waitingSince = 0;
+  #kept = []; // frames that the server has not acknowledged; it has been sent the first #written
+  #keptBytes = 0;
+  #written = 0;
+  #writtenBytes = 0;
+  #acknowledged = 0;
+  #received = 0;
+  #untoldBytes = 0;
 
   /** `onLost` is called at most once, and never after `close`. */
   constructor(onEvent, onLost) {
@@ -22,38 +40,102 @@ export class Link {
 
   /** `first` is sent as soon as the socket is open. */
   async open(path, first) {
-    const protocols = ["realtime", ...(await credentials())];
+    this.#protocols = ["realtime", ...(await credentials())];
     if (this.#closed) return;
-    const url = new URL(path, document.baseURI);
-    url.protocol = url.protocol.replace("http", "ws");
-    const socket = (this.#socket = new WebSocket(url, protocols));
-    let reason = "The server cannot be reached. Is it still running?";
-    const deadline = setTimeout(() => this.#lose(reason), OPEN_TIMEOUT_MS);
-    socket.onopen = () => {
-      clearTimeout(deadline);
-      reason = DROPPED;
-      this.send(first);
-    };
-    socket.onmessage = ({ data }) => {
-      const event = JSON.parse(data);
-      this.#lastError = event.type === "error" ? explain(event.error) : null;
-      if (!this.#closed) this.#onEvent(event);
-    };
-    // A server that hangs up says why just before.
-    socket.onclose = ({ code }) => {
-      this.#lose(this.#lastError ?? (code === CLOSE_BUSY ? "The server is full. Try again shortly." : reason));
-    };
+    this.#url = new URL(path, document.baseURI);
+    this.#url.protocol = this.#url.protocol.replace("http", "ws");
+    this.send(first);
+    this.#connect();
   }
 
   send(event) {
-    if (this.#socket?.readyState !== WebSocket.OPEN) return;
-    if (this.#socket.bufferedAmount > MAX_UNSENT_BYTES) return this.#lose(DROPPED);
-    this.#socket.send(JSON.stringify(event));
+    if (this.#closed || !this.#url) return;
+    const frame = JSON.stringify(event);
+    this.#kept.push(frame);
+    this.#keptBytes += sizeOf(frame);
+    if (this.#keptBytes > MAX_KEPT_BYTES) return this.#lose(DROPPED);
+    if (this.#written < 2 * ACK_EVERY) this.#waitingSince = performance.now();
+    if (this.#isUp && this.#terms && performance.now() - this.#waitingSince > SILENCE_MS) this.#drop(DROPPED);
+    this.#flush();
   }
 
   close() {
     this.#closed = true;
-    this.#socket?.close();
+    clearTimeout(this.#timer);
+    this.#socket?.close(CLOSE_DONE);
+  }
+
+  #connect() {
+    this.#url.searchParams.set("resume", this.#terms ? this.#received : "new");
+    const token = this.#terms ? [`antiphon-resume.${this.#terms.token}`] : [];
+    const socket = (this.#socket = new WebSocket(this.#url, [...this.#protocols, ...token]));
+    let reason = "The server cannot be reached. Is it still running?";
+    this.#timer = setTimeout(() => this.#drop(reason), this.#terms ? SILENCE_MS : OPEN_TIMEOUT_MS);
+    socket.onopen = () => {
+      reason = DROPPED;
+      if (!this.#terms) this.#comeUp();
+    };
+    socket.onmessage = ({ data }) => this.#closed || this.#take(JSON.parse(data), sizeOf(data));
+    socket.onclose = ({ code }) => this.#drop(code === CLOSE_BUSY ? "The server is full. Try again shortly." : reason);
+  }
+
+  #take(event, size) {
+    this.#waitingSince = performance.now();
+    if (event.type === "resume.ready") {
+      this.#terms = event;
+      this.#acknowledge(event.received);
+      return this.#comeUp();
+    }
+    if (event.type === "resume.ack") return this.#acknowledge(event.received);
+    if (event.type === "resume.end") return this.#lose(this.#lastError ?? DROPPED);
+    if (!this.#isUp) return this.#lose(DROPPED); // the server no longer has the call
+    this.#lastError = event.type === "error" ? explain(event.error) : null; // one that hangs up says why just before
+    this.#untoldBytes += size;
+    if (this.#terms && (++this.#received % ACK_EVERY === 0 || this.#untoldBytes >= this.#terms.window_bytes / 4)) {
+      this.#socket.send(JSON.stringify({ type: "resume.ack", received: this.#received }));
+      this.#untoldBytes = 0;
+    }
+    this.#onEvent(event);
+  }
+
+  #comeUp() {
+    clearTimeout(this.#timer);
+    this.#isUp = true;
+    this.#droppedAt = null;
+    this.#flush();
+  }
+
+  #flush() {
+    const room = this.#terms?.window_bytes ?? Infinity;
+    while (this.#isUp && this.#written < this.#kept.length && this.#writtenBytes < room) {
+      const frame = this.#kept[this.#written++];
+      this.#writtenBytes += sizeOf(frame);
+      this.#socket.send(frame);
+    }
+  }
+
+  #acknowledge(count) {
+    for (const frame of this.#kept.splice(0, count - this.#acknowledged)) {
+      this.#keptBytes -= sizeOf(frame);
+      if (!this.#written) continue;
+      this.#written--;
+      this.#writtenBytes -= sizeOf(frame);
+    }
+    this.#acknowledged = count;
+    this.#flush();
+  }
+
+  #drop(reason) {
+    if (this.#closed) return;
+    if (!this.#terms) return this.#lose(this.#lastError ?? reason);
+    this.#droppedAt ??= performance.now();
+    if (performance.now() - this.#droppedAt > 1000 * this.#terms.grace_s) return this.#lose(DROPPED);
+    this.#socket.onopen = this.#socket.onmessage = this.#socket.onclose = null;
+    this.#socket.close(CLOSE_TO_RESUME);
+    this.#isUp = false;
+    this.#written = this.#writtenBytes = 0;
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.#connect(), RETRY_MS);
   }
 
   #lose(reason) {
@@ -62,6 +144,8 @@ export class Link {
     this.#onLost(reason);
   }
 }
+
+const sizeOf = (frame) => frame.length + OVERHEAD_BYTES;
 
 /** A page cannot set a socket's headers. A key that is no valid subprotocol is traded for a secret that is. */
 async function credentials() {

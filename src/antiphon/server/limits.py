@@ -1,0 +1,67 @@
+"""The limits that `--limit NAME=VALUE` sets."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import from_json
+from starlette.requests import HTTPConnection
+
+from antiphon.agent.history import MAX_ENTRIES
+from antiphon.audio.resample import MAX_RATE_HZ
+from antiphon.core.errors import InputError
+from antiphon.server.errors import RequestError, from_validation
+
+
+class Limits(BaseModel, frozen=True, allow_inf_nan=False):
+    upload_bytes: int = Field(default=1 << 30, gt=0)  # uploads are spooled to disk
+    audio_s: float = Field(default=86_400, gt=0)
+    channels: int = Field(default=64, gt=0)
+    rate_hz: int = Field(default=MAX_RATE_HZ, gt=0, le=MAX_RATE_HZ)
+    text_chars: int = Field(default=4096, gt=0, le=1 << 17)  # the whole text has to fit a stream's input window
+    json_bytes: int = Field(default=1 << 20, gt=0)
+    message_bytes: int = Field(default=21 << 20, gt=0)  # OpenAI's 15 MiB of audio, in base64
+    json_values: int = Field(default=100_000, gt=0)
+    nesting: int = Field(default=64, gt=0, le=200)  # the parser's own bound
+    history_items: int = Field(default=MAX_ENTRIES, ge=2)
+    connections: int = Field(default=512, gt=0)
+    idle_s: float = Field(default=300, gt=0)
+    ping_s: float = Field(default=20, gt=0)
+    resume_s: float = Field(default=30, gt=0)
+    resume_bytes: int = Field(default=2 << 20, ge=1 << 16)
+    hang_s: float = Field(default=60, ge=1)
+    drain_s: float = Field(default=25, ge=0)  # Kubernetes kills after 30 s
+
+    @classmethod
+    def from_flags(cls, settings: Iterable[str]) -> Self:
+        given = {name: value for name, _, value in (setting.partition("=") for setting in settings)}
+        if unknown := given.keys() - cls.model_fields.keys():
+            raise InputError(f"there is no limit {min(unknown)!r}; --limit takes {', '.join(cls.model_fields)}")
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise InputError(f"--limit {from_validation(error)}") from None
+
+    def parse(self, data: str | bytes) -> dict[str, Any]:
+        """A JSON object. Its values are counted first, since each takes far more memory than its text."""
+        if len(data) > self.json_values:
+            marks: Any = ",[{" if isinstance(data, str) else b",[{"
+            if sum(map(data.count, marks)) > self.json_values:
+                raise RequestError(f"the JSON has more than the limit of {self.json_values} values", "too_large")
+        try:
+            parsed = from_json(data, allow_inf_nan=False, cache_strings=False)  # unlike `json`, it bounds the nesting
+        except ValueError as error:
+            raise RequestError(f"the message is not valid JSON: {error}", "invalid_json") from None
+        if not isinstance(parsed, dict):
+            raise RequestError("the message must be a JSON object", "invalid_json")
+        level: list[Any] = [parsed]
+        for _ in range(self.nesting):
+            inner = (value for outer in level for value in (outer.values() if isinstance(outer, dict) else outer))
+            if not (level := [value for value in inner if isinstance(value, dict | list)]):
+                return parsed
+        raise RequestError(f"the JSON is nested deeper than the limit of {self.nesting}", "invalid_json")
+
+
+def limits_of(connection: HTTPConnection) -> Limits:
+    limits: Limits = connection.app.state.service.limits
+    return limits

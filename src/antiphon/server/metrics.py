@@ -1,0 +1,140 @@
+"""What an operator sees: Prometheus metrics, and a log line for each stream. Neither holds what anyone said."""
+
+import bisect
+import json
+import logging
+import secrets
+import time
+from collections import deque
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import numpy as np
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from antiphon.core import events
+from antiphon.core.errors import AntiphonError
+from antiphon.core.inputs import Item
+from antiphon.core.model import ModelInfo
+from antiphon.engine.scheduler import Step
+from antiphon.runtime.session import Watcher
+from antiphon.server.errors import describe
+
+log = logging.getLogger(__name__)
+
+_STEP_S = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56)
+_WAIT_S = (0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 30)
+_REMEMBERED = 4096  # packets, and deltas; words older than that are left out of the lag
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+
+        def counter(name: str, help: str, *labels: str) -> Counter:
+            return Counter(name, help, labels, "antiphon", registry=registry)
+
+        def gauge(name: str, help: str, *labels: str) -> Gauge:
+            return Gauge(name, help, labels, "antiphon", registry=registry)
+
+        def histogram(name: str, help: str, buckets: Sequence[float], *labels: str) -> Histogram:
+            return Histogram(name, help, labels, "antiphon", registry=registry, buckets=buckets)
+
+        self.live = gauge("streams_live", "Open streams.", "model")
+        self.admitted = counter("streams_admitted", "Streams that were opened.", "model")
+        self.refused = counter("streams_refused", "Callers turned away for lack of room.")
+        self.failed = counter("streams_failed", "Admitted callers whose stream ended in an error.", "code")
+        self.step_s = histogram("step_seconds", "The time of one step.", _STEP_S, "model", "stage")
+        self.batch = histogram("batch_size", "Streams in one step.", [2**n for n in range(8)], "model", "stage")
+        self.missed = counter("deadlines_missed", "Streams that were due before their step ended.", "model", "stage")
+        self.word_lag_s = histogram("word_lag_seconds", "From a live word's last audio to its text.", _WAIT_S, "model")
+        self.first_audio_s = histogram("first_audio_seconds", "From text or a turn's end to audio.", _WAIT_S, "route")
+        self.memory = gauge("memory_bytes", "Resident memory.", "process")
+        self.connections = gauge("connections", "Requests, sockets and calls that wait to be resumed.")
+        self.restarts = counter("worker_restarts", "Workers that died or hung.")
+
+    def on_step(self, step: Step) -> None:
+        self.step_s.labels(step.model, step.kind).observe(step.seconds)
+        self.batch.labels(step.model, step.kind).observe(step.streams)
+        self.missed.labels(step.model, step.kind).inc(step.missed)
+
+
+class StreamWatcher(Watcher):
+    def __init__(self, metrics: Metrics, route: str) -> None:
+        self._metrics, self._route, self._id = metrics, route, f"stream_{secrets.token_hex(6)}"
+        self._started = time.monotonic()
+        self._models: Sequence[ModelInfo] = ()
+        self._is_live = self._is_speaking = False
+        self._asked: float | None = None  # when the audio that is awaited was asked for
+        self._heard_s, self._letters = 0.0, 0
+        self._arrivals: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED)  # seconds of audio so far, and when
+        self._deltas: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED)  # letters of the turn so far, and when
+
+    def on_refused(self, error: AntiphonError) -> None:
+        self._metrics.refused.inc()
+        self._log("refused", reason=str(error))
+
+    def on_open(self, models: Sequence[ModelInfo], live: bool) -> None:
+        self._models, self._is_live = models, live
+        for model in models:
+            self._metrics.admitted.labels(model.name).inc()
+            self._metrics.live.labels(model.name).inc()
+        self._log("opened", models=",".join(model.name for model in models))
+
+    def on_input(self, item: Item) -> None:
+        if isinstance(item, str):
+            self._ask()
+        elif isinstance(item, np.ndarray):
+            self._heard_s += item.size / self._models[0].sample_rate
+            self._arrivals.append((self._heard_s, time.monotonic()))
+
+    def on_output(self, event: events.Event) -> None:
+        match event:
+            case events.TextDelta(text):
+                self._letters += _letters(text)
+                self._deltas.append((self._letters, time.monotonic()))
+            case events.Transcript():
+                if self._is_live:
+                    self._observe_lags(event)
+                self._letters = 0
+                self._deltas.clear()
+            case events.TurnEnded():
+                self._asked = time.monotonic()
+            case events.ReplyStarted():
+                self._ask()
+            case events.Audio() if self._asked is not None:
+                self._metrics.first_audio_s.labels(self._route).observe(time.monotonic() - self._asked)
+                self._asked, self._is_speaking = None, True
+            case events.OutputEnded() | events.ReplyEnded() | events.Restarted():
+                self._asked, self._is_speaking = None, False
+
+    def on_end(self, error: AntiphonError | None) -> None:
+        for model in self._models:
+            self._metrics.live.labels(model.name).dec()
+        outcome = describe(error)["code"] if error else "ok"  # not the message, which may quote the caller
+        if error:
+            self._metrics.failed.labels(outcome).inc()
+        seconds = round(time.monotonic() - self._started, 3)
+        self._log("closed", outcome=outcome, seconds=seconds, audio_in_s=round(self._heard_s, 3))
+
+    def _ask(self) -> None:
+        if self._asked is None and not self._is_speaking:
+            self._asked = time.monotonic()
+
+    def _observe_lags(self, transcript: events.Transcript) -> None:
+        """Only the final transcript has the words' times, so each is matched with the delta that completed it."""
+        arrivals, deltas, letters = list(self._arrivals), list(self._deltas), 0
+        for word in transcript.words if arrivals and deltas else ():
+            letters += _letters(word.text)
+            heard, told = bisect.bisect_left(arrivals, (word.end_s,)), bisect.bisect_left(deltas, (letters,))
+            if heard or len(arrivals) < _REMEMBERED:
+                lag_s = deltas[min(told, len(deltas) - 1)][1] - arrivals[min(heard, len(arrivals) - 1)][1]
+                self._metrics.word_lag_s.labels(self._models[0].name).observe(max(0, lag_s))
+
+    def _log(self, event: str, **fields: object) -> None:
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        log.info("%s", json.dumps({"time": now, "event": event, "stream": self._id, "route": self._route, **fields}))
+
+
+def _letters(text: str) -> int:
+    return len("".join(text.split()))
