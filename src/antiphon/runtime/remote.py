@@ -84,7 +84,8 @@ class RemoteChat:
         try:
             await self._completions.reply(item, options, emit)
         except Exception as error:
-            log.warning("a reply failed: %s", error, exc_info=not isinstance(error, AntiphonError))
+            cause = str(error).partition(": ")[0]  # the rest is the endpoint's, and may quote the caller
+            log.warning("a reply failed: %s", cause, exc_info=not isinstance(error, AntiphonError))
             emit(Refused(as_antiphon_error(error)))
         finally:
             seat.waited_s += time.monotonic() - started
