@@ -60,7 +60,7 @@ def steady_voice(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def engine(steady_voice):
-    with antiphon.Engine(tts=steady_voice()) as engine:
+    with antiphon.Engine(tts=steady_voice(), allow_slow=True) as engine:
         yield engine
 
 
@@ -72,7 +72,7 @@ def say(engine):
 
 @pytest.fixture(scope="session")
 def server(steady_voice):
-    with Server("--tts", steady_voice()) as server:
+    with Server("--tts", steady_voice(), "--allow-slow") as server:
         yield server
 
 

@@ -7,7 +7,7 @@ from support.server import Server
 def _scripted(steady_voice):
     with ScriptedEndpoint() as endpoint:
         flags = "--llm", endpoint.url, "--llm-model", "scripted", "--llm-api-key", KEY, "--llm-timeout-s", 60
-        with Server("--tts", steady_voice(), *flags, api_key="sesame") as server:
+        with Server("--tts", steady_voice(), "--allow-slow", *flags, api_key="sesame") as server:
             yield endpoint, server
 
 

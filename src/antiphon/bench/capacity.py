@@ -1,9 +1,11 @@
-"""How many streams a model keeps in real time, by trying."""
+"""How many streams admission lets in, beside how many are kept in real time when that is tried."""
 
 import logging
 from collections.abc import Callable
 
-from antiphon.bench.rig import Figures, percentile
+from antiphon.bench.rig import Figures, admitted, percentile
+from antiphon.core.model import ModelInfo
+from antiphon.models import memory
 
 log = logging.getLogger(__name__)
 
@@ -18,13 +20,14 @@ def largest(holds: Callable[[int], bool], most: int) -> int:
     return good
 
 
-def by_steps(steps_s: Callable[[int], list[float]], chunk_s: float, slots: int) -> Figures:
+def by_steps(steps_s: Callable[[int], list[float]], info: ModelInfo) -> Figures:
     """For a model whose streams all take one step for each chunk: 99 steps in 100 must be shorter than it."""
     slow_ms: dict[int, float] = {}
 
     def holds(count: int) -> bool:
         slow_ms[count] = percentile([1000 * seconds for seconds in steps_s(count)], 99)
-        return slow_ms[count] <= 1000 * chunk_s
+        return slow_ms[count] <= 1000 * info.chunk_s
 
-    count = largest(holds, slots)
-    return {"capacity": count, "capacity_step_ms_p99": slow_ms[max(1, count)]}
+    figures = admitted([info], memory.free_host_bytes())
+    count = largest(holds, info.slots)
+    return figures | {"capacity_by_trial": count, "capacity_step_ms_p99": slow_ms[max(1, count)]}

@@ -4,6 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from antiphon.agent.cascade import Cascade, CascadeOptions
 from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyAdded, ReplyOptions
 from antiphon.bench import peers
 from antiphon.bench.corpus import SAMPLE_RATE
-from antiphon.bench.rig import Figures, Plan, Rig, percentile
+from antiphon.bench.rig import Figures, Plan, Rig, admitted, percentile
 from antiphon.core.errors import InputError, ModelError
 from antiphon.core.events import Audio, Samples
 from antiphon.core.inputs import SpeakOptions, TranscribeOptions
@@ -56,12 +57,12 @@ _GIVE_UP_S = 30
 _SENTENCE_END = re.compile(r"(?<!\d)[.!?]\s*$|\n")
 
 
-def run(options: LoadOptions, peer: bool) -> Figures:
+def run(options: LoadOptions, peer: bool, capacity: bool) -> Figures:
     models = {role: registry.locate(name, role) for role, name in registry.DEFAULTS.items()}
     questions = [(text, DEFAULT_INSTRUCTIONS) for text in SHORT] + [(text, _AT_LENGTH) for text in LONG]
-    with Rig(plan := Plan(models["asr"], options, streams=1)) as rig:
+    with Rig(plan := Plan(models["asr"], options, streams=1, capacity=capacity)) as rig:
         for role in ("llm", "tts"):
-            rig.client.load(models[role], options)
+            rig.client.load(models[role], options, capacity)
         asked = [(_spoken(rig, text), instructions) for text, instructions in questions]
         _converse(rig, *asked[0])
         memory = rig.summary()["peak_rss_bytes"]
@@ -76,7 +77,8 @@ def run(options: LoadOptions, peer: bool) -> Figures:
             if baseline:
                 time.sleep(0.3)  # the voice finishes the clause that it had begun
                 theirs.append(baseline(*question))
-        figures = rig.summary() | {"model": "cascade", "peak_rss_bytes": memory, "questions": len(asked)}
+        figures = rig.summary() | {"model": "cascade", "streams": 1, "peak_rss_bytes": memory, "questions": len(asked)}
+        figures |= _at_capacity(rig, asked) if capacity else {}
     lengths_s = [samples.size / SAMPLE_RATE for samples, _ in asked]
     figures |= {"question_s_min": round(min(lengths_s), 1), "question_s_max": round(max(lengths_s), 1)}
     figures |= _medians("", ours)
@@ -84,6 +86,13 @@ def run(options: LoadOptions, peer: bool) -> Figures:
         figures |= {"peer": "faster-whisper int8, transformers float32, Piper", **_medians("peer_", theirs)}
         figures["ratio"] = round(float(figures["first_audio_ms_p50"]) / float(figures["peer_first_audio_ms_p50"]), 3)
     return figures
+
+
+def _at_capacity(rig: Rig, asked: list[tuple[Samples, str]]) -> Figures:
+    figures = admitted(list(rig.client.models.values()), rig.client.admission.free_bytes)
+    log.info("again, %d at a time", count := max(1, int(figures["capacity"])))
+    with ThreadPoolExecutor(count) as pool:
+        return figures | _medians("capacity_", list(pool.map(lambda question: _converse(rig, *question), asked)))
 
 
 def _medians(prefix: str, turns_ms: list[dict[str, float]]) -> Figures:

@@ -27,7 +27,7 @@ def run(plan: Plan) -> Figures:
     with Rig(plan) as rig:
         alone = _tokens_per_s(rig, 1)
         rig.steps.clear()
-        together = _tokens_per_s(rig, plan.streams)
+        together = _tokens_per_s(rig, rig.plan.streams)
         figures = rig.summary() | {"one_stream_tokens_per_s": round(alone, 1), "tokens_per_s": round(together, 1)}
     for key, width in (("perplexity", rig.info.weights), ("f32_perplexity", "f32")):
         figures[key] = round(perplexity(plan.model.path, width, " ".join(SENTENCES)), 2)

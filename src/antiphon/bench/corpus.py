@@ -36,7 +36,7 @@ class Clip:
 
 def load_clips(folder: Path | None) -> list[Clip]:
     if folder is None:
-        with Engine() as engine:
+        with Engine(allow_slow=True) as engine:
             return [Clip(engine.speak(text, sample_rate=SAMPLE_RATE).samples, text, []) for text in SENTENCES]
     words = defaultdict(list)
     for number, row in _rows(folder / "words.tsv", 4) if (folder / "words.tsv").exists() else ():

@@ -16,6 +16,7 @@ from antiphon.core.errors import InputError
 from antiphon.core.events import Codes, Samples
 from antiphon.core.inputs import CodecOptions, DuplexOptions
 from antiphon.core.model import Model, ModelStream
+from antiphon.models import pace
 from antiphon.models.mimi.config import FRAME_S, FRAME_SAMPLES, find_weights
 from antiphon.models.moshi.config import MoshiConfig
 
@@ -73,7 +74,7 @@ def _ours(plan: Plan) -> Figures:
             for _ in range(MoshiConfig.read(plan.model.path).with_context(plan.options.context).context):
                 _step_s(model, [first], frames)
             filled = first.snapshot()
-        figures |= capacity.by_steps(steps_s, FRAME_S, model.info.slots)
+        figures |= capacity.by_steps(steps_s, model.info)
     return figures | {
         "one_stream_step_ms_p50": percentile([1000 * seconds for seconds in alone_s], 50),
         "times_real_time": round(FRAME_S / float(np.median(together_s)), 2),
@@ -97,7 +98,7 @@ def _step_s(model: Model, streams: list[ModelStream], frames: Iterator[Samples])
 
 def _settle(model: Model, streams: list[ModelStream]) -> None:
     """Runs streams that are in lockstep until they wait for audio. A codec decodes what it has encoded."""
-    while (outcomes := lockstep.step(model, streams)) is not None:
+    while (outcomes := pace.step(model, streams)) is not None:
         for stream, outcome in zip(streams, outcomes, strict=True):
             for event in outcome:
                 if isinstance(event, Codes):

@@ -1,16 +1,13 @@
 """Runs a model's streams side by side with no scheduler, so that a step is exactly one frame's work."""
 
-import math
 import time
-from collections import Counter
-from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
 from antiphon.bench.rig import Plan
 from antiphon.core.errors import InputError
-from antiphon.core.events import Event
-from antiphon.core.model import Model, ModelStream, finished
+from antiphon.core.model import Model
 from antiphon.kernels import backend
 from antiphon.runtime import registry
 
@@ -23,25 +20,14 @@ def load(plan: Plan) -> tuple[Model, float]:
     model = registry.load(plan.model, plan.options)
     backend.adopt_thread()
     model.warm_up()
+    load_s = round(time.perf_counter() - started, 1)
+    if plan.capacity:
+        model.info = replace(model.info, pace=model.measure())
     if plan.streams > model.info.slots:
         raise InputError(
             f"there is room for {model.info.slots} streams; lower --streams, or try --kv int8 or --context"
         )
-    return model, round(time.perf_counter() - started, 1)
-
-
-def step(model: Model, streams: Sequence[ModelStream], times_s: Counter[str] | None = None) -> list[list[Event]] | None:
-    """The first stream's next work, for all. None if it has none. No listener is taken to have audio in hand."""
-    if (work := streams[0].next(math.inf)) is None:
-        return None
-    started, events = time.perf_counter(), []
-    for outcome in finished(model.step(work.kind, streams)):
-        if isinstance(outcome, Exception):
-            raise outcome
-        events.append(outcome)
-    if times_s is not None:
-        times_s.update({work.kind: time.perf_counter() - started})
-    return events
+    return model, load_s
 
 
 def bandwidth_gb_s(plan: Plan) -> float:

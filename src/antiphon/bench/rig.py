@@ -3,7 +3,7 @@
 import resource
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from antiphon.core.errors import InputError
 from antiphon.core.model import LoadOptions, ModelInfo
+from antiphon.engine.admission import Admission
 from antiphon.engine.scheduler import Step
 from antiphon.kernels import backend, self_check
 from antiphon.runtime.client import Client
@@ -36,11 +37,13 @@ class Plan:
 
 class Rig:
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+        """It admits any number of callers. With `plan.capacity`, they are as many as a server would admit."""
         self.steps: list[Step] = []
-        self.client = Client(lambda deliver, fail: Host(deliver, fail, self.steps.append))
-        self.client.load(plan.model, plan.options)
+        self.client = Client(lambda deliver, fail: Host(deliver, fail, self.steps.append), Admission(allow_slow=True))
+        self.client.load(plan.model, plan.options, plan.capacity)
         self.info = self.client.model(plan.model.role)
+        self._capacity = admitted([self.info], self.client.admission.free_bytes) if plan.capacity else {}
+        self.plan = replace(plan, streams=max(1, int(self._capacity["capacity"]))) if plan.capacity else plan
 
     def __enter__(self) -> Self:
         if self.plan.streams > self.info.slots:
@@ -52,7 +55,15 @@ class Rig:
         self.client.close()
 
     def summary(self) -> Figures:
-        return summary(self.plan, self.info, [step.seconds for step in self.steps])
+        return summary(self.plan, self.info, [step.seconds for step in self.steps]) | self._capacity
+
+
+def admitted(models: Sequence[ModelInfo], free_bytes: float) -> Figures:
+    """What admission makes of models that have been measured."""
+    admission = Admission()
+    admission.free_bytes = free_bytes
+    load = sum(model.pace.load(1) for model in models)
+    return {"capacity": admission.capacity(models), "one_stream_load": round(load, 3)}
 
 
 def summary(plan: Plan, info: ModelInfo, steps_s: Sequence[float]) -> Figures:

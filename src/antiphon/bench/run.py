@@ -11,8 +11,6 @@ _OWN_MODULES = {"voxtral": "voxtral", "voxcpm2": "voxcpm"}
 
 def run_benchmark(plan: Plan) -> Figures:
     module = _OWN_MODULES.get(plan.model.family) or _MODULES[plan.model.role]
-    if plan.capacity and module not in ("frames", *_OWN_MODULES.values()):
-        raise InputError("--capacity is for Moshi, Mimi, Voxtral and VoxCPM2; for other models, try several --streams")
     try:
         figures: Figures = importlib.import_module(f"antiphon.bench.{module}").run(plan)
     except ModuleNotFoundError as error:

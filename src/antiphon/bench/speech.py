@@ -14,9 +14,9 @@ from antiphon.runtime.speech import SpeechSession
 def run(plan: Plan) -> Figures:
     if plan.peer:
         raise InputError("Piper is wrapped, not reimplemented, so it has no peer: leave out --peer")
-    with Rig(plan) as rig, ThreadPoolExecutor(plan.streams) as pool:
+    with Rig(plan) as rig, ThreadPoolExecutor(rig.plan.streams) as pool:
         started = time.perf_counter()
-        firsts_s, lengths_s = zip(*pool.map(lambda text: _say(rig, text), SENTENCES * plan.streams), strict=True)
+        firsts_s, lengths_s = zip(*pool.map(lambda text: _say(rig, text), SENTENCES * rig.plan.streams), strict=True)
         speed = sum(lengths_s) / (time.perf_counter() - started)
         first_ms = percentile([1000 * seconds for seconds in firsts_s], 50)
         return rig.summary() | {"first_audio_ms_p50": first_ms, "times_real_time": round(speed, 1)}

@@ -26,13 +26,11 @@ _PACKET_SAMPLES = SAMPLE_RATE // 50  # 20 ms
 def run(plan: Plan) -> Figures:
     clips = load_clips(plan.speech)
     texts, audio_s = [clip.text for clip in clips], sum(clip.duration_s for clip in clips)
-    callers = [
-        clips[len(clips) * n // plan.streams : len(clips) * (n + 1) // plan.streams] or clips
-        for n in range(plan.streams)
-    ]
     with Rig(plan) as rig:
-        log.info("live: %d streams in real time, about %.0f s", plan.streams, audio_s / plan.streams)
-        with ThreadPoolExecutor(plan.streams) as pool:
+        count = rig.plan.streams
+        callers = [clips[len(clips) * n // count : len(clips) * (n + 1) // count] or clips for n in range(count)]
+        log.info("live: %d streams in real time, about %.0f s", count, audio_s / count)
+        with ThreadPoolExecutor(count) as pool:
             calls = list(pool.map(partial(_call, rig), callers))
         figures = rig.summary()
 

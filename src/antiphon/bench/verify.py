@@ -44,7 +44,7 @@ def run_checks(model: Located, options: LoadOptions, speech: Path | None) -> boo
 def _speech(path: Path | None, sample_rate: int) -> Audio:
     """With its text, where that is known."""
     if path is None:
-        with Engine() as engine:
+        with Engine(allow_slow=True) as engine:
             return engine.speak(SENTENCES[0], sample_rate=sample_rate)
     samples = read_audio(path, sample_rate)[: _LONGEST_S * sample_rate]
     if samples.size < sample_rate or not samples.any():

@@ -42,7 +42,7 @@ def checks(model: Located, speech: Audio) -> Iterator[Check]:
         del ours
         gc.collect()
         yield Check("ok", f"VoxCPM2 at {width}: every tensor is there, with its shape")
-        with Engine() as engine:
+        with Engine(allow_slow=True) as engine:
             heard = engine.transcribe(encode([audio.numpy()], "wav", config.vae.out_sample_rate)).text
         yield judged(
             common.words_heard(_TEXT, heard) >= common.MIN_WORDS_HEARD, f"Whisper hears it say {heard[:200]!r}"

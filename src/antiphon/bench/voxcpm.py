@@ -16,6 +16,7 @@ from antiphon.core.errors import InputError
 from antiphon.core.events import Audio
 from antiphon.core.inputs import Flush, SpeakOptions
 from antiphon.core.model import Model, ModelStream
+from antiphon.models import pace
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +49,8 @@ def _ours(plan: Plan) -> Figures:
     together_first_s, *together_s = _patches_s(model, plan.streams, Counter())
     figures = summary(plan, model.info, together_s)
     if plan.capacity:
-        figures |= capacity.by_steps(
-            lambda n: _patches_s(model, n, Counter())[1:], model.info.chunk_s, model.info.slots
-        )
-        figures["capacity_first_audio_ms"] = round(1000 * _joining_s(model, max(1, int(figures["capacity"]))))
+        figures |= capacity.by_steps(lambda n: _patches_s(model, n, Counter())[1:], model.info)
+        figures["capacity_first_audio_ms"] = round(1000 * _joining_s(model, max(1, int(figures["capacity_by_trial"]))))
     return figures | {
         "first_audio_ms": round(1000 * together_first_s),
         "one_stream_step_ms_p50": percentile([1000 * seconds for seconds in alone_s], 50),
@@ -78,16 +77,16 @@ def _joining_s(model: Model, count: int) -> float:
     for group in filter(None, (others, [last])):
         started = time.perf_counter()
         while (work := group[0].next(0)) and work.kind != "patch":
-            lockstep.step(model, group)
+            pace.step(model, group)
     for _ in ("patch", "decode"):
-        lockstep.step(model, [*others, last])
+        pace.step(model, [*others, last])
     return time.perf_counter() - started
 
 
 def _patches_s(model: Model, count: int, stages_s: Counter[str]) -> list[float]:
     """The time to each patch's audio from the one before. With one seed, the requests also end together."""
     streams, times = _requests(model, count), [time.perf_counter()]
-    while len(times) <= _PATCHES and (events := lockstep.step(model, streams, stages_s)) is not None:
+    while len(times) <= _PATCHES and (events := pace.step(model, streams, stages_s)) is not None:
         times += [time.perf_counter() for event in events[0] if isinstance(event, Audio)]
     return [end - start for start, end in itertools.pairwise(times)]
 

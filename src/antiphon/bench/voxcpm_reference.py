@@ -14,9 +14,9 @@ import soundfile
 import torch
 from torch import Tensor
 
-from antiphon.bench import lockstep
 from antiphon.core.events import Audio
 from antiphon.core.inputs import Flush, SpeakOptions
+from antiphon.models import pace
 from antiphon.models.voxcpm.model import VoxCPM
 from antiphon.models.voxcpm.text import described
 
@@ -76,7 +76,7 @@ def trace(
     for item in (text, Flush()):
         stream.push(item, 0)
     while (work := stream.next(np.inf)) and (work.kind != "patch" or len(latents) < max_patches):
-        events = (lockstep.step(model, [stream]) or [[]])[0]
+        events = (pace.step(model, [stream]) or [[]])[0]
         audio += [torch.from_numpy(event.samples) for event in events if isinstance(event, Audio)]
         if work.kind == "patch" and stream.state.held:
             latents.append(stream.state.held[-1])

@@ -17,6 +17,7 @@ from antiphon.bench import voxtral_reference as reference
 from antiphon.bench.rig import Figures, Plan, peak_rss_bytes, percentile, summary
 from antiphon.core.errors import InputError
 from antiphon.core.inputs import TranscribeOptions
+from antiphon.models import pace
 from antiphon.models.voxtral.config import MAX_ROWS, POSITION_S, POSITION_SAMPLES, VoxtralConfig
 from antiphon.models.voxtral.model import Voxtral
 from antiphon.models.voxtral.stream import VoxtralStream
@@ -68,7 +69,7 @@ def _ours(plan: Plan) -> Figures:
     full = first.snapshot()
     full_s = _steps_s(model, _copies(model, full, plan.streams))
     if plan.capacity:
-        figures |= capacity.by_steps(lambda n: _steps_s(model, _copies(model, full, n)), POSITION_S, model.info.slots)
+        figures |= capacity.by_steps(lambda n: _steps_s(model, _copies(model, full, n)), model.info)
     stages = {"front_end": "listen", "encoder": "encode", "decoder": "decode"}
     return figures | {
         "one_stream_step_ms_p50": _median_ms(alone_s),
@@ -91,7 +92,7 @@ def _fill(model: Voxtral, stream: VoxtralStream, positions: int) -> None:
     log.info("filling %d positions", positions)
     while stream.run.decoded < positions:
         stream.push(_NOISE[: positions - stream.run.decoded].ravel(), 0)
-        while lockstep.step(model, [stream]) is not None:
+        while pace.step(model, [stream]) is not None:
             pass
 
 
@@ -109,7 +110,7 @@ def _steps_s(model: Voxtral, streams: list[VoxtralStream], stages_s: Counter[str
         started, before = time.perf_counter(), streams[0].run.decoded
         for stream in streams:
             stream.push(_NOISE[:positions].ravel(), 0)
-        while lockstep.step(model, streams, stages_s) is not None:
+        while pace.step(model, streams, stages_s) is not None:
             pass
         if done := streams[0].run.decoded - before:
             times_s.append((time.perf_counter() - started) / done)

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from antiphon.bench import lockstep
 from antiphon.core.events import Event, Samples
 from antiphon.core.inputs import Item, TranscribeOptions
+from antiphon.models import pace
 from antiphon.models.voxtral.config import BLANK, LEFT_PAD, POSITION_SAMPLES, START, WORD_TAIL
 from antiphon.models.voxtral.model import Voxtral
 
@@ -93,7 +93,7 @@ def trace(
         stream = model.open(0, options)
         for item in items:
             stream.push(item, 0)
-            while (outcomes := lockstep.step(model, [stream])) is not None:
+            while (outcomes := pace.step(model, [stream])) is not None:
                 events += outcomes[0]
     finally:
         model.shared = shared

@@ -65,7 +65,7 @@ def transcribe(
         context=context,
         kv=kv,
         encoder_weights=encoder_weights,
-        allow_slow=allow_slow,
+        allow_slow=allow_slow or not mic,  # files need no measuring
     ) as engine:
         if microphone:
             silence_ms = None if format in ("srt", "vtt") else _LINE_SILENCE_MS  # subtitles are one file
@@ -114,7 +114,9 @@ def speak(
     check_text("the text", text)
     if not text.strip():
         raise InputError("there is no text to speak")
-    with Engine(tts=model, device=device, weights=weights, threads=threads, voices_dir=voices_dir) as engine:
+    with Engine(
+        tts=model, device=device, weights=weights, threads=threads, voices_dir=voices_dir, allow_slow=True
+    ) as engine:
         stream = engine.open_speech(
             voice=voice,
             speed=speed,
@@ -198,7 +200,7 @@ def converse(
         context=context,
         kv=kv,
         voices_dir=voices_dir,
-        allow_slow=allow_slow,
+        allow_slow=allow_slow or not mic,  # files need no measuring
     )
     if recording is None or output is None:
         with engine:

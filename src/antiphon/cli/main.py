@@ -38,6 +38,9 @@ def serve(
     allow_slow: Annotated[
         bool, flag("allow-slow", "Admit live calls that this machine cannot keep in real time.")
     ] = False,
+    max_streams: Annotated[
+        int | None, flag("max-streams", "Admit at most this many live callers, however many would fit.", min=1)
+    ] = None,
     api_key: Annotated[str | None, flag("api-key", "Clients must send it as a Bearer token.")] = None,
     allow_no_key: Annotated[bool, flag("allow-no-key", "Listen beyond loopback without a key.")] = False,
     allow_origin: Annotated[
@@ -79,7 +82,9 @@ def serve(
             for role, name in names.items()
             if name != "none"
         ]
-        run.serve(listener, Service(located, options, allow_slow, VoiceStore(voices_dir), limits), access, tls)
+        run.serve(
+            listener, Service(located, options, allow_slow, max_streams, VoiceStore(voices_dir), limits), access, tls
+        )
 
 
 @app.command()
@@ -124,7 +129,7 @@ def bench(
 
         if synthetic or speech:
             raise InputError("the cascade's benchmark has its own models and questions: drop --synthetic and --speech")
-        figures = cascade.run(options, peer)
+        figures = cascade.run(options, peer, capacity)
     else:
         with located(model, synthetic, options) as found:
             figures = run_benchmark(Plan(found, options, streams, peer, speech, capacity))

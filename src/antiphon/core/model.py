@@ -65,6 +65,20 @@ class LoadOptions:
 
 
 @dataclass(frozen=True)
+class Pace:
+    """What a model's live streams were measured to cost, with full caches."""
+
+    loads: tuple[float, ...] = ()  # the share of the device's time that 1, 2, ... of them need; empty if unknown
+    start_s: float = 0.0  # the work before a voice's first audio
+
+    def load(self, streams: int) -> float:
+        """Measuring stops past real time, so the loads go on in proportion."""
+        if not self.loads or not streams:
+            return 0.0
+        return self.loads[streams - 1] if streams <= len(self.loads) else self.loads[-1] * streams / len(self.loads)
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     """All that the front end knows of a loaded model."""
 
@@ -82,8 +96,13 @@ class ModelInfo:
     sets_speed: bool = True  # or else the front end changes the pace of its audio
     codebooks: int = 0
     codebook_size: int = 0
-    step_s: float = 0.0  # what one chunk took at warm-up, for a model that must keep pace with each
     own_lane: bool = False  # its steps cannot be cut short, so they run on a thread of their own
+    device: str = "cpu"
+    stream_bytes: int = 0  # of one slot's full caches
+    pace: Pace = Pace()
+
+    def __hash__(self) -> int:
+        return hash(self.name)  # admission counts these often, and the other fields are long
 
     @property
     def key(self) -> str:
@@ -92,14 +111,14 @@ class ModelInfo:
 
     @property
     def keeps_pace(self) -> bool:
-        return self.step_s <= self.chunk_s
+        return self.pace.load(1) <= 1
 
 
 @dataclass(frozen=True)
 class Work:
     kind: str  # streams of one model that need the same kind are batched
     size: int = 1  # the cost of a step grows with the sum of its sizes
-    due: float | None = None  # on the engine's clock; None takes whatever time is left
+    due: float | None = None  # on the engine's clock; None takes whatever time is left, and 0 goes first
 
 
 class ModelStream(Protocol):
@@ -135,6 +154,14 @@ class Model(Protocol):
 
     def warm_up(self) -> None:
         """Pays the first-use costs before any caller does."""
+
+    def measure(self) -> Pace:
+        """Once it is warm, and before any stream is open: it runs in their slots."""
+
+
+class Loaded(NamedTuple):
+    info: ModelInfo
+    free_bytes: int  # of the host's memory, now that the model is in it
 
 
 def check_finite(model: ModelInfo, is_finite: bool) -> None:

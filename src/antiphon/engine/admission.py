@@ -1,28 +1,135 @@
-"""Decides in the front end, and so at once, whether there is room for a caller."""
+"""Decides in the front end, and so at once, whether there is the time and the memory for a caller."""
 
+import itertools
+import math
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
-from antiphon.core.errors import BusyError
+from antiphon.core.errors import BusyError, InputError
 from antiphon.core.model import ModelInfo
+
+FIRST_AUDIO_S = 1.0  # speech that could not start within this is refused
+_QUEUE_BYTES = 16 << 20  # a stream's windows and buffers, in both processes
+_WARY_S = 10  # for how long lateness overrules what was measured at start-up
+
+
+@dataclass(eq=False)
+class Ticket:
+    """One caller's claim."""
+
+    models: list[ModelInfo]  # in which it still holds a slot
+    live: bool
+    admitted: float
 
 
 class Admission:
-    def __init__(self, allow_slow: bool = False) -> None:
-        self._allow_slow = allow_slow
-        self.taken: Counter[str] = Counter()
+    def __init__(
+        self, allow_slow: bool = False, max_streams: int | None = None, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        if max_streams is not None and max_streams < 1:
+            raise InputError(f"max_streams must be at least 1, not {max_streams}")
+        self.allow_slow, self._max_streams, self._clock = allow_slow, max_streams or math.inf, clock
+        self.free_bytes: float = math.inf  # of the host, with no stream open
+        self._tickets: list[Ticket] = []  # the oldest first
+        self._touched: Counter[ModelInfo] = Counter()  # a slot that has been used stays resident
+        self._ceiling, self._wary_until = 0, -math.inf
 
-    def reserve(self, models: Sequence[ModelInfo], live: bool = True) -> None:
+    @property
+    def taken(self) -> Counter[str]:
+        """Slots, by the model's key."""
+        return Counter(model.key for ticket in self._tickets for model in ticket.models)
+
+    def loads(self) -> dict[str, float]:
+        """The share of each device's time that the live callers have been promised."""
+        return _loads(_calls(self._tickets))
+
+    def capacity(self, models: Sequence[ModelInfo]) -> int:
+        """How many live callers of these models it would admit if there were no others."""
+        callers = ([Ticket(list(models), True, 0)] * count for count in itertools.count(1))
+        return next(len(tickets) - 1 for tickets in callers if self._shortage(tickets))
+
+    def reserve(self, models: Sequence[ModelInfo], live: bool = True) -> Ticket:
         """A slot of each model, or none at all."""
-        for model in models:
-            if live and not model.keeps_pace and not self._allow_slow:
-                raise BusyError(
-                    f"{model.name} takes {1000 * model.step_s:.0f} ms here for each {1000 * model.chunk_s:.0f} ms of "
-                    "audio, so it cannot hold a live call; files still work, and --allow-slow admits the call anyway"
-                )
-            if self.taken[model.key] >= model.slots:
-                raise BusyError(f"all {model.slots} slots of {model.name} are in use; try again shortly")
-        self.taken.update(model.key for model in models)
+        ticket = Ticket(list(models), live, self._clock())
+        if reason := self._shortage([*self._tickets, ticket]) or self._reason_to_wait(ticket):
+            raise BusyError(reason)
+        self._tickets.append(ticket)
+        self._touched |= _slots(self._tickets)
+        return ticket
 
-    def release(self, model: ModelInfo) -> None:
-        self.taken[model.key] -= 1
+    def release(self, ticket: Ticket, model: ModelInfo) -> None:
+        ticket.models.remove(model)
+        if not ticket.models:
+            self._tickets.remove(ticket)
+
+    def shed(self, excess: float) -> list[Ticket]:
+        """Live work is late, by this share of it too much. Returns the newest callers, who have to go."""
+        if self.allow_slow:
+            return []
+        calls = _calls(self._tickets)
+        self._ceiling, self._wary_until = len(calls) - math.ceil(excess * len(calls)), self._clock() + _WARY_S
+        return calls[self._ceiling :]
+
+    def _shortage(self, tickets: list[Ticket]) -> str | None:
+        """Why these callers, of whom the last is new, cannot be served together."""
+        new, calls, slots = tickets[-1], _calls(tickets), _slots(tickets)
+        for model in new.models:
+            if new.live and not model.keeps_pace and not self.allow_slow:
+                return (
+                    f"{model.name} needs {model.pace.load(1):.1f} s here for each second of a live call; "
+                    "files still work, and --allow-slow admits the call anyway"
+                )
+            if slots[model] > model.slots:
+                return f"all {model.slots} slots of {model.name} are in use; try again shortly"
+        # Each model's first slot was checked when it loaded.
+        if len(tickets) > 1 and _resident_bytes(self._touched | slots) + len(tickets) * _QUEUE_BYTES > self.free_bytes:
+            return "there is no memory for another stream; try again shortly"
+        if new.live and len(calls) > self._max_streams:
+            return f"the limit of {self._max_streams} live streams has been reached; try again shortly"
+        # A sole caller may need more, since a conversation's stages mostly take turns.
+        if new.live and len(calls) > 1 and not self.allow_slow:
+            loads = _loads(calls)
+            if any(loads[model.device] > 1 for model in new.models):
+                return f"another call would not stay in real time beside the {len(calls) - 1} open; try again shortly"
+        return None
+
+    def _reason_to_wait(self, new: Ticket) -> str | None:
+        if not new.live:
+            files = _slots(ticket for ticket in self._tickets if not ticket.live)
+            full = [model.name for model in new.models if files[model] >= model.slots - _kept_for_calls(model)]
+            return f"the rest of {full[0]}'s slots are kept for live calls; try again shortly" if full else None
+        if self.allow_slow:
+            return None
+        calls = _calls(self._tickets)
+        if new.admitted < self._wary_until and len(calls) >= self._ceiling:
+            return "this machine has just been late with its calls; try again shortly"
+        starting = [c for c in calls if c.models == new.models and new.admitted - c.admitted < FIRST_AUDIO_S]
+        if starting and len(new.models) == 1 and (len(starting) + 1) * new.models[0].pace.start_s > FIRST_AUDIO_S:
+            return f"so many have just asked for speech that it could not start in {FIRST_AUDIO_S:g} s; try again"
+        return None
+
+
+def _calls(tickets: Iterable[Ticket]) -> list[Ticket]:
+    return [ticket for ticket in tickets if ticket.live]
+
+
+def _slots(tickets: Iterable[Ticket]) -> Counter[ModelInfo]:
+    return Counter(model for ticket in tickets for model in ticket.models)
+
+
+def _loads(calls: Iterable[Ticket]) -> dict[str, float]:
+    loads: dict[str, float] = {}
+    for model, count in _slots(calls).items():
+        loads[model.device] = loads.get(model.device, 0) + model.pace.load(count)
+    return loads
+
+
+def _resident_bytes(slots: Counter[ModelInfo]) -> int:
+    """A GPU's slots were all allocated at start-up."""
+    return sum(count * model.stream_bytes for model, count in slots.items() if model.device == "cpu")
+
+
+def _kept_for_calls(model: ModelInfo) -> int:
+    return min(model.slots // 2, sum(load <= 1 for load in model.pace.loads))

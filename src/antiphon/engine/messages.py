@@ -62,8 +62,16 @@ class Output:
     event: Event
 
 
+@dataclass(frozen=True)
+class Late:
+    """Live work has been late for seconds on end."""
+
+    late_s: float
+    excess: float  # the share of the live callers who must go if the rest are to catch up; it may be 0
+
+
 Command = Open | Push | Interrupt | Close | Acknowledge
-Report = Output | Acknowledge
+Report = Output | Acknowledge | Late
 
 
 def size_bytes(payload: Item | Event) -> int:

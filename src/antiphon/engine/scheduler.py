@@ -9,6 +9,7 @@ from antiphon.core.errors import AntiphonError, BusyError, as_antiphon_error
 from antiphon.core.events import Closed
 from antiphon.core.model import Model, Outcome, Pending, Work, finished
 from antiphon.engine.costs import StepCosts
+from antiphon.engine.lateness import Lateness
 from antiphon.engine.messages import (
     OUTPUT_WINDOW_BYTES,
     Acknowledge,
@@ -39,10 +40,7 @@ class Step(NamedTuple):
 class Ready(NamedTuple):
     seat: Seat
     work: Work
-
-    @property
-    def due(self) -> float:
-        return math.inf if self.work.due is None else self.work.due
+    due: float
 
 
 class Flight(NamedTuple):
@@ -59,7 +57,7 @@ class Scheduler:
         self._models: dict[str, Model] = {}
         self._seats: dict[int, Seat] = {}
         self._reports: list[Report] = []
-        self._costs = StepCosts()
+        self._costs, self._lateness = StepCosts(), Lateness()
         self._steps = 0
         self._flight: Flight | None = None  # while a GPU works on one step, the next is prepared
 
@@ -109,7 +107,10 @@ class Scheduler:
             return True
         flying = {entry.seat for entry in self._flight.batch} if self._flight else set()
         seats = [seat for seat in self._seats.values() if seat not in flying]
-        ready = [Ready(seat, work) for seat in seats if (work := self._work_of(seat, now))]
+        ready = [entry for seat in seats if (entry := self._ready(seat, now))]
+        waiting = ready + (self._flight.batch if self._flight else [])
+        if late := self._lateness.note(now, max((now - entry.due for entry in waiting if entry.due), default=0)):
+            self._reports.append(late)
         batch = self._choose(ready, now) if ready else []
         if self._flight and not (batch and self._may_overlap(self._flight, batch, now)):
             self._land()
@@ -117,7 +118,7 @@ class Scheduler:
             self._run(batch)
         return bool(batch or flying)
 
-    def _work_of(self, seat: Seat, now: float) -> Work | None:
+    def _ready(self, seat: Seat, now: float) -> Ready | None:
         try:
             seat.feed()
             work = seat.stream.next(now)
@@ -126,7 +127,9 @@ class Scheduler:
             return None
         if work is None and seat.ended:
             self._close(seat)
-        return work if seat.unread_bytes < OUTPUT_WINDOW_BYTES else None
+        work = work if seat.unread_bytes < OUTPUT_WINDOW_BYTES else None
+        due = seat.due(work, now)
+        return Ready(seat, work, due) if work else None
 
     def _choose(self, ready: list[Ready], now: float) -> list[Ready]:
         # Among equals, which all files are, the one that has waited longest goes first.
@@ -185,16 +188,16 @@ class Scheduler:
         seconds, size = self._clock() - started, sum(entry.work.size for entry in batch)
         self._costs.record(model.info.key, kind, size, seconds)
         self._steps += 1
-        for (seat, work), outcome in zip(batch, outcomes, strict=True):
+        for (seat, work, _), outcome in zip(batch, outcomes, strict=True):
             seat.last_step = self._steps
-            seat.timings_s[f"{model.info.role}.{kind}"] += seconds * work.size / size
+            seat.charge(kind, seconds * work.size / size)
             if isinstance(outcome, Exception):
                 self._close(seat, outcome)
             else:
                 for event in outcome:
                     seat.emit(event)
         if self._on_step:
-            missed = sum(0 < entry.due < started + seconds for entry in batch)  # 0 only means "first"
+            missed = sum(0 < entry.due < started + seconds for entry in batch)
             self._on_step(Step(model.info.name, kind, len(batch), seconds, missed))
 
     def _step(self, model: Model, kind: str, seats: list[Seat]) -> list[Outcome] | Pending:

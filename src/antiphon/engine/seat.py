@@ -1,15 +1,21 @@
-"""The scheduler's record of one stream: its slot, its fence and its two bounded queues."""
+"""The scheduler's record of one stream: its slot, its fence, its two bounded queues and its deadline."""
 
+import math
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from antiphon.core.errors import InputError
 from antiphon.core.events import Event, OutputEnded, Refused, Transcript
 from antiphon.core.inputs import End, Item, Options
-from antiphon.core.model import Model, ModelStream
+from antiphon.core.model import Model, ModelStream, Work
 from antiphon.engine.messages import INPUT_WINDOW_BYTES, Acknowledge, Fence, Output, Push, Report, size_bytes
 
 _MAX_QUEUED_BYTES = 4 * INPUT_WINDOW_BYTES  # only a front end that ignores its window gets here
+_BURST_S = 1.0  # of audio that may come early, and still count from when it came
+_OWN_WORK_S = 1.0  # that one deadline may claim before the others
+_FAR_S = 3.0  # work that is due later than this takes turns with files
 
 
 @dataclass(eq=False)
@@ -27,6 +33,10 @@ class Seat:
     ended: bool = False  # the model has been given the End
     last_step: int = 0
     timings_s: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    _played_until: float = -math.inf  # when the audio so far would have ended, had it come in real time
+    _asked: float | None = None  # the deadline that the stream named last
+    _served_s: float = 0.0  # towards that one
+    _excused_s: float = 0.0  # of a backlog that is not the machine's doing
 
     def accept(self, push: Push, now: float) -> None:
         if push.fence.sequence <= self.last_sequence:
@@ -40,7 +50,7 @@ class Seat:
         elif self.ended or (self.queue and isinstance(self.queue[-1][0], End)):
             self._refuse(push.item, "input came after the end of the stream")
         else:
-            self.queue.append((push.item, now))
+            self.queue.append((push.item, self._arrival(push.item, now)))
 
     def feed(self) -> None:
         while self.queue and self.stream.wants_input():
@@ -49,9 +59,34 @@ class Seat:
             self.stream.push(item, arrived)
             self.ended = isinstance(item, End)
 
+    def due(self, work: Work | None, now: float) -> float:
+        """The stream's own deadline, moved so that it cannot claim the time of others. Infinite if there is none.
+
+        A stream that has waited for its prompt, its reader or its text is late already, and one that needs far more
+        work than usual becomes so. Neither is overload.
+        """
+        if work is None and not self.queue:
+            self._played_until = min(self._played_until, now)
+        if work is None or work.due is None:
+            self._asked = None
+            return math.inf
+        if not work.due:
+            return 0.0
+        behind_s = max(0, now - work.due)
+        self._excused_s = behind_s if self._asked is None else min(self._excused_s, behind_s)
+        if work.due != self._asked:
+            self._asked, self._served_s = work.due, 0.0
+        due = work.due + self._excused_s + max(0, self._served_s - _OWN_WORK_S)
+        return due if due < now + _FAR_S else math.inf
+
+    def charge(self, kind: str, seconds: float) -> None:
+        self.timings_s[f"{self.model.info.role}.{kind}"] += seconds
+        self._served_s += seconds
+
     def interrupt(self, epoch: int) -> None:
         if epoch <= self.fence.epoch:
             return
+        self._played_until = -math.inf
         self.fence = self.fence._replace(epoch=epoch)
         queue, self.queue = self.queue, deque()
         for item, arrived in queue:
@@ -66,6 +101,13 @@ class Seat:
         self.unread_bytes += size_bytes(event)
         turn = self.fence.turn + isinstance(event, Transcript | OutputEnded)
         self.fence = self.fence._replace(turn=turn, sequence=self.fence.sequence + 1)
+
+    def _arrival(self, item: Item, now: float) -> float:
+        """Audio that comes faster than it is spoken counts as coming at that pace."""
+        arrived = max(now, self._played_until - _BURST_S)
+        if isinstance(item, np.ndarray) and self.model.info.sample_rate:
+            self._played_until = max(self._played_until, now) + item.size / self.model.info.sample_rate
+        return arrived
 
     def _refuse(self, item: Item, reason: str) -> None:
         self._acknowledge(item)

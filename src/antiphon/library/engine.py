@@ -27,6 +27,7 @@ from antiphon.core.inputs import (
     check_range,
 )
 from antiphon.core.model import KVWidth, LoadOptions, Role, Width
+from antiphon.engine.admission import Admission
 from antiphon.library.stream import DuplexStream, Stream
 from antiphon.runtime import registry, speech
 from antiphon.runtime.client import Client
@@ -74,6 +75,7 @@ class Engine:
         encoder_positions: int = LoadOptions.encoder_positions,
         voices_dir: str | os.PathLike[str] | None = None,
         allow_slow: bool = False,
+        max_streams: int | None = None,
         llm_model: str | None = None,
         llm_api_key: str | None = None,
         llm_timeout_s: float = Endpoint.timeout_s,
@@ -83,12 +85,12 @@ class Engine:
         self._options = LoadOptions(device, weights, threads, context, kv, encoder_weights, encoder_positions)
         self._endpoint = endpoint_at(self._names.get("llm", ""), llm_model, llm_api_key, llm_timeout_s)
         self._loading = threading.Lock()
-        self._client = Client(Host, allow_slow, VoiceStore(voices_dir))
+        self._client = Client(Host, Admission(allow_slow, max_streams), VoiceStore(voices_dir))
         # Lanes are daemon threads, and one that is inside a model when Python exits would abort the process.
         atexit.register(self.close)
 
     def load(self) -> Self:
-        """Loads and warms every model now, so that no stream has to wait for it."""
+        """Loads, warms and measures every model now, so that no stream has to wait for it."""
         self._ready(*self._names)
         return self
 

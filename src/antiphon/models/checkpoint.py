@@ -1,6 +1,7 @@
 """Reads published checkpoints strictly, one tensor at a time."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +45,12 @@ class Checkpoint:
         index = path.with_name(f"{path.name}.index.json")
         shards = set(read_json(index)["weight_map"].values()) if index.exists() and not path.exists() else {path.name}
         self._files: dict[str, Path] = {}
+        self.size = 0  # how many numbers it holds
         for file in (path.with_name(shard) for shard in shards):
             try:
                 with safe_open(file, "pt") as tensors:
                     self._files |= dict.fromkeys(tensors.keys(), file)
+                    self.size += sum(math.prod(tensors.get_slice(name).get_shape()) for name in tensors.keys())  # noqa: SIM118
             except OSError:
                 raise ModelError(f"{file} is missing or unreadable; {_REMEDY}") from None
             except SafetensorError as error:

@@ -1,6 +1,6 @@
 """Whether a model fits in memory, a container's limit included, checked before anything is loaded."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,17 +10,18 @@ import torch
 from antiphon.core.errors import ModelError
 from antiphon.core.model import Width
 from antiphon.kernels import backend, target
+from antiphon.nn.cache import storage_dtype
 
 _CPU_SLOTS, _GPU_SLOTS, _SMALL_GPU_SLOTS = 16, 256, 64
 # Of a GPU's free memory, for the caches of a flagship model and of a small one. The rest is for steps and other models.
 _GPU_SHARE, _SMALL_GPU_SHARE = 0.75, 0.1
 _BYTES_PER_WEIGHT: dict[Width, float] = {"f32": 4, "bf16": 2, "int8": 1 + 2 / 64, "int4": 0.5 + 2 / 32}
 _SCRATCH_SHARE = 0.1  # of the weights: copies while loading, and then the cached prompts
-_CGROUP = Path("/sys/fs/cgroup")
-_LIMITS = [  # (folder, limit, the line of memory.stat that counts what cannot be reclaimed)
-    (_CGROUP, "memory.max", "anon"),
-    (_CGROUP / "memory", "memory.limit_in_bytes", "total_rss"),
-]
+_CGROUP, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_LIMITS = {  # by controller: the limit's file, and the line of memory.stat that counts what cannot be reclaimed
+    "": ("memory.max", "anon"),
+    "memory": ("memory.limit_in_bytes", "total_rss"),
+}
 
 
 class Needs(NamedTuple):
@@ -33,9 +34,8 @@ class Needs(NamedTuple):
 
     @property
     def least_bytes(self) -> int:
-        return (
-            self.weight_bytes + self.scratch_bytes + self.stream_bytes * (1 if target.current().is_host else 2)
-        )  # and a slot for padding
+        slots = 1 if target.current().is_host else 2  # a GPU has one for padding
+        return self.weight_bytes + self.scratch_bytes + slots * self.stream_bytes
 
 
 def packed_bytes(weights: int, width: Width) -> int:
@@ -45,11 +45,26 @@ def packed_bytes(weights: int, width: Width) -> int:
 
 
 def slots_that_fit(name: str, width: Width, wanted: Needs, smaller: Mapping[str, Needs], otherwise: str) -> int:
-    """At least one, or a `ModelError` that names the first of the `smaller` settings which does fit."""
+    """At least one."""
+    share, most = (1, _CPU_SLOTS) if target.current().is_host else (_GPU_SHARE, _GPU_SLOTS)
+    return min(most, 1 + int(share * _spare_bytes(name, width, wanted, smaller, otherwise)) // wanted.stream_bytes)
+
+
+def check_small_model(name: str, width: Width, size: int, table_size: int, stream_bytes: int) -> None:
+    """size: of all its tensors. Its token table is kept whole, beside the packed copy that is its head."""
+
+    def needs(width: Width) -> Needs:
+        return Needs(packed_bytes(size, width) + table_size * storage_dtype(width).itemsize, stream_bytes)
+
+    narrower: tuple[Width, ...] = ("bf16", "int8", "int4")
+    _spare_bytes(name, width, needs(width), {f"--weights {w}": needs(w) for w in narrower}, "choose a smaller model")
+
+
+def _spare_bytes(name: str, width: Width, wanted: Needs, smaller: Mapping[str, Needs], otherwise: str) -> int:
+    """Or a `ModelError` that names the first of the `smaller` settings which does fit."""
     free = free_bytes()
     if wanted.least_bytes <= free:
-        share, most = (1, _CPU_SLOTS) if target.current().is_host else (_GPU_SHARE, _GPU_SLOTS)
-        return min(most, 1 + int(share * (free - wanted.least_bytes)) // wanted.stream_bytes)
+        return free - wanted.least_bytes
     for flags, needs in smaller.items():
         if needs.least_bytes <= free:
             advice = f"{flags} fits, in {needs.least_bytes / 1e9:.1f} GB"
@@ -73,11 +88,24 @@ def free_bytes() -> int:
     if (device := target.current().device).type == "cuda":
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(device)[0]
+    return free_host_bytes()
+
+
+def free_host_bytes() -> int:
     free: int = psutil.virtual_memory().available
-    for folder, limit, held in _LIMITS:
+    for folder, limit, held in _cgroups():
         try:
             counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
             free = min(free, int((folder / limit).read_text()) - int(counts[held]))
-        except (OSError, ValueError, KeyError):  # no such cgroup, or "max"
+        except (OSError, ValueError, KeyError):  # a container sees only its own folder, and a limit may be "max"
             continue
     return free
+
+
+def _cgroups() -> Iterator[tuple[Path, str, str]]:
+    """The process's own and each one above it, since any may hold the limit: systemd's are on a unit or a slice."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controller, own = line.split(":", 2)
+        if controller in _LIMITS:
+            for part in (Path(own), *Path(own).parents):
+                yield _CGROUP / controller / part.relative_to("/"), *_LIMITS[controller]

@@ -40,6 +40,13 @@ class KVCache:
         )
         self.rings = [Ring(self._data[:, layer]) for layer in range(layers)]
 
+    @property
+    def slot_bytes(self) -> int:
+        return self._data[0].nbytes
+
+    def clear(self, slot: int) -> None:
+        self._data[slot].zero_()
+
     def keys(self, slot: int, layer: int, head: int) -> Tensor:
         """[capacity, head_dim]"""
         return self._data[slot, layer, 0, head]

@@ -27,12 +27,16 @@ _BUCKETS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256)
 _ALIGNMENT_BYTES = 256
 
 
+def batch_sizes(slots: int) -> list[int]:
+    return [*(size for size in _BUCKETS if size < slots), slots]
+
+
 class Graphs:
     """One model's steps. Its caches have a slot more than `slots`: `scratch`, which the padding rows share."""
 
     def __init__(self, slots: int) -> None:
         self.target, self.scratch = target.current(), slots
-        self.buckets = [*(size for size in _BUCKETS if size < slots), slots]
+        self.buckets = batch_sizes(slots)
         self.steps: list[Step] = []
 
     def add(self, function: Function, *padding: Input) -> "Step":

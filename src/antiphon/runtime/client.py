@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from antiphon.core.errors import AntiphonError, InputError, ModelError, as_antiphon_error
+from antiphon.core.errors import AntiphonError, BusyError, InputError, ModelError, as_antiphon_error
 from antiphon.core.events import Closed, Event
 from antiphon.core.inputs import (
     MAX_STYLE_CHARS,
@@ -22,10 +22,10 @@ from antiphon.core.inputs import (
     check_prompt,
 )
 from antiphon.core.languages import language_code
-from antiphon.core.model import LoadOptions, ModelInfo, Role
+from antiphon.core.model import Loaded, LoadOptions, ModelInfo, Role
 from antiphon.engine import messages
-from antiphon.engine.admission import Admission
-from antiphon.engine.messages import Acknowledge, Command, Fence, Report, size_bytes
+from antiphon.engine.admission import Admission, Ticket
+from antiphon.engine.messages import Acknowledge, Command, Fence, Late, Output, Report, size_bytes
 from antiphon.runtime.completions import Endpoint
 from antiphon.runtime.host import Deliver, Fail
 from antiphon.runtime.registry import JOBS, Located
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 class Backend(Protocol):
     """A `Host` in this process, or a `Worker`."""
 
-    def load(self, located: Located, options: LoadOptions) -> ModelInfo: ...
+    def load(self, located: Located, options: LoadOptions, measure: bool) -> Loaded: ...
     def send(self, command: Command) -> None: ...
     def close(self) -> None: ...
 
@@ -52,25 +52,27 @@ class Owner(Protocol):
 
 class Client:
     def __init__(
-        self, start: Callable[[Deliver, Fail], Backend], allow_slow: bool = False, voices: VoiceStore | None = None
+        self, start: Callable[[Deliver, Fail], Backend], admission: Admission, voices: VoiceStore | None = None
     ) -> None:
         self.voices = voices or VoiceStore()
         self.has_leaked = False
         self.lock = threading.RLock()  # guards all front-end state; nothing waits or computes at length under it
         self.models: dict[Role, ModelInfo] = {}
         self.error: AntiphonError | None = None  # why the engine is gone
-        self.admission = Admission(allow_slow)
+        self.admission = admission
         self._channels: dict[int, Channel] = {}
         self._incarnations = itertools.count()
         self._backend = start(self._deliver, self._fail)
         self._remote: RemoteChat | None = None
 
-    def load(self, source: Located | Endpoint, options: LoadOptions) -> None:
+    def load(self, source: Located | Endpoint, options: LoadOptions, measure: bool = False) -> None:
+        """A model is measured if admission needs that, or if asked."""
         if isinstance(source, Endpoint):
             self._remote = RemoteChat(source, options.context, self._deliver)
             self.models["llm"] = self._remote.info
         else:
-            self.models[source.role] = self._backend.load(source, options)
+            loaded = self._backend.load(source, options, measure or not self.admission.allow_slow)
+            self.models[source.role], self.admission.free_bytes = loaded
 
     def model(self, role: Role) -> ModelInfo:
         if self.error:
@@ -84,13 +86,13 @@ class Client:
         with self.lock:
             models = [self.model(role) for role, _ in wanted]
             settings = [checked(options, model) for (_, options), model in zip(wanted, models, strict=True)]
-            self.admission.reserve(models, live=getattr(settings[0], "live", True))
+            ticket = self.admission.reserve(models, live=getattr(settings[0], "live", True))
             channels = []
             for model, options in zip(models, settings, strict=True):
                 number = next(number for number in itertools.count() if number not in self._channels)
                 fence = Fence(number, next(self._incarnations))
                 send = self._remote.send if self._remote and model is self._remote.info else self._backend.send
-                self._channels[number] = Channel(send, self._release, owner, model, fence)
+                self._channels[number] = Channel(send, self._release, owner, ticket, model, fence)
                 send(messages.Open(fence, model.key, options))
                 channels.append(self._channels[number])
             return channels
@@ -102,12 +104,15 @@ class Client:
             self._remote.close()
 
     def _release(self, channel: "Channel") -> None:
-        self.admission.release(channel.model)
+        self.admission.release(channel.ticket, channel.model)
         del self._channels[channel.fence.stream]
 
     def _deliver(self, reports: list[Report]) -> None:
         with self.lock:
             for report in reports:
+                if isinstance(report, Late):
+                    self._shed(report)
+                    continue
                 channel = self._channels.get(report.fence.stream)
                 if channel is None or channel.fence.incarnation != report.fence.incarnation:
                     continue
@@ -116,6 +121,14 @@ class Client:
                 except Exception as error:
                     log.exception("a stream failed in the front end")
                     channel.fail(as_antiphon_error(error))
+
+    def _shed(self, late: Late) -> None:
+        leaving = self.admission.shed(late.excess)
+        cause = f"this machine has fallen {late.late_s:.1f} s behind real time"
+        if leaving:
+            log.warning("%s; closing the %d newest of its calls", cause, len(leaving))
+        for channel in [channel for channel in self._channels.values() if channel.ticket in leaving]:
+            channel.fail(BusyError(f"{cause}, so its newest call is closed; try again shortly"))
 
     def _fail(self, error: AntiphonError) -> None:
         with self.lock:
@@ -132,11 +145,12 @@ class Channel:
         send: Callable[[Command], None],
         release: Callable[["Channel"], None],
         owner: Owner,
+        ticket: Ticket,
         model: ModelInfo,
         fence: Fence,
     ) -> None:
         self._send, self._release, self._owner = send, release, owner
-        self.model = model
+        self.ticket, self.model = ticket, model
         self.fence = fence  # of the next input
         self.is_open = True
         self._sent_bytes = self._received_bytes = 0  # not acknowledged yet
@@ -177,7 +191,7 @@ class Channel:
             self._send(Acknowledge(self.fence, self._received_bytes))
             self._received_bytes = 0
 
-    def receive(self, report: Report) -> None:
+    def receive(self, report: Output | Acknowledge) -> None:
         if isinstance(report, Acknowledge):
             self._sent_bytes -= report.size_bytes
             return self._owner.on_room()

@@ -6,9 +6,10 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 
 from antiphon.core.errors import AntiphonError, as_antiphon_error
-from antiphon.core.model import LoadOptions, Model, ModelInfo
+from antiphon.core.model import Loaded, LoadOptions, Model
 from antiphon.engine.messages import Command, Open, Report
 from antiphon.engine.scheduler import Scheduler, Step
 from antiphon.runtime import registry
@@ -21,7 +22,7 @@ Fail = Callable[[AntiphonError], None]
 
 class _Lane:
     def __init__(self, deliver: Deliver, fail: Fail, on_step: Callable[[Step], None] | None) -> None:
-        self.inbox: queue.SimpleQueue[Command | tuple[Model, Future[None]] | None] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[Command | tuple[Model, bool, Future[None]] | None] = queue.SimpleQueue()
         self._scheduler = Scheduler(time.monotonic, on_step)
         self._deliver, self._fail = deliver, fail
         self.has_moved = self.is_waiting = False
@@ -51,9 +52,11 @@ class _Lane:
             match message:
                 case None:
                     return False
-                case (model, warm):
+                case (model, measure, warm):
                     try:
                         model.warm_up()
+                        if measure:
+                            model.info = replace(model.info, pace=model.measure())
                         self._scheduler.add_model(model)
                         warm.set_result(None)
                     except Exception as error:
@@ -72,8 +75,10 @@ class Host:
         self._model_lanes: dict[str, _Lane] = {}
         self._stream_lanes: dict[int, _Lane] = {}  # stream numbers are reused, so this stays small
 
-    def load(self, located: registry.Located, options: LoadOptions) -> ModelInfo:
+    def load(self, located: registry.Located, options: LoadOptions, measure: bool) -> Loaded:
         """Returns once the model is warm."""
+        from antiphon.models import memory
+
         model = registry.load(located, options)
         if model.info.own_lane:
             lane = self._new_lane()
@@ -81,9 +86,9 @@ class Host:
             lane = self._shared_lane = self._shared_lane or self._new_lane()
         self._model_lanes[model.info.key] = lane
         warm: Future[None] = Future()
-        lane.inbox.put((model, warm))
+        lane.inbox.put((model, measure, warm))
         warm.result()
-        return model.info
+        return Loaded(model.info, memory.free_host_bytes())
 
     def send(self, command: Command) -> None:
         if isinstance(command, Open):

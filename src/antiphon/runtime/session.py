@@ -101,6 +101,18 @@ class Session:
             self.drop_events(lambda _: True)
             self.end()
 
+    @contextlib.contextmanager
+    def replaced(self) -> Iterator[None]:
+        """A session that is opened meanwhile gets this one's share of the time. If that fails, this one goes on."""
+        with self.lock:
+            ticket = self.channels[0].ticket
+            was_live, ticket.live = ticket.live, False
+            try:
+                yield
+            finally:
+                ticket.live = was_live
+            self.cancel()
+
     def abandon(self) -> None:
         """Nobody holds the stream any more, so its slot would stay taken for good."""
         with self.lock:

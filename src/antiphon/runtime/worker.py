@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from antiphon.core.errors import AntiphonError, ModelError, as_antiphon_error
-from antiphon.core.model import LoadOptions, ModelInfo
+from antiphon.core.model import Loaded, LoadOptions
 from antiphon.engine.messages import Command, Report
 from antiphon.engine.scheduler import Step
 from antiphon.runtime.host import Deliver, Fail, Host
@@ -45,13 +45,13 @@ class Worker:
         self._connection, self._closing = Connection(ours.detach()), threading.Lock()
         # A thread does the writing, so that a stalled worker cannot stall the event loop.
         self._outgoing: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._loaded: queue.SimpleQueue[ModelInfo | AntiphonError] = queue.SimpleQueue()
+        self._loaded: queue.SimpleQueue[Loaded | AntiphonError] = queue.SimpleQueue()
         self._threads = [threading.Thread(target=loop, daemon=True) for loop in (self._write, self._read)]
         for thread in self._threads:
             thread.start()
 
-    def load(self, located: Located, options: LoadOptions) -> ModelInfo:
-        self._outgoing.put((located, options))
+    def load(self, located: Located, options: LoadOptions, measure: bool) -> Loaded:
+        self._outgoing.put((located, options, measure))
         if isinstance(result := self._loaded.get(), AntiphonError):
             raise result
         return result

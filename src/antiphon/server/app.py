@@ -47,9 +47,9 @@ def create_app(service: Service, access: Access) -> FastAPI:
             client = service.client()
         except BusyError:
             return JSONResponse({"status": service.status()}, 503)
-        return JSONResponse(
-            {"status": "ok", "streams": {r: client.admission.taken[m.key] for r, m in client.models.items()}}
-        )
+        with client.lock:
+            taken = client.admission.taken
+        return JSONResponse({"status": "ok", "streams": {role: taken[m.key] for role, m in client.models.items()}})
 
     @app.get("/metrics")
     async def metrics() -> Response:

@@ -41,6 +41,8 @@ class Metrics:
             return Histogram(name, help, labels, "antiphon", registry=registry, buckets=buckets)
 
         self.live = gauge("streams_live", "Open streams.", "model")
+        self.capacity = gauge("capacity", "Live streams of this kind that would be admitted with no others.", "job")
+        self.load = gauge("load", "The share of the busiest device's time that live streams have been promised.")
         self.admitted = counter("streams_admitted", "Streams that were opened.", "model")
         self.refused = counter("streams_refused", "Callers turned away for lack of room.")
         self.failed = counter("streams_failed", "Admitted callers whose stream ended in an error.", "code")

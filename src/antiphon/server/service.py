@@ -12,6 +12,7 @@ from starlette.requests import HTTPConnection
 from antiphon.core.errors import AntiphonError, BusyError, ModelError
 from antiphon.core.inputs import SpeakOptions
 from antiphon.core.model import LoadOptions, ModelInfo, Role
+from antiphon.engine.admission import Admission
 from antiphon.runtime.client import Client
 from antiphon.runtime.completions import Endpoint
 from antiphon.runtime.host import Deliver, Fail
@@ -28,6 +29,12 @@ log = logging.getLogger(__name__)
 
 _OPENAI_MODEL = re.compile(r"whisper-1|tts-1.*|gpt-.*")
 _OPENAI_VOICES = "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse".split()  # noqa: SIM905
+_JOBS: dict[str, tuple[Role, ...]] = {
+    "transcription": ("asr",),
+    "speech": ("tts",),
+    "conversation": ("asr", "llm", "tts"),
+    "duplex": ("duplex",),
+}
 _WATCH_S = 0.1
 _STALLED = 0.25  # of the time after which a worker counts as hung
 _MAX_RETRY_S = 30
@@ -44,10 +51,12 @@ class Service:
         models: Sequence[Located | Endpoint],
         options: LoadOptions,
         allow_slow: bool = False,
+        max_streams: int | None = None,
         voices: VoiceStore | None = None,
         limits: Limits | None = None,
     ) -> None:
-        self._models, self._options, self._allow_slow, self._voices = models, options, allow_slow, voices
+        self._models, self._options, self._voices = models, options, voices
+        self._new_admission = lambda: Admission(allow_slow, max_streams)
         self.limits, self.metrics = limits or Limits(), Metrics()
         self.connections = 0
         self.is_draining = False
@@ -57,6 +66,7 @@ class Service:
         self._stopping = threading.Event()
         self.ready = threading.Event()
         self.metrics.connections.set_function(lambda: self.connections)
+        self.metrics.load.set_function(self._load)
         self.metrics.memory.labels("server").set_function(lambda: psutil.Process().memory_info().rss)
         self.metrics.memory.labels("worker").set_function(self._worker_bytes)
 
@@ -64,12 +74,13 @@ class Service:
         """Starts a worker, and a new one whenever it dies or hangs, until `stop`. Raises if the first cannot load."""
         retry_s = 0
         while not self._stopping.is_set():
-            self._client = client = Client(self._start_worker, self._allow_slow, self._voices)
+            self._client = client = Client(self._start_worker, self._new_admission(), self._voices)
             try:
                 for located in self._models:
                     if not self._stopping.is_set():
                         client.load(located, self._options)
                 self._silent_s, retry_s = 0, 1
+                self._tell_capacity(client)
                 self.ready.set()
                 log.info("ready: %s", ", ".join(_label(source, client) for source in self._models))
                 self._watch(client)
@@ -110,6 +121,23 @@ class Service:
     def _start_worker(self, deliver: Deliver, fail: Fail) -> Worker:
         self._worker = Worker(deliver, fail, self.metrics.on_step)
         return self._worker
+
+    def _tell_capacity(self, client: Client) -> None:
+        with client.lock:
+            counts = {
+                job: client.admission.capacity([client.models[role] for role in roles])
+                for job, roles in _JOBS.items()
+                if client.models.keys() >= set(roles)
+            }
+        for job, count in counts.items():
+            self.metrics.capacity.labels(job).set(count)
+        log.info("room for live streams of one kind: %s", ", ".join(f"{job} {count}" for job, count in counts.items()))
+
+    def _load(self) -> float:
+        if self._client is None:
+            return 0
+        with self._client.lock:
+            return max(self._client.admission.loads().values(), default=0)
 
     def _watch(self, client: Client) -> None:
         """Silence is counted in rounds, so that a machine that was suspended does not seem to have hung."""

@@ -106,14 +106,16 @@ async def speak(request: Request) -> Response:
     options = await run_in_threadpool(body.options, client)
     if not body.input.strip():
         raise RequestError("there is no text to speak", param="input")
+    # These two state their length in the header, so they are streamed only on request.
+    is_whole = not body.stream and body.stream_format is None and body.response_format in ("wav", "flac")
+    # A model that is slower than real time here still makes files.
+    options = replace(options, live=not is_whole and client.model("tts").keeps_pace)
     async with AsyncExitStack() as resources:
-        # A model that is slower than real time here still makes files.
-        session = SpeechSession(client, replace(options, live=client.model("tts").keeps_pace), SAMPLE_RATE)
+        session = SpeechSession(client, options, SAMPLE_RATE)
         resources.callback(session.cancel)
         session.finish(TextInput().items(body.input))
         utterance, media_type = Utterance(session), FORMATS[body.response_format].media_type
-        # These two state their length in the header, so they are streamed only on request.
-        if not body.stream and body.stream_format is None and body.response_format in ("wav", "flac"):
+        if is_whole:
             data = await unless_disconnected(request, utterance.whole(body.response_format))
             return warn(Response(data, media_type=media_type), utterance.warnings)
         stream = await unless_disconnected(request, begun(utterance.streamed(body.response_format)))

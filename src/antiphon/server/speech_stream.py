@@ -1,6 +1,7 @@
 """WebSocket /v1/audio/speech/stream: vLLM-Omni's protocol for text that arrives piece by piece."""
 
 import asyncio
+import contextlib
 from collections import deque
 from collections.abc import AsyncIterator
 from typing import Literal
@@ -96,9 +97,8 @@ class Call:
         if self._text or self._waiting or self._speaking:
             raise RequestError("the settings can change only after session.done", "invalid_state", "type")
         if self._session is None or options != self._options:
-            old, self._session = self._session, SpeechSession(self._client, options, SAMPLE_RATE)
-            if old:
-                old.cancel()
+            with self._session.replaced() if self._session else contextlib.nullcontext():
+                self._session = SpeechSession(self._client, options, SAMPLE_RATE)
         self._config, self._options = config, options
 
     def _add(self, text: str) -> None:

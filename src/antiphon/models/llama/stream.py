@@ -17,7 +17,7 @@ from antiphon.nn.sampling import Draw
 
 _PREFILL_TOKENS = 32  # in one step
 # The voice needs a first clause at once. After that the text only has to stay ahead of speech.
-_FIRST_CLAUSE_S, _FIRST_CLAUSE_TOKENS, _TOKEN_S = 0.15, 16, 0.1
+_FIRST_CLAUSE_S, _FIRST_CLAUSE_TOKENS, TOKEN_S = 0.15, 16, 0.2
 _RESERVED_SHARE = 4  # history is dropped to keep a quarter of the context for the reply, and no more than that
 
 
@@ -66,7 +66,7 @@ class ChatStream:
         if state.turn:
             later_tokens = max(0, len(state.turn.reply) - _FIRST_CLAUSE_TOKENS)
             # Prefill and decoding are one kind: rows are packed, so they share a pass over the weights.
-            return Work("tokens", len(self.feed()[0]), state.turn.asked + _FIRST_CLAUSE_S + later_tokens * _TOKEN_S)
+            return Work("tokens", len(self.feed()[0]), state.turn.asked + _FIRST_CLAUSE_S + later_tokens * TOKEN_S)
         return Work("prompt", 1, state.queue[0][1]) if state.queue else None
 
     def interrupt(self) -> None:

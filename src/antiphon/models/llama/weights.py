@@ -10,17 +10,22 @@ from antiphon.core.errors import ModelError
 from antiphon.core.model import Width
 from antiphon.kernels.linear import Activation, Linear, Norm
 from antiphon.kernels.target import place
+from antiphon.models import memory
 from antiphon.models.checkpoint import Checkpoint, read_json
 from antiphon.models.llama.net import LlamaNet
 from antiphon.nn import rope
 from antiphon.nn.block import Block
-from antiphon.nn.cache import storage_dtype
+from antiphon.nn.cache import slot_bytes, storage_dtype
 
 _DEFAULT_CONTEXT = 2048  # twice this would take a busy default server past 2 GB
 
 
-def load_net(folder: Path, width: Width, context: int | None = None) -> LlamaNet:
-    return _Loader(folder, width, context or _DEFAULT_CONTEXT).net()
+def load_net(folder: Path, width: Width, context: int | None = None, name: str = "the model") -> LlamaNet:
+    loader = _Loader(folder, width, context or _DEFAULT_CONTEXT)
+    layers, table_size = loader.config["num_hidden_layers"], loader.config["vocab_size"] * loader.dim
+    stream_bytes = slot_bytes(layers, loader.kv_heads, loader.context, loader.head_dim, storage_dtype(width))
+    memory.check_small_model(name, width, loader.file.size, table_size, stream_bytes)
+    return loader.net()
 
 
 class _Loader:

@@ -15,8 +15,9 @@ from antiphon.audio.frames import Framer
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Codes, Event
 from antiphon.core.inputs import CodecOptions, End, Flush, Item
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Work, each
-from antiphon.models.mimi.config import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, find_weights
+from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Work, each
+from antiphon.models import pace
+from antiphon.models.mimi.config import FRAME_POSITIONS, FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, find_weights
 from antiphon.models.mimi.net import MAX_FRAMES, HalfState, Pass, chunk_rows
 from antiphon.models.mimi.weights import load_net
 
@@ -88,6 +89,8 @@ class Mimi:
             FRAME_S,
             codebooks=config.codebooks,
             codebook_size=config.codebook_size,
+            device=options.device,
+            stream_bytes=sum(half.cache.slot_bytes for half in self._halves),
         )
 
     def open(self, slot: int, options: CodecOptions) -> CodecStream:
@@ -99,6 +102,15 @@ class Mimi:
     def warm_up(self) -> None:
         codes, _ = self.net.encode(torch.zeros(1, FRAME_SAMPLES, device=self._device), 1, self._pass(0, [0], [0], 1))
         self.net.decode(codes, self._pass(1, [0], [0], 1))
+
+    def measure(self) -> Pace:
+        """A stream either encodes or decodes, and the halves mirror each other."""
+        cache, encoders = (
+            self._halves[0].cache,
+            pace.hearing(self, CodecOptions(codebooks=self.info.codebooks), FRAME_SAMPLES),
+        )
+        attention = pace.Attention(cache, cache.rings[0].kv_heads, FRAME_POSITIONS)
+        return Pace(pace.in_batches(self.info, FRAME_S, encoders, [attention]))
 
     def _pass(self, half: int, slots: list[int], frames_done: list[int], frames: int) -> Pass:
         return Pass(self._halves[half], chunk_rows(slots, frames_done, frames).to(self._device))

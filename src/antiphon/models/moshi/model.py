@@ -1,8 +1,6 @@
 """Moshi and PersonaPlex as the engine sees them. Each stage of a frame runs once for the whole batch."""
 
-import time
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,10 +9,11 @@ from torch import Tensor
 from antiphon.core.errors import InputError
 from antiphon.core.events import Event
 from antiphon.core.inputs import DuplexOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pending, check_finite, each, finished
+from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, check_finite, each, finished
 from antiphon.kernels.rows import Rows, Span
+from antiphon.models import pace
 from antiphon.models.mimi import weights as mimi_weights
-from antiphon.models.mimi.config import FRAME_S, SAMPLE_RATE
+from antiphon.models.mimi.config import FRAME_POSITIONS, FRAME_S, FRAME_SAMPLES, SAMPLE_RATE
 from antiphon.models.mimi.model import TOO_LOUD
 from antiphon.models.moshi import budget, persona
 from antiphon.models.moshi.config import MoshiConfig
@@ -25,8 +24,6 @@ from antiphon.models.moshi.weights import load_net
 from antiphon.models.prompt_cache import PromptCache
 from antiphon.nn.cache import cache_dtype
 from antiphon.nn.graphs import Graphs, Step
-
-_WARM_UP_FRAMES = 4
 
 
 class Moshi:
@@ -41,7 +38,8 @@ class Moshi:
         codec = mimi_weights.load_net(folder / config.mimi_name, config.codec, codec_width, config.codebooks)
         net = load_net(folder, config, width)
         cache = net.new_cache(slots + 1, cache_dtype(width, options.kv))
-        prompts = PromptCache(budget.needs(config, width, options.kv).scratch_bytes)
+        needs = budget.needs(config, width, options.kv)
+        prompts = PromptCache(needs.scratch_bytes)
         self.shared = Shared(net, codec, tokenizer, presets, cache, *codec.new_states(slots + 1), prompts)
         self.graphs, self._work = Graphs(slots), FrameWork(self.shared, slots)
         self._padding = self._work.padding()
@@ -56,6 +54,8 @@ class Moshi:
             FRAME_S,
             voices=tuple(presets),
             has_role_prompt=config.is_personaplex,
+            device=options.device,
+            stream_bytes=needs.stream_bytes,
         )
 
     def open(self, slot: int, options: DuplexOptions) -> DuplexStream:
@@ -72,14 +72,17 @@ class Moshi:
         )
 
     def warm_up(self) -> None:
-        """Also measures a frame, by which live calls are admitted."""
         self.graphs.capture()
-        times_s = []
-        for _ in range(_WARM_UP_FRAMES):
-            started = time.perf_counter()
-            finished(self._step(*self._padding, then=lambda *_: []))
-            times_s.append(time.perf_counter() - started)
-        self.info = replace(self.info, step_s=min(times_s))
+        finished(self._step(*self._padding, then=lambda *_: []))
+
+    def measure(self) -> Pace:
+        shared, config = self.shared, self.shared.net.config
+        attention = [pace.Attention(shared.cache, config.heads)]
+        attention += [
+            pace.Attention(h.cache, config.codec.heads, FRAME_POSITIONS) for h in (shared.encoder, shared.decoder)
+        ]
+        calls = pace.hearing(self, DuplexOptions(prompt=""), FRAME_SAMPLES)
+        return Pace(pace.in_batches(self.info, FRAME_S, calls, attention))
 
     def _prefill(self, streams: Sequence[DuplexStream]) -> list[Outcome]:
         chunks = [stream.prefill_chunk() for stream in streams]

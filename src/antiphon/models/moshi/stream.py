@@ -26,7 +26,7 @@ from antiphon.nn.cache import KVCache
 from antiphon.nn.sampling import Draw
 
 PREFILL_POSITIONS = 8  # a step is bound by reading the weights, so this many take about as long as one frame
-_MAX_QUEUED_FRAMES, _BURST_FRAMES = 25, 12
+_MAX_QUEUED_FRAMES = 25
 _MAX_PINNED_SHARE = 0.75  # of the window
 
 
@@ -107,9 +107,7 @@ class DuplexStream:
             # No deadline: a joining call gets only the time that the running ones leave.
             return Work(state.stage, len(self.prefill_chunk()) if state.stage == "prefill" else 1)
         if frames := state.audio.frames:
-            # Audio that comes far faster than it is spoken is a file, whatever its sender says.
-            hasty = len(frames) >= _BURST_FRAMES and frames[-1][1] - frames[0][1] < len(frames) * FRAME_S / 2
-            return Work("frame", due=frames[0][1] + FRAME_S if self.options.live and not hasty else None)
+            return Work("frame", due=frames[0][1] + FRAME_S if self.options.live else None)
         return Work("flush", due=0.0) if state.flushed else None
 
     def interrupt(self) -> None:

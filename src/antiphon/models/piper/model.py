@@ -5,7 +5,8 @@ from pathlib import Path
 
 from antiphon.core.errors import ModelError
 from antiphon.core.inputs import SpeakOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, each
+from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, each
+from antiphon.models import pace
 from antiphon.models.piper.stream import PiperStream
 from antiphon.models.piper.voice import Voice
 
@@ -30,3 +31,8 @@ class Piper:
 
     def warm_up(self) -> None:
         self._voice.say(self._voice.plan("Hello.", 1.0)[0], None, 1.0)
+
+    def measure(self) -> Pace:
+        phonemes, sizes = self._voice.plan(pace.SENTENCE, 1.0)[0], []
+        clause_s = pace.fastest_s(lambda: sizes.append(self._voice.say(phonemes, None, 1.0).size))
+        return Pace(pace.in_turn(self.info, min(sizes) / self.info.sample_rate, clause_s), clause_s)

@@ -1,23 +1,19 @@
 """VoxCPM2 as the engine sees it. Each stage runs once for the whole batch."""
 
-import time
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from antiphon.core.events import Event, Samples
+from antiphon.core.events import Audio, Event, Samples
 from antiphon.core.inputs import Flush, SpeakOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pending, Width, check_finite, each, finished
+from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, Width, check_finite, each
 from antiphon.kernels.rows import Layout, Rows, Span
-from antiphon.models import memory
+from antiphon.models import memory, pace
 from antiphon.models.prompt_cache import PromptCache
 from antiphon.models.voxcpm.config import VoxConfig
-from antiphon.models.voxcpm.speaker import MIN_PATCHES
 from antiphon.models.voxcpm.stream import VAE_PATCHES, Shared, SpeechStream
 from antiphon.models.voxcpm.text import Tokenizer
 from antiphon.models.voxcpm.vae import load_vae
@@ -58,7 +54,18 @@ class VoxCPM:
         self._voice_step, self._prefill_step = (Step(self.graphs, own, ()) for own in (self._encode_clips, self._read))
         rate, clip_rate = config.vae.out_sample_rate, config.vae.sample_rate
         patch_s = config.patch_samples / rate
-        self.info = ModelInfo(name, "tts", slots, width, rate, patch_s, clip_rate=clip_rate, sets_speed=False)
+        self.info = ModelInfo(
+            name,
+            "tts",
+            slots,
+            width,
+            rate,
+            patch_s,
+            clip_rate=clip_rate,
+            sets_speed=False,
+            device=options.device,
+            stream_bytes=cache.slot_bytes,
+        )
 
     def open(self, slot: int, options: SpeakOptions) -> SpeechStream:
         return SpeechStream(self.shared, slot, options)
@@ -80,17 +87,29 @@ class VoxCPM:
             return [[]]
 
     def warm_up(self) -> None:
-        """Also measures a patch, by which live streams are admitted."""
         self.graphs.capture()
-        stream, times_s = self.open(0, SpeakOptions(seed=0)), defaultdict[str, list[float]](list)
-        for item in ("Hello.", Flush()):
-            stream.push(item, 0)
-        while len(times_s["decode"]) < MIN_PATCHES and (work := stream.next(np.inf)):
-            started = time.perf_counter()
-            if isinstance(outcome := finished(self.step(work.kind, [stream]))[0], Exception):
-                raise outcome
-            times_s[work.kind].append(time.perf_counter() - started)
-        self.info = replace(self.info, step_s=min(times_s["patch"]) + min(times_s["decode"]))
+        self._speaking([0])
+
+    def measure(self) -> Pace:
+        attention = pace.Attention(self.shared.cache, self.shared.net.config.languages.heads)
+        loads = pace.in_batches(self.info, self.info.chunk_s, self._speaking, [attention])
+        return Pace(loads, pace.fastest_s(lambda: self._speaking([0])) if loads[0] <= 1 else 0)
+
+    def _speaking(self, slots: list[int]) -> pace.Round:
+        """Returns after their first audio. A round makes the next patch's."""
+        streams = [self.open(slot, SpeakOptions(seed=0)) for slot in slots]
+
+        def speak() -> None:
+            while True:
+                if (events := pace.step(self, streams)) is None:
+                    for stream in streams:
+                        stream.push(pace.SENTENCE, 0)
+                        stream.push(Flush(), 0)
+                elif any(isinstance(event, Audio) for event in events[0]):
+                    return
+
+        speak()
+        return speak
 
     # The stages, as functions of tensors
 

@@ -1,8 +1,6 @@
 """Voxtral as the engine sees it. The features, the encoder and the decoder each run once for the whole batch."""
 
-import time
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +9,9 @@ from torch import Tensor
 
 from antiphon.core.events import Event, Samples
 from antiphon.core.inputs import TranscribeOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pending, Width, check_finite, each, finished
+from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, Width, check_finite, each
 from antiphon.kernels.rows import Layout, Rows, Span
-from antiphon.models import memory
+from antiphon.models import memory, pace
 from antiphon.models.silero.detector import SAMPLE_RATE, Detector
 from antiphon.models.voxtral.config import (
     ENCODER_FRAMES,
@@ -32,7 +30,8 @@ from antiphon.models.voxtral.weights import load_net, needs
 from antiphon.nn.cache import cache_dtype
 from antiphon.nn.graphs import Graphs
 
-_WARM_UP_PASSES, _WARM_UP_POSITIONS = 4, 4
+# The half position covers the look-ahead and the detector's frames, so that each later one is computed as it comes.
+_PROMPT_SAMPLES = 5 * POSITION_SAMPLES // 2
 
 
 def slots_that_fit(name: str, config: VoxtralConfig, options: LoadOptions) -> int:
@@ -60,7 +59,17 @@ class Voxtral:
         self._decoder = self.graphs.add(self._choose, Rows([Span(slots, 1, 1)]), *silence)
         opening = self._encode_opening(), encoder.snapshot(0, OPENING * ENCODER_FRAMES)
         self.shared = Shared(net, tekken, Detector(), encoder, decoder, options.encoder_positions, *opening, {})
-        self.info = ModelInfo(name, "asr", slots, width, SAMPLE_RATE, POSITION_S, LANGUAGES)
+        self.info = ModelInfo(
+            name,
+            "asr",
+            slots,
+            width,
+            SAMPLE_RATE,
+            POSITION_S,
+            LANGUAGES,
+            device=options.device,
+            stream_bytes=encoder.slot_bytes + decoder.slot_bytes,
+        )
 
     def open(self, slot: int, options: TranscribeOptions) -> VoxtralStream:
         return VoxtralStream(self.shared, slot, options)
@@ -71,19 +80,15 @@ class Voxtral:
         return self._encode(streams) if kind == "encode" else self._decode(streams)
 
     def warm_up(self) -> None:
-        """Also measures a position, by which live streams are admitted, as it costs a stream that is catching up."""
         self.graphs.capture()
-        positions = max(_WARM_UP_POSITIONS, self.shared.encoder_positions)
-        stream, times_s = self.open(0, TranscribeOptions()), []
-        for _ in range(_WARM_UP_PASSES):
-            started = time.perf_counter()
-            stream.push(np.zeros(positions * POSITION_SAMPLES, np.float32), 0)
-            while work := stream.next(0):
-                if isinstance(outcome := finished(self.step(work.kind, [stream]))[0], Exception):
-                    raise outcome
-            times_s.append(time.perf_counter() - started)
-        # The first two passes are mostly the prompt, whose positions share a step.
-        self.info = replace(self.info, step_s=min(times_s[2:]) / positions)
+        pace.hearing(self, TranscribeOptions(), _PROMPT_SAMPLES)([0])
+
+    def measure(self) -> Pace:
+        shared, config, positions = self.shared, self._net.config, self.shared.encoder_positions
+        attention = [pace.Attention(shared.encoder_cache, config.encoder.stack.heads, positions * ENCODER_FRAMES)]
+        attention += [pace.Attention(shared.decoder_cache, config.decoder.stack.heads, positions)]
+        streams = pace.hearing(self, TranscribeOptions(delay_ms=80), positions * POSITION_SAMPLES, _PROMPT_SAMPLES)
+        return Pace(pace.in_batches(self.info, positions * POSITION_S, streams, attention))
 
     def _hear(self, rows: Layout, features: Tensor, is_start: bool = False) -> list[Tensor]:
         return [self._net.encode(features, rows, self._encoder_cache, is_start)]

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from antiphon.core.events import Event
 from antiphon.core.inputs import TranscribeOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pending, check_finite, each
+from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, check_finite, each, finished
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.kernels.target import place
-from antiphon.models import memory
+from antiphon.models import memory, pace
 from antiphon.models.silero.detector import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, Detector, DetectorState
+from antiphon.models.whisper.net import POSITION_SAMPLES
 from antiphon.models.whisper.stream import WhisperStream
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.models.whisper.weights import load_net
@@ -22,12 +23,15 @@ from antiphon.nn.graphs import Graphs
 from antiphon.nn.sampling import Draw, as_rows, sample
 
 _SLOTS = 16
+# A usual update of live text: the window, then the language, the known text with the draft, and the new words.
+_UPDATE_POSITIONS, _UPDATE_TOKENS = 550, (1, 64, 1, 1, 1, 1, 1, 1)
+_UPDATE_PERIOD_S = 1.3  # with updates further apart, the median word comes over 2 s late
 
 
 class Whisper:
     def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
         self.vocabulary = Vocabulary(folder)
-        self.net = load_net(folder, options.width)
+        self.net = load_net(folder, options.width, name)
         self._detector, self._suppression = Detector(), place(self.vocabulary.suppression)
         slots = memory.small_model_slots(_SLOTS, self.net.slot_bytes)
         self._caches = self.net.new_caches(slots + 1)
@@ -39,7 +43,18 @@ class Whisper:
         languages = tuple(self.vocabulary.languages) or ("en",)
         # Turbo and the distilled models, whose decoders were cut down, were trained again on transcription alone.
         translates = bool(self.vocabulary.languages) and len(self.net.decoder) >= len(self.net.encoder)
-        self.info = ModelInfo(name, "asr", slots, options.width, SAMPLE_RATE, FRAME_S, languages, translates)
+        self.info = ModelInfo(
+            name,
+            "asr",
+            slots,
+            options.width,
+            SAMPLE_RATE,
+            FRAME_S,
+            languages,
+            translates,
+            device=options.device,
+            stream_bytes=self.net.slot_bytes,
+        )
 
     def open(self, slot: int, options: TranscribeOptions) -> WhisperStream:
         return WhisperStream(self.net, self.vocabulary, self._detector, self._caches, slot, options)
@@ -51,15 +66,27 @@ class Whisper:
         return each(WhisperStream.listen if kind == "listen" else WhisperStream.encode, streams)
 
     def warm_up(self) -> None:
-        silence, positions = np.zeros(FRAME_SAMPLES, np.float32), 100
-        self._detector(silence, DetectorState())
-        x = self.net.embed_audio(silence, positions)
+        self._detector(np.zeros(FRAME_SAMPLES, np.float32), DetectorState())
+        self.graphs.capture()
+        self._read_noise(100, (2, 1))
+
+    def measure(self) -> Pace:
+        positions = min(_UPDATE_POSITIONS, len(self.net.audio_positions))
+        update_s = pace.fastest_s(lambda: self._read_noise(positions, _UPDATE_TOKENS))
+        return Pace(pace.in_turn(self.info, _UPDATE_PERIOD_S, update_s))
+
+    def _read_noise(self, positions: int, token_counts: Sequence[int]) -> None:
+        """The work of a reading whose decoder steps are fed so many tokens each."""
+        x = self.net.embed_audio(pace.noise(positions * POSITION_SAMPLES), positions)
         for stage in range(self.net.encoder_stages):
             x = self.net.encode(stage, x, 0, self._caches)
-        start, heard = torch.tensor([self.vocabulary.start]), Rows([Span(0, 1, positions)])
-        self._step.plain(Rows([Span(0, 1, 1)]), heard, start, as_rows([Draw()]), torch.tensor([False]))
+        for count in token_counts:
+            count = min(count, len(self.net.token_positions))
+            rows, heard = Rows([Span(0, count, count)]), Rows([Span(0, count, positions)])
+            inputs = torch.full([count], self.vocabulary.start), as_rows([Draw()]), torch.tensor([False])
+            unusual = {"wanted": rows.last} if count > 1 else {}
+            finished(self._step(rows, heard, *inputs, then=lambda *_: [], **unusual))
         self.net.alignment_scores(0, slice(0, 1), positions, self._caches)
-        self.graphs.capture()
 
     def _choose(
         self,

@@ -73,8 +73,7 @@ class Reading:
     result: Attempt | None = None
 
     def __post_init__(self) -> None:
-        window_s = max(_MIN_WINDOW_S, self.duration_s + _WINDOW_MARGIN_S)
-        self.positions = min(self.max_positions, math.ceil(window_s * SAMPLE_RATE / POSITION_SAMPLES))
+        self.positions = window_positions(self.duration_s, self.max_positions)
         centred = self.samples - self.samples.mean(dtype=np.float64)
         peak = float(np.abs(centred).max()) or 1.0
         self.samples = (centred * (min(max(peak, _QUIET_PEAK), 1) / peak)).astype(np.float32)
@@ -169,6 +168,10 @@ class Reading:
         if self.sequence[kept:] != attempt.tokens:
             self.sequence[kept:], self.fed = attempt.tokens, kept
         self.result = attempt
+
+
+def window_positions(duration_s: float, most: int) -> int:
+    return min(most, math.ceil(max(_MIN_WINDOW_S, duration_s + _WINDOW_MARGIN_S) * SAMPLE_RATE / POSITION_SAMPLES))
 
 
 def _loop_length(tokens: list[int]) -> int:

@@ -7,11 +7,11 @@ from typing import Any
 from antiphon.core.events import Event, TurnDropped
 from antiphon.core.inputs import Clear, End, Flush, Item, TranscribeOptions
 from antiphon.core.model import Work
-from antiphon.models.silero.detector import Detector
+from antiphon.models.silero.detector import FRAME_S, Detector
 from antiphon.models.silero.inbox import Inbox
 from antiphon.models.whisper.net import POSITION_SAMPLES, Caches, WhisperNet
 from antiphon.models.whisper.passages import Passages, Purpose
-from antiphon.models.whisper.reading import Reading
+from antiphon.models.whisper.reading import Reading, window_positions
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.models.whisper.words import timed_words
 
@@ -23,7 +23,8 @@ _LISTEN_BUDGET_S, _PAUSE_BUDGET_S, _UPDATE_BUDGET_S = 0.05, 0.3, 1.0
 class _State:
     passages: Passages
     inbox: Inbox = field(default_factory=Inbox)
-    reading: Reading | None = None
+    reading: Reading | None = None  # of the request, once it has begun
+    wanted_since: float | None = None  # the arrival of the audio that called for a reading
 
 
 class WhisperStream:
@@ -37,7 +38,7 @@ class WhisperStream:
         options: TranscribeOptions,
     ) -> None:
         self._net, self._vocabulary, self._detector, self._caches = net, vocabulary, detector, caches
-        self.slot = slot
+        self.slot, self._max_positions = slot, len(net.audio_positions)
         self._state = _State(Passages(options))
 
     @property
@@ -53,15 +54,21 @@ class WhisperStream:
 
     def next(self, now: float) -> Work | None:
         state, passages = self._state, self._state.passages
-        if state.reading and passages.request:
-            budget_s = _UPDATE_BUDGET_S if passages.request.purpose is Purpose.UPDATE else _PAUSE_BUDGET_S
-            due = state.inbox.arrived + budget_s if passages.options.live else None
-            if state.reading.encoded:
-                return Work("decode", len(state.reading.feed(self._vocabulary).tokens), due)
-            return Work("encode", state.reading.positions, due)
-        if size := state.inbox.work_size(passages.tape):
+        request, reading, size = passages.request, state.reading, state.inbox.work_size(passages.tape)
+        is_update = request is not None and request.purpose is Purpose.UPDATE
+        # An update that waits its turn goes on listening, so that it reads the newest audio when that comes.
+        if size and (request is None or (is_update and reading is None)):
             return Work("listen", size, state.inbox.oldest + _LISTEN_BUDGET_S if passages.options.live else None)
-        return None
+        if request is None or state.wanted_since is None:
+            return None
+        due = (
+            state.wanted_since + (_UPDATE_BUDGET_S if is_update else _PAUSE_BUDGET_S) if passages.options.live else None
+        )
+        if reading is None:
+            return Work("encode", window_positions((request.end - request.start) * FRAME_S, self._max_positions), due)
+        if reading.encoded:
+            return Work("decode", len(reading.feed(self._vocabulary).tokens), due)
+        return Work("encode", reading.positions, due)
 
     def interrupt(self) -> None:
         self._state.passages.drop_turn(skipped_samples=self._state.inbox.sample_count)
@@ -82,9 +89,11 @@ class WhisperStream:
 
     def listen(self) -> list[Event]:
         passages = self._state.passages
+        passages.request = None  # an update, if any; it is asked for again
         item = self._state.inbox.take(passages.tape, self._detector, passages.options.vad_threshold)
         if isinstance(item, Clear):
             passages.drop_turn()
+            self._state.wanted_since = None
             return [TurnDropped()]
         if isinstance(item, TranscribeOptions):
             passages.options = item
@@ -93,7 +102,7 @@ class WhisperStream:
         return self._advance()
 
     def encode(self) -> list[Event]:
-        reading = self.reading
+        reading = self._state.reading = self._state.reading or self._new_reading()
         if reading.hidden is None:
             reading.hidden = self._net.embed_audio(reading.samples, reading.positions)
             return []
@@ -114,6 +123,7 @@ class WhisperStream:
             )
             words = timed_words(reading, scores, self._vocabulary, passages.tape, *passages.request[:2])
         passages.take(words, reading.language)
+        self._state.reading = self._state.wanted_since = None
         return self._advance()
 
     def _has_open_turn(self) -> bool:
@@ -125,7 +135,12 @@ class WhisperStream:
     def _advance(self) -> list[Event]:
         state = self._state
         events = state.passages.advance(caught_up=not state.inbox.work_size(state.passages.tape))
-        state.reading = self._new_reading() if state.passages.request else None
+        request, passage = state.passages.request, state.passages.passage
+        # An update keeps its place in the queue, also through a gap between two words.
+        if request and (state.wanted_since is None or request.purpose is not Purpose.UPDATE):
+            state.wanted_since = state.inbox.arrived
+        elif passage is None:
+            state.wanted_since = None
         return events
 
     def _new_reading(self) -> Reading:
@@ -134,7 +149,7 @@ class WhisperStream:
         assert passage is not None and request is not None
         return Reading(
             samples=passages.tape.samples(request.start, request.end),
-            max_positions=len(self._net.audio_positions),
+            max_positions=self._max_positions,
             max_tokens=len(self._net.token_positions),
             language=options.language or passages.language,
             detect_language=not options.language and not passage.forced,

@@ -9,18 +9,24 @@ from antiphon.core.errors import ModelError
 from antiphon.core.model import Width
 from antiphon.kernels.linear import Activation, Linear, Norm
 from antiphon.kernels.target import place
+from antiphon.models import memory
 from antiphon.models.checkpoint import Checkpoint, read_json
 from antiphon.models.whisper.features import LogMel
 from antiphon.models.whisper.net import WhisperNet
 from antiphon.nn.block import Block
-from antiphon.nn.cache import storage_dtype
+from antiphon.nn.cache import slot_bytes, storage_dtype
 from antiphon.nn.conv import Conv
 
 _MAX_GUESSED_HEADS = 32
 
 
-def load_net(folder: Path, width: Width) -> WhisperNet:
-    return _Loader(folder, width).net()
+def load_net(folder: Path, width: Width, name: str = "the model") -> WhisperNet:
+    loader = _Loader(folder, width)
+    config, dim = loader.config, loader.dim
+    positions = config["max_source_positions"] + config["max_target_positions"]
+    stream_bytes = slot_bytes(config["decoder_layers"], 1, positions, dim, storage_dtype(width))
+    memory.check_small_model(name, width, loader.file.size, config["vocab_size"] * dim, stream_bytes)
+    return loader.net()
 
 
 class _Loader:

@@ -165,8 +165,8 @@ class Call:
         if settings.type != before.type:
             if self._microphone.heard_s or self._items:
                 raise RequestError("the session's type can change only before its first input", param="session.type")
-            self._open(settings)
-            session.cancel()
+            with session.replaced():
+                self._open(settings)
         elif isinstance(session, Cascade):
             session.configure(settings.cascade(self._client))
         elif settings.ears() != before.ears():
