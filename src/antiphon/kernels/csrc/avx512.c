@@ -42,6 +42,7 @@ INLINE vi dot4(vi acc, vi weights, vi activations, int width) {
 }
 
 #include "attention.h"
+#include "dot4.h"
 #include "linear.h"
 
 #ifdef __clang__

@@ -4,7 +4,6 @@
 
 #define BLOCK_ROWS (16 * TILE_ROWS)  // rows that pass over a panel while it is in the cache
 #define PREPARE_ROWS 16
-#define PREFETCH_BYTES 2048
 
 typedef struct {
     float scale;
@@ -13,11 +12,9 @@ typedef struct {
 
 typedef struct {
     const Linear *op;
-    char *rows;  // per row: floats, or int8 values followed by their Groups
+    char *rows;  // per row: floats, or quantised values followed by their Groups
     int64_t row_bytes, panels_per_task, column_tasks;
 } Product;
-
-INLINE int group_size(int width) { return width == INT8 ? INT8_GROUP : INT4_GROUP; }
 
 INLINE void normalise(const Linear *op, const float *x, float *out) {
     int64_t n = op->inputs, whole = n - n % LANES, i;
@@ -46,7 +43,7 @@ INLINE void elu(const float *x, float *out, int64_t n) {
 
 INLINE void quantise(const float *x, int64_t n, char *row, int width) {
     const int size = group_size(width), offset = SUBTRACTS_OFFSET(width) ? 0 : width == INT8 ? 128 : 8;
-    Group *group = (Group *)(row + n);
+    Group *group = (Group *)(row + n * VALUE_BYTES(width));
     for (int64_t first = 0; first < n; first += size, group++) {
         vf largest = {0}, poison = {0};
         UNROLL for (int i = 0; i < size; i += LANES) {
@@ -56,7 +53,7 @@ INLINE void quantise(const float *x, int64_t n, char *row, int width) {
         float peak = vlargest(largest), inverse = peak > 1e-30f ? 127 / peak : 0;
         vi sum = {0};
         UNROLL for (int i = 0; i < size; i += LANES)
-            sum += store_int8((int8_t *)row + first + i, load(x + first + i) * inverse);
+            sum += store_values(row + (first + i) * VALUE_BYTES(width), load(x + first + i) * inverse, width);
         *group = (Group){peak / 127 + vsum(poison), -offset * (int32_t)vsum(to_float(sum))};
     }
 }
@@ -77,12 +74,6 @@ static void prepare_rows(const void *job, int64_t index) {
     }
 }
 
-INLINE vi four_bytes(const char *p) {
-    int32_t word;
-    memcpy(&word, p, 4);
-    return splat_int(word);
-}
-
 // `rows` and `width` are constants wherever these are inlined, which keeps the sums in registers.
 INLINE void integer_tile(const Product *product, const char *x, int64_t panel, int column, float *tile, int rows,
                          int width) {
@@ -90,29 +81,17 @@ INLINE void integer_tile(const Product *product, const char *x, int64_t panel, i
     const int64_t inputs = product->op->padded_inputs, groups = inputs / size, row_bytes = product->row_bytes;
     const uint8_t *w = product->op->weights + panel * inputs / step * 4 * PANEL + 4 * column;
     const uint16_t *scales = product->op->scales + panel * groups * PANEL + column;
+    const char *row_groups = x + inputs * VALUE_BYTES(width);
     vf total[TILE_ROWS][2] = {0};
     for (int64_t g = 0; g < groups; g++, scales += PANEL) {
         vi sum[TILE_ROWS][2];
         UNROLL for (int r = 0; r < rows; r++)
-            sum[r][0] = sum[r][1] = splat_int(((const Group *)(x + r * row_bytes + inputs))[g].start);
-        _Pragma("GCC unroll 2") for (const char *a = x + g * size; a < x + (g + 1) * size; a += step, w += 4 * PANEL) {
-            __builtin_prefetch(w + PREFETCH_BYTES);
-            __builtin_prefetch(w + PREFETCH_BYTES + 64);
-            vi left = load_int(w), right = load_int(w + 4 * LANES);
-            UNROLL for (int half = 0; half < step / 4; half++) {
-                vi w0 = width == INT8 ? left : (left >> 4 * half) & 0x0f0f0f0f;
-                vi w1 = width == INT8 ? right : (right >> 4 * half) & 0x0f0f0f0f;
-                UNROLL for (int r = 0; r < rows; r++) {
-                    vi activations = four_bytes(a + r * row_bytes + 4 * half);
-                    sum[r][0] = dot4(sum[r][0], w0, activations, width);
-                    sum[r][1] = dot4(sum[r][1], w1, activations, width);
-                }
-            }
-        }
+            sum[r][0] = sum[r][1] = splat_int(((const Group *)(row_groups + r * row_bytes))[g].start);
+        group_sums(sum, w + g * (size / step * 4 * PANEL), x + g * size * VALUE_BYTES(width), row_bytes, rows, width);
         UNROLL for (int v = 0; v < 2; v++) {
             vf scale = load_bf16(scales + v * LANES);
             UNROLL for (int r = 0; r < rows; r++)
-                total[r][v] += to_float(sum[r][v]) * (scale * ((const Group *)(x + r * row_bytes + inputs))[g].scale);
+                total[r][v] += to_float(sum[r][v]) * (scale * ((const Group *)(row_groups + r * row_bytes))[g].scale);
         }
     }
     UNROLL for (int r = 0; r < rows; r++)
@@ -192,7 +171,8 @@ static void multiply_block(const void *job, int64_t index) {
 static int linear(const Linear *op) {
     if (!op->rows) return 0;
     const int64_t n = op->padded_inputs, row_blocks = ceil_div(op->rows, BLOCK_ROWS);
-    const int64_t bytes = op->width < INT8 ? 4 * n : n + n / group_size(op->width) * (int64_t)sizeof(Group);
+    const int64_t integer_bytes = n * VALUE_BYTES(op->width) + n / group_size(op->width) * (int64_t)sizeof(Group);
+    const int64_t bytes = op->width < INT8 ? 4 * n : integer_bytes;
     Product product = {.op = op, .row_bytes = (ceil_div(bytes, 64) | 1) * 64};  // odd, so rows use different cache sets
     if (!(product.rows = thread_scratch(op->rows * product.row_bytes))) return 1;
     product.panels_per_task = ceil_div(op->panels, ceil_div((row_blocks > 1 ? 16 : 4) * pool_threads(), row_blocks));

@@ -5,6 +5,7 @@
 #include "kernels.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#define PREFETCH_BYTES 2048
 #define UNROLL _Pragma("GCC unroll 16")
 
 typedef float vf __attribute__((vector_size(4 * LANES)));
@@ -21,9 +22,11 @@ INLINE vf load_bf16(const uint16_t *p);
 INLINE vf load_int8(const int8_t *p);
 // Rounds to the nearest, stores LANES bytes and returns the integers.
 INLINE vi store_int8(int8_t *p, vf a);
-// Per lane, acc + the dot product of four weight bytes and four signed activation bytes. Weights are stored with an
-// offset that makes them unsigned. Where SUBTRACTS_OFFSET(width) is false, the caller subtracts it.
-INLINE vi dot4(vi acc, vi weights, vi activations, int width);
+// The same for a row of activations, in the form that group_sums reads: VALUE_BYTES(width) for each.
+INLINE vi store_values(char *p, vf a, int width);
+// Adds one group's products, for `rows` rows of activations and two vectors of a panel's columns. Weights are stored
+// with an offset that makes them unsigned. Where SUBTRACTS_OFFSET(width) is false, the caller subtracts it.
+INLINE void group_sums(vi sum[][2], const uint8_t *w, const char *a, int64_t row_bytes, int rows, int width);
 
 INLINE vf splat(float a) { return a - (vf){0}; }
 INLINE vi splat_int(int32_t a) { return a + (vi){0}; }
@@ -33,6 +36,10 @@ INLINE void store(float *p, vf a) { memcpy(p, &a, sizeof a); }
 INLINE vf to_float(vi a) { return __builtin_convertvector(a, vf); }
 INLINE vf vabs(vf a) { return (vf)((vi)a & 0x7fffffff); }
 INLINE vf choose(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
+
+INLINE int group_size(int width) { return width == INT8 ? INT8_GROUP : INT4_GROUP; }
+INLINE vi four_bytes(const char *p) { int32_t word; memcpy(&word, p, 4); return splat_int(word); }
+INLINE void prefetch_step(const uint8_t *w) { __builtin_prefetch(w + PREFETCH_BYTES), __builtin_prefetch(w + PREFETCH_BYTES + 64); }
 
 INLINE vf load_any(const void *base, int64_t index, int width) {
     if (width == INT8) return load_int8((const int8_t *)base + index);
