@@ -27,6 +27,10 @@ test-gpu: $(if $(filter .venv/bin,$(BIN)),.venv/installed-dev)
 	$(BENCH_GPU) voxtral
 	$(BENCH_GPU) voxcpm2
 
+# load-overload, load-soak and load-long-file. They are timed or long, so CI leaves them out.
+load-%: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python tests/load/$(subst -,_,$*).py $(ARGS)
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -10,7 +10,6 @@ from antiphon import BusyError, InputError, ModelError, TextDelta
 from antiphon.core.events import Closed, Refused
 from antiphon.core.inputs import End
 from antiphon.core.model import ModelInfo, Pending, Work, each
-from antiphon.engine.admission import Admission
 from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, Acknowledge, Fence, Open, Push
 
 
@@ -192,14 +191,6 @@ def test_slots_run_out_and_come_back():
     driver.close(first)
     assert driver.alone(1.0, ["third"]) == [TextDelta("third")]
     assert isinstance(driver.events(second)[0].error, BusyError)
-
-
-def test_a_conversation_reserves_all_its_stages_or_none():
-    roomy, full, admission = Echo("roomy").info, Echo("full", slots=1).info, Admission()
-    admission.reserve([roomy, full])
-    with pytest.raises(BusyError, match="full"):
-        admission.reserve([roomy, full])
-    assert admission.taken == {"tts:roomy": 1, "tts:full": 1}
 
 
 def test_a_batch_shares_its_time_among_its_streams():

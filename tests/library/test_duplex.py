@@ -8,6 +8,7 @@ from support.sound import STORY, pieces, silence, wav
 import antiphon
 from antiphon import BusyError, Frame, InputError, Sampling
 from antiphon.core.inputs import DuplexOptions
+from antiphon.core.model import Pace
 from antiphon.runtime.duplex import with_voice
 
 
@@ -67,18 +68,18 @@ def test_a_voice_is_a_preset_or_any_recording_at_any_level(duplex, say, tmp_path
             duplex.open_duplex(sample_rate=24_000, voice=voice)
 
 
-def test_a_slow_machine_refuses_live_calls_with_its_step_time_and_still_takes_files(moshi):
+def test_a_slow_machine_refuses_live_calls_with_its_load_and_still_takes_files(moshi):
     for allow_slow in (False, True):
         with antiphon.Engine(duplex=moshi, allow_slow=allow_slow) as engine:
             models = engine._ready("duplex").models
-            assert models["duplex"].step_s > 0
-            models["duplex"] = replace(models["duplex"], step_s=0.153)
+            assert bool(models["duplex"].pace.loads) != allow_slow
+            models["duplex"] = replace(models["duplex"], pace=Pace((1.9,)))
             assert engine.converse(wav(silence(1)), tail_s=1).audio.samples.size == 25 * 1920
             assert len(run(engine.open_duplex(sample_rate=24_000, live=False), [silence(0.8, 24_000)])) == 10
             if allow_slow:
                 engine.open_duplex(sample_rate=24_000).cancel()
             else:
-                with pytest.raises(BusyError, match=r"153 ms here for each 80 ms.*--allow-slow"):
+                with pytest.raises(BusyError, match=r"needs 1.9 s here for each second.*--allow-slow"):
                     engine.open_duplex(sample_rate=24_000)
 
 

@@ -2,8 +2,7 @@
 
 import pytest
 
-from antiphon import InputError
-from antiphon.bench import capacity, lockstep
+from antiphon.bench import capacity, lockstep, speech
 from antiphon.bench.rig import Plan
 from antiphon.bench.run import run_benchmark
 from antiphon.core.model import LoadOptions
@@ -20,7 +19,7 @@ def test_a_benchmark_beside_its_peer_with_capacity(request, family, monkeypatch)
     backend.adopt_thread()  # the peer was given torch's threads
     assert 0 < figures["step_ms_p50"] <= figures["step_ms_p99"]
     assert figures["speedup"] > 0
-    assert figures["capacity"] in range(figures["slots"] + 1)
+    assert {figures["capacity"], figures["capacity_by_trial"]} <= set(range(figures["slots"] + 1))
 
 
 @pytest.mark.parametrize("most", [1, 5, 16, 200])
@@ -31,6 +30,9 @@ def test_the_search_finds_the_largest_count_that_holds_without_trying_twice_that
         assert max(tried) <= min(most, max(1, 2 * limit))
 
 
-def test_capacity_is_refused_where_it_is_not_measured():
-    with pytest.raises(InputError, match="--capacity is for"):
-        run_benchmark(Plan(registry.locate("piper"), LoadOptions(), streams=1, capacity=True))
+@pytest.mark.slow
+def test_a_voices_benchmark_runs_as_many_callers_as_are_admitted(monkeypatch):
+    monkeypatch.setattr(speech, "SENTENCES", ("Hello.",))
+    figures = run_benchmark(Plan(registry.locate("piper"), LoadOptions(), streams=1, capacity=True))
+    assert figures["streams"] == max(1, figures["capacity"])
+    assert figures["capacity"] == pytest.approx(min(32, 1 / figures["one_stream_load"]), abs=1.5)

@@ -14,6 +14,7 @@ from antiphon import ModelError
 from antiphon.core.inputs import End
 from antiphon.core.model import LoadOptions, finished
 from antiphon.kernels.target import Target
+from antiphon.models import pace
 from antiphon.runtime import registry
 
 # "static" is the GPU's padding, buckets and fixed buffers on the CPU, where a graph's replay is a call.
@@ -101,6 +102,16 @@ def test_a_reused_slot_is_like_a_fresh_one(case):
     driver.close(abandoned)
     for n in (1, 0):
         case.assert_same(driver.alone(case.options(n), case.items(n)), case.expected[n])
+
+
+def test_measuring_gives_rising_loads_and_leaves_no_trace(case, monkeypatch):
+    monkeypatch.setattr(pace, "_ROUNDS", 1)
+    monkeypatch.setattr(pace, "_LEAST_ROUNDS", 1)
+    loads = case.model.measure().loads
+    assert loads[0] > 0
+    assert list(loads) == sorted(loads)
+    assert len(loads) == case.model.info.slots or loads[-1] > 1
+    case.assert_same(Driver(case.model).alone(case.options(1), case.items(1)), case.expected[1])
 
 
 def test_a_restored_snapshot_continues_identically(case):

@@ -107,11 +107,11 @@ def test_a_caller_who_sends_faster_than_real_time_does_not_keep_a_joining_one_wa
     driver = Driver(load(personaplex))
     hasty = driver.open(DuplexOptions(prompt=""))
     driver.run()
-    driver.push(hasty, np.tile(speech, 3))
+    driver.push(hasty, *pieces(np.resize(speech, 10 * 24_000), 24_000))
     joining = driver.open(ROLE)
     while not driver.events(joining):
         driver.tick()
-    assert len(only(Frame, driver.events(hasty))) < 15
+    assert len(only(Frame, driver.events(hasty))) < 70  # of 125; it may be 4 s ahead before it has to take turns
 
 
 def test_text_and_audio_are_sampled_by_their_own_settings(moshi, speech):

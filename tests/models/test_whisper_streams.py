@@ -239,3 +239,17 @@ def test_t11_word_times_are_right_and_stay_so_an_hour_in(driver, say, options):
         driver.play(stream, speech)
     starts = [word.start_s for word in only(Transcript, driver.finish(stream))[0].words if "hello" in word.text.lower()]
     assert starts == pytest.approx([5, 3605], abs=0.3)
+
+
+def test_an_update_that_has_waited_its_turn_reads_the_newest_audio_and_keeps_its_place(whisper, say):
+    stream, speech = whisper.open(0, LIVE), say(STORY)
+
+    def listen(start_s, end_s):
+        stream.push(speech[round(start_s * 16_000) : round(end_s * 16_000)], end_s)
+        while (work := stream.next(end_s)).kind == "listen":
+            whisper.step("listen", [stream])
+        return work
+
+    assert listen(0, 1.2).due == listen(1.2, 2.2).due
+    whisper.step("encode", [stream])
+    assert stream.reading.duration_s > 2.1

@@ -5,6 +5,7 @@ import psutil
 import pytest
 from support.realtime import call
 from support.server import Server, wait_for
+from support.sockets import last_words, opened, until
 from support.sound import FRANCE, wav
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
@@ -66,3 +67,26 @@ def test_a_key_guards_every_route_but_health():
         with connect(socket_url(server), subprotocols=["realtime", "openai-insecure-api-key.sesame"]) as socket:
             assert (socket.subprotocol, json.loads(socket.recv())["type"]) == ("realtime", "session.created")
         assert "sesame" not in server.log
+
+
+@pytest.mark.slow
+def test_c9_the_server_states_its_capacity_and_refuses_the_next_caller_in_each_protocol(steady_voice):
+    with Server("--asr", "whisper-tiny", "--llm", "none", "--tts", steady_voice(), "--max-streams", 1) as server:
+        assert "room for live streams of one kind: transcription 1, speech 1" in server.log
+        assert server.metric("capacity", job="transcription") == 1
+        with opened(server, "speech") as first:
+            for speed in (1.1, 1.2):  # each takes the place of the last
+                first.send(json.dumps({"type": "session.config", "speed": speed}))
+            first.send(json.dumps({"type": "input.done"}))
+            assert len(until(first, "session.done")) == 1
+            assert server.metric("load") > 0
+            for protocol in ("realtime", "vllm", "speech"):
+                with opened(server, protocol) as refused:
+                    words, code = last_words(refused)
+                assert ("server_busy" in words, "limit of 1 live" in words, code) == (True, True, 1013)
+            streamed = server.http.post("/v1/audio/speech", json={"input": "Hello."})
+            assert (streamed.status_code, streamed.headers["retry-after"]) == (503, "1")
+            file = server.http.post("/v1/audio/speech", json={"input": "Good morning.", "response_format": "wav"})
+            assert "morning" in server.http.post("/v1/audio/transcriptions", files={"file": file.content}).text
+        server.wait_until_idle()
+        assert (server.metric("load"), server.metric("streams_refused_total")) == (0, 4)

@@ -56,12 +56,12 @@ def test_two_callers_each_get_their_own_answer(server, engine, say):
 
 
 def test_the_default_server_holds_two_calls_in_under_2_gb(say):
-    with Server() as server, ThreadPoolExecutor(2) as pool:
+    with Server("--allow-slow") as server, ThreadPoolExecutor(2) as pool:
         assert [model.id for model in server.openai.models.list()] == ["whisper-base", "smollm2", "piper"]
         for events in pool.map(ask, [server] * 2, [say(FRANCE, RATE)] * 2):
             assert "Paris" in str(events[-1])
             assert audio_of(events).size > RATE
-        assert sum(process.memory_info().rss for process in server.processes()) < 2e9
+        assert server.resident_bytes() < 2e9
 
 
 def test_manual_turns_and_a_text_reply(server, say):

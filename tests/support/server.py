@@ -60,6 +60,9 @@ class Server:
         front = psutil.Process(self.process.pid)
         return [front, *front.children(recursive=True)]
 
+    def resident_bytes(self):
+        return sum(process.memory_info().rss for process in self.processes())
+
     def socket_url(self, path):
         return f"ws{self.url[4:]}{path}"
 

@@ -27,6 +27,14 @@ def wav(samples, sample_rate=16_000, subtype="PCM_16", **options):
     return file.getvalue()
 
 
+def write_long(path, samples, seconds):
+    """16 kHz samples, repeated."""
+    with soundfile.SoundFile(path, "w", 16_000, 1, "PCM_16") as file:
+        while (missing := round(seconds * 16_000) - file.frames) > 0:
+            file.write(samples[:missing])
+    return path
+
+
 def words(text):
     return re.findall(r"[\w']+", text.lower())
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -38,8 +39,9 @@ def run(plan: Plan) -> Figures:
         contestants = [lambda samples: _transcribe(rig, samples).text]
         contestants += [peers.faster_whisper(plan.model, plan.threads)] if plan.peer else []
         (seconds, heard), *peer = _race(contestants, clips)
-        lags_s = [lag for own, deltas in zip(callers, calls, strict=True) for lag in _lags_s(rig, own, deltas)]
+        callers = [[with_word_ends(clip, partial(_transcribe, rig)) for clip in own] for own in callers]
 
+    lags_s = [lag for own, deltas in zip(callers, calls, strict=True) for lag in word_lags_s(own, deltas)]
     live_texts = ["".join(text for text, _ in deltas) for deltas in calls]
     figures |= {
         "speech": str(plan.speech or "synthesised"),
@@ -104,12 +106,16 @@ def _call(rig: Rig, clips: list[Clip]) -> list[tuple[str, float]]:
     return deltas
 
 
-def _lags_s(rig: Rig, clips: list[Clip], deltas: list[tuple[str, float]]) -> list[float]:
-    """From each word's end to its arrival. Without a words.tsv, the ends are the model's own offline ones."""
+def with_word_ends(clip: Clip, transcribe: Callable[[Samples], Transcript]) -> Clip:
+    """Without a words.tsv, they are the model's own offline ones."""
+    return replace(clip, words=clip.words or [(word.text, word.end_s) for word in transcribe(clip.samples).words])
+
+
+def word_lags_s(clips: list[Clip], deltas: list[tuple[str, float]]) -> list[float]:
+    """From each word's end to its arrival."""
     spoken, offset_s = [], 0.0
     for clip in clips:
-        words = clip.words or [(word.text, word.end_s) for word in _transcribe(rig, clip.samples).words]
-        spoken += [(word, offset_s + end_s) for word, end_s in words]
+        spoken += [(word, offset_s + end_s) for word, end_s in clip.words]
         offset_s += clip.duration_s
     heard = [(word, at_s) for text, at_s in deltas for word in text.split()]
     pairs = matched_words([word for word, _ in spoken], [word for word, _ in heard]) if spoken and heard else []

@@ -190,7 +190,7 @@ class Scheduler:
         self._steps += 1
         for (seat, work, _), outcome in zip(batch, outcomes, strict=True):
             seat.last_step = self._steps
-            seat.charge(kind, seconds * work.size / size)
+            seat.charge(kind, seconds * work.size / size, started + seconds)
             if isinstance(outcome, Exception):
                 self._close(seat, outcome)
             else:

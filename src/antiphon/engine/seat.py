@@ -14,7 +14,7 @@ from antiphon.engine.messages import INPUT_WINDOW_BYTES, Acknowledge, Fence, Out
 
 _MAX_QUEUED_BYTES = 4 * INPUT_WINDOW_BYTES  # only a front end that ignores its window gets here
 _BURST_S = 1.0  # of audio that may come early, and still count from when it came
-_OWN_WORK_S = 1.0  # that one deadline may claim before the others
+_OWN_WORK_S = 1.0  # that one deadline may claim; after that, the stream queues anew for each step
 _FAR_S = 3.0  # work that is due later than this takes turns with files
 
 
@@ -36,6 +36,7 @@ class Seat:
     _played_until: float = -math.inf  # when the audio so far would have ended, had it come in real time
     _asked: float | None = None  # the deadline that the stream named last
     _served_s: float = 0.0  # towards that one
+    _served_at: float = 0.0
     _excused_s: float = 0.0  # of a backlog that is not the machine's doing
 
     def accept(self, push: Push, now: float) -> None:
@@ -76,12 +77,12 @@ class Seat:
         self._excused_s = behind_s if self._asked is None else min(self._excused_s, behind_s)
         if work.due != self._asked:
             self._asked, self._served_s = work.due, 0.0
-        due = work.due + self._excused_s + max(0, self._served_s - _OWN_WORK_S)
+        due = max(work.due + self._excused_s, self._served_at if self._served_s > _OWN_WORK_S else -math.inf)
         return due if due < now + _FAR_S else math.inf
 
-    def charge(self, kind: str, seconds: float) -> None:
+    def charge(self, kind: str, seconds: float, now: float) -> None:
         self.timings_s[f"{self.model.info.role}.{kind}"] += seconds
-        self._served_s += seconds
+        self._served_s, self._served_at = self._served_s + seconds, now
 
     def interrupt(self, epoch: int) -> None:
         if epoch <= self.fence.epoch:

@@ -24,8 +24,10 @@ from antiphon.nn.sampling import Draw, as_rows, sample
 
 _SLOTS = 16
 # A usual update of live text: the window, then the language, the known text with the draft, and the new words.
-_UPDATE_POSITIONS, _UPDATE_TOKENS = 550, (1, 64, 1, 1, 1, 1, 1, 1)
-_UPDATE_PERIOD_S = 1.3  # with updates further apart, the median word comes over 2 s late
+_UPDATE_POSITIONS, _UPDATE_TOKENS = 625, (1, 64, 1, 1, 1, 1, 1)
+# A word is committed a round and a half of updates after it was said, plus the last update's own time: two thirds of a
+# stream's worth. With longer rounds than this on an idle machine, a busy server's median word comes over 2 s late.
+_ROUND_S, _OWN_UPDATE = 0.9, 2 / 3
 
 
 class Whisper:
@@ -73,7 +75,8 @@ class Whisper:
     def measure(self) -> Pace:
         positions = min(_UPDATE_POSITIONS, len(self.net.audio_positions))
         update_s = pace.fastest_s(lambda: self._read_noise(positions, _UPDATE_TOKENS))
-        return Pace(pace.in_turn(self.info, _UPDATE_PERIOD_S, update_s))
+        alone, *more = pace.in_turn(self.info, _ROUND_S, update_s)
+        return Pace((alone, *(load + _OWN_UPDATE * alone for load in more)))  # a sole stream only has to keep up
 
     def _read_noise(self, positions: int, token_counts: Sequence[int]) -> None:
         """The work of a reading whose decoder steps are fed so many tokens each."""
