@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard src/antiphon/kernels/csrc/*)
+# Two workers share the cores, so no thread may spin while it waits. ARGS=-n0 runs the tests in one process.
+PYTEST = OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
 BENCH_GPU = $(BIN)/python -m antiphon bench --device cuda --synthetic --capacity --peer
 
 .PHONY: run install test test-slow test-all test-gpu lint
@@ -11,10 +13,10 @@ run: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest -m "not slow and not gpu" $(ARGS)
+	$(PYTEST) -m "not slow and not gpu" $(ARGS)
 
 test-slow: .venv/installed-dev .venv-clients/installed
-	$(BIN)/pytest -m "slow and not gpu" $(ARGS)
+	$(PYTEST) -m "slow and not gpu" $(ARGS)
 
 test-all: test test-slow
 

@@ -72,7 +72,7 @@ def say(engine):
 
 @pytest.fixture(scope="session")
 def server(steady_voice):
-    with Server("--tts", steady_voice(), "--allow-slow") as server:
+    with Server("--tts", steady_voice()) as server:
         yield server
 
 

@@ -9,8 +9,8 @@ from antiphon.models import memory
 from antiphon.runtime import registry
 
 
-def model(name, *loads, slots=16, start_s=0.0, **facts):
-    return ModelInfo(name, "tts", slots, "f32", pace=Pace(loads, start_s), **facts)
+def model(name, *loads, slots=16, start_s=0.0, stretch=1, **facts):
+    return ModelInfo(name, "tts", slots, "f32", pace=Pace(loads, start_s, stretch), **facts)
 
 
 def fill(admission, models, live=True):
@@ -36,6 +36,7 @@ def leave(admission, ticket):
         ([model("ears", 0.2), model("voice", 0.1)], {}, 3, "would not stay in real time"),
         ([model("ears", 0.2, device="cuda:0"), model("voice", 0.1)], {}, 5, "would not stay in real time"),
         ([model("ears", 0.7), model("voice", 0.7)], {}, 1, "would not stay in real time"),
+        ([model("elastic", 1.25, stretch=2)], {}, 1, "would not stay in real time"),
         ([model("slow", 1.25)], {}, 0, "slow needs 1.2 s here for each second"),
         ([model("slow", 1.25)], {"allow_slow": True}, 16, "all 16 slots of slow"),
         ([model("slow", 1.25)], {"allow_slow": True, "max_streams": 2}, 2, "limit of 2"),

@@ -75,7 +75,10 @@ def keep_calling(server, speech, seed, until):
 def main(minutes):
     with antiphon.Engine(allow_slow=True) as engine:
         speech = [engine.speak(text, sample_rate=RATE).samples for text in (FRANCE, JAPAN, STORY)]
-    with Server("--limit", "ping_s=5", "--limit", "resume_s=2") as server, ThreadPoolExecutor(CALLERS) as pool:
+    with (
+        Server("--limit", "ping_s=5", "--limit", "resume_s=2", measured=True) as server,
+        ThreadPoolExecutor(CALLERS) as pool,
+    ):
         until, sizes = time.monotonic() + 60 * minutes, []
         callers = [pool.submit(keep_calling, server, speech, seed, until) for seed in range(CALLERS)]
         while time.monotonic() < until:

@@ -53,6 +53,7 @@ class Whisper(Case):
 
     batched_kind = "decode"
     chunk_sizes = (113, 4000)
+    long_run_turns = 3
 
     def write(self, folder):
         checkpoints.tiny_whisper(folder)
@@ -70,8 +71,6 @@ class Whisper(Case):
 
 
 class Voxtral(Whisper):
-    long_run_turns = 3
-
     def write(self, folder):
         checkpoints.tiny_voxtral(folder)
 
@@ -213,8 +212,9 @@ class PersonaPlex(Moshi):
         checkpoints.tiny_moshi(folder, checkpoints.TINY_PERSONAPLEX)
 
     def options(self, number):
+        """Not live, or the first call's frames would all go before the others' prompts."""
         voice = [{}, {"voice_clip": self.say(TEXTS[0], 24_000)[:20_000].tobytes()}, {"voice": "VARM3"}][number]
-        return replace(super().options(number), prompt=["Be kind", "Hi", ""][number], **voice)
+        return replace(super().options(number), live=False, prompt=["Be kind", "Hi", ""][number], **voice)
 
 
 CASES = {

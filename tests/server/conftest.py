@@ -7,19 +7,19 @@ from support.server import Server
 def _scripted(steady_voice):
     with ScriptedEndpoint() as endpoint:
         flags = "--llm", endpoint.url, "--llm-model", "scripted", "--llm-api-key", KEY, "--llm-timeout-s", 60
-        with Server("--tts", steady_voice(), "--allow-slow", *flags, api_key="sesame") as server:
+        with Server("--tts", steady_voice(), *flags, api_key="sesame") as server:
             yield endpoint, server
 
 
 @pytest.fixture(scope="session")
 def tiny_flags(voxtral, voxcpm, moshi, tmp_path_factory):
     models = "--asr", voxtral, "--tts", voxcpm, "--duplex", moshi, "--llm", "none", "--weights", "f32"
-    return *models, "--allow-slow", "--voices-dir", tmp_path_factory.mktemp("voices")
+    return *models, "--voices-dir", tmp_path_factory.mktemp("voices")
 
 
 @pytest.fixture(scope="session")
 def ears_flags(voxtral):
-    return "--asr", voxtral, "--tts", "none", "--llm", "none", "--weights", "f32", "--allow-slow"
+    return "--asr", voxtral, "--tts", "none", "--llm", "none", "--weights", "f32"
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ import antiphon
 from antiphon.audio import g711
 from antiphon.audio.pcm import Pcm16Reader, to_pcm16
 
-ONLY_DUPLEX = "--asr", "none", "--llm", "none", "--tts", "none", "--allow-slow", "--weights", "f32"
+ONLY_DUPLEX = "--asr", "none", "--llm", "none", "--tts", "none", "--weights", "f32"
 _LIVE_EVENT = TypeAdapter(ServerEvent)
 
 

@@ -51,7 +51,7 @@ def test_a_lane_that_is_stuck_in_a_step_stops_the_pulse(monkeypatch):
     monkeypatch.setattr(host.registry, "load", lambda *_: model)
     monkeypatch.setattr(host.Scheduler, "tick", lambda *_: entered.set() or not release.wait(60))
     engine = host.Host(print, print)
-    engine.load(None, LoadOptions())
+    engine.load(None, LoadOptions(), measure=False)
     assert entered.wait(60)
     assert not engine.has_moved()
     release.set()

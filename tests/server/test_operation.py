@@ -71,7 +71,9 @@ def test_a_key_guards_every_route_but_health():
 
 @pytest.mark.slow
 def test_c9_the_server_states_its_capacity_and_refuses_the_next_caller_in_each_protocol(steady_voice):
-    with Server("--asr", "whisper-tiny", "--llm", "none", "--tts", steady_voice(), "--max-streams", 1) as server:
+    with Server(
+        "--asr", "whisper-tiny", "--llm", "none", "--tts", steady_voice(), "--max-streams", 1, measured=True
+    ) as server:
         assert "room for live streams of one kind: transcription 1, speech 1" in server.log
         assert server.metric("capacity", job="transcription") == 1
         with opened(server, "speech") as first:

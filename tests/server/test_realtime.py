@@ -56,7 +56,7 @@ def test_two_callers_each_get_their_own_answer(server, engine, say):
 
 
 def test_the_default_server_holds_two_calls_in_under_2_gb(say):
-    with Server("--allow-slow") as server, ThreadPoolExecutor(2) as pool:
+    with Server() as server, ThreadPoolExecutor(2) as pool:
         assert [model.id for model in server.openai.models.list()] == ["whisper-base", "smollm2", "piper"]
         for events in pool.map(ask, [server] * 2, [say(FRANCE, RATE)] * 2):
             assert "Paris" in str(events[-1])

@@ -22,7 +22,9 @@ def wait_for(condition, timeout_s=30):
 
 
 class Server:
-    def __init__(self, *flags, api_key=None, verify=True):
+    def __init__(self, *flags, api_key=None, verify=True, measured=False):
+        """Unless it is `measured`, whom it admits does not depend on how fast the tests' machine is."""
+        flags = flags if measured else (*flags, "--allow-slow")
         self._verify = verify
         self._flags, self.api_key = (*flags, *(["--api-key", api_key] if api_key else [])), api_key or "none"
 

@@ -57,7 +57,7 @@ _GIVE_UP_S = 30
 _SENTENCE_END = re.compile(r"(?<!\d)[.!?]\s*$|\n")
 
 
-def run(options: LoadOptions, peer: bool, capacity: bool) -> Figures:
+def run(options: LoadOptions, peer: bool, capacity: bool = False) -> Figures:
     models = {role: registry.locate(name, role) for role, name in registry.DEFAULTS.items()}
     questions = [(text, DEFAULT_INSTRUCTIONS) for text in SHORT] + [(text, _AT_LENGTH) for text in LONG]
     with Rig(plan := Plan(models["asr"], options, streams=1, capacity=capacity)) as rig:

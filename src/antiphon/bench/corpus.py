@@ -1,6 +1,5 @@
 """The speech that benchmarks run on: a folder of recordings, or sentences said by the default voice."""
 
-import codecs
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from antiphon.audio.decode import read_audio
 from antiphon.core.errors import InputError
 from antiphon.core.events import Samples
+from antiphon.core.text import decode_text
 from antiphon.library.engine import Engine
 
 SAMPLE_RATE = 16_000
@@ -60,12 +60,9 @@ def load_clips(folder: Path | None) -> list[Clip]:
 
 def _rows(path: Path, columns: int) -> list[tuple[int, list[str]]]:
     try:
-        data = path.read_bytes()
-        lines = data.decode("utf-16" if data.startswith((codecs.BOM_LE, codecs.BOM_BE)) else "utf-8-sig").splitlines()
+        lines = decode_text(path.read_bytes(), str(path)).splitlines()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8; save it so") from None
     rows = [
         (number, [cell.strip() for cell in line.split("\t")]) for number, line in enumerate(lines, 1) if line.strip()
     ]

@@ -1,6 +1,5 @@
 """The commands for the three jobs: transcribe, speak and converse."""
 
-import codecs
 import json
 import sys
 from functools import partial
@@ -19,6 +18,7 @@ from antiphon.cli.mic import dictate, talk
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Event, Notice, TextDelta, Transcript
 from antiphon.core.inputs import DuplexOptions, SpeakOptions, check_text
+from antiphon.core.text import decode_text
 from antiphon.library.engine import Engine
 from antiphon.library.stream import Stream
 from antiphon.runtime import subtitles
@@ -110,7 +110,7 @@ def speak(
 ) -> None:
     """Say a text into an audio file."""
     check_writable(output)
-    text = _decoded(sys.stdin.buffer.read()) if text == "-" else text
+    text = decode_text(sys.stdin.buffer.read()) if text == "-" else text
     check_text("the text", text)
     if not text.strip():
         raise InputError("there is no text to speak")
@@ -233,26 +233,6 @@ def converse(
 
 def _source(file: str) -> Source:
     return sys.stdin.buffer if file == "-" else file
-
-
-def _decoded(data: bytes) -> str:
-    """Text as editors save it: UTF-8, or what its byte-order mark says."""
-    wide = {
-        codecs.BOM_UTF32_LE: "utf-32",
-        codecs.BOM_UTF32_BE: "utf-32",
-        codecs.BOM_LE: "utf-16",
-        codecs.BOM_BE: "utf-16",
-    }
-    encoding = next((name for mark, name in wide.items() if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"the text is not {encoding.removesuffix('-sig').upper()} at byte {error.start}; save it as UTF-8"
-        ) from None
-    if "\0" in text:
-        raise InputError("the text holds NUL bytes, as UTF-16 without its mark does; save it as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _print_dictated(format: Format, event: Event) -> None:

@@ -70,6 +70,7 @@ class Pace:
 
     loads: tuple[float, ...] = ()  # the share of the device's time that 1, 2, ... of them need; empty if unknown
     start_s: float = 0.0  # the work before a voice's first audio
+    stretch: float = 1.0  # the load at which a sole stream still keeps up, by doing less
 
     def load(self, streams: int) -> float:
         """Measuring stops past real time, so the loads go on in proportion."""
@@ -111,7 +112,7 @@ class ModelInfo:
 
     @property
     def keeps_pace(self) -> bool:
-        return self.pace.load(1) <= 1
+        return self.pace.load(1) <= self.pace.stretch
 
 
 @dataclass(frozen=True)

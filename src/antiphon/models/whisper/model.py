@@ -28,6 +28,7 @@ _UPDATE_POSITIONS, _UPDATE_TOKENS = 625, (1, 64, 1, 1, 1, 1, 1)
 # A word is committed a round and a half of updates after it was said, plus the last update's own time: two thirds of a
 # stream's worth. With longer rounds than this on an idle machine, a busy server's median word comes over 2 s late.
 _ROUND_S, _OWN_UPDATE = 0.9, 2 / 3
+_STRETCH = 2  # a sole stream may have rounds this many times as long, which beats being refused
 
 
 class Whisper:
@@ -76,7 +77,7 @@ class Whisper:
         positions = min(_UPDATE_POSITIONS, len(self.net.audio_positions))
         update_s = pace.fastest_s(lambda: self._read_noise(positions, _UPDATE_TOKENS))
         alone, *more = pace.in_turn(self.info, _ROUND_S, update_s)
-        return Pace((alone, *(load + _OWN_UPDATE * alone for load in more)))  # a sole stream only has to keep up
+        return Pace((alone, *(load + _OWN_UPDATE * alone for load in more)), stretch=_STRETCH)
 
     def _read_noise(self, positions: int, token_counts: Sequence[int]) -> None:
         """The work of a reading whose decoder steps are fed so many tokens each."""
