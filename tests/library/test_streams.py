@@ -114,6 +114,7 @@ def test_speech_that_nobody_reads_stops_at_a_bound_and_resumes_whole(engine):
     assert "".join(event.text for event in stream) == text
 
 
+@pytest.mark.slow
 def test_a_long_file_is_transcribed_in_flat_memory(engine, say):
     def peak_bytes(minutes):
         file = io.BytesIO(wav(np.tile(np.concatenate([say(FRANCE), silence(58)]), minutes)))

@@ -24,6 +24,7 @@ def check(say, tmp_path, monkeypatch, capsys):
     return check
 
 
+@pytest.mark.slow
 def test_sound_weights_pass_and_a_skipped_comparison_is_in_the_verdict(check, moshi, monkeypatch):
     passed, out = check(moshi)
     assert (passed, out.endswith(" passed\n")) == (True, True)

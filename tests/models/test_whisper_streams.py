@@ -218,6 +218,7 @@ def test_t8_a_character_split_over_tokens_stays_in_one_word(whisper):
     assert "".join(vocabulary.text(tokens[a:b]) for a, b in zip(starts, [*starts[1:], None], strict=True)) == f" {text}"
 
 
+@pytest.mark.slow
 def test_t9_a_slot_forgets_the_last_callers_language(driver, say, shared):
     fresh = hear(Driver(registry.load(registry.locate("whisper-base"), LoadOptions())), LIVE, say(STORY))[0]
     assert hear(driver, LIVE, read_audio(shared / "speech/other/fleurs-fr-000.ogg", 16_000))[0].language == "fr"

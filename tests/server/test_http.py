@@ -148,6 +148,7 @@ def test_malformed_requests_get_errors_in_openais_shape(server):
 
 
 @pytest.mark.parametrize("voice_hz", [22_050, 48_000])
+@pytest.mark.slow
 def test_s6_raw_pcm_is_24_khz_whatever_the_voice(steady_voice, voice_hz):
     with antiphon.Engine(tts=steady_voice(voice_hz)) as engine:
         native = engine.speak(STORY)
@@ -159,6 +160,7 @@ def test_s6_raw_pcm_is_24_khz_whatever_the_voice(steady_voice, voice_hz):
     np.testing.assert_allclose(Pcm16Reader().read(pcm), expected.clip(-1, 1), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_s7_counting_to_twenty_in_every_format(server, engine):
     files = {name: speak(server, COUNTING, name) for name in ("mp3", "opus", "aac", "flac", "wav")}
     files["streamed wav"] = speak(server, COUNTING, "wav", stream_format="audio")
