@@ -13,16 +13,16 @@ from support.sound import write_long
 
 from antiphon.bench.corpus import load_clips
 
-MEMORY_NOISE = 1.02  # the allocator's, and the transcript itself
+SCRATCH_BYTES = 30e6  # memory swings by this much within a reading, and a longer run is sampled nearer its top
 
 
 def transcribe(server, path):
-    """Seconds, the peak of resident memory, and words."""
+    """Seconds, the peak of allocated memory, and words."""
     started, peak_bytes = time.monotonic(), 0
     with path.open("rb") as file, ThreadPoolExecutor(1) as pool:
         answer = pool.submit(server.http.post, "/v1/audio/transcriptions", files={"file": file}, timeout=None)
         while not wait([answer], 0.2).done:
-            peak_bytes = max(peak_bytes, server.resident_bytes())
+            peak_bytes = max(peak_bytes, server.allocated_bytes())
     return time.monotonic() - started, peak_bytes, len(answer.result().raise_for_status().json()["text"].split())
 
 
@@ -36,7 +36,7 @@ def main(repeats):
     short_seconds = (before[0] + after[0]) / 2
     print(f"{short_s:.0f} s of speech: {short_seconds:.1f} s, {before[1] / 1e6:.0f} MB, {before[2]} words")
     print(f"ten times that: {seconds / short_seconds:.2f} times as long, {peak_bytes / 1e6:.0f} MB, {words} words")
-    return seconds <= 11 * short_seconds and peak_bytes <= MEMORY_NOISE * before[1] and words > 9.5 * before[2]
+    return seconds <= 11 * short_seconds and peak_bytes <= before[1] + SCRATCH_BYTES and words > 9.5 * before[2]
 
 
 if __name__ == "__main__":

@@ -82,7 +82,7 @@ def main(minutes):
         until, sizes = time.monotonic() + 60 * minutes, []
         callers = [pool.submit(keep_calling, server, speech, seed, until) for seed in range(CALLERS)]
         while time.monotonic() < until:
-            sizes.append(server.resident_bytes())
+            sizes.append(server.allocated_bytes())
             time.sleep(1)
         print(*(f"{n:5} {what}" for what, n in sorted(sum((c.result() for c in callers), Counter()).items())), sep="\n")
         server.wait_until_idle()
@@ -90,7 +90,7 @@ def main(minutes):
         left["model errors"] = server.metric("streams_failed_total", code="model_error")
         print(f"{server.metric('streams_admitted_total'):.0f} slots were taken; afterwards: {left}")
     thirds = [np.median(third) for third in np.array_split(sizes, 3)]
-    print("median resident memory in each third:", ", ".join(f"{size / 1e6:.0f} MB" for size in thirds))
+    print("median allocated memory in each third:", ", ".join(f"{size / 1e6:.0f} MB" for size in thirds))
     return not any(left.values()) and thirds[2] <= GROWTH * thirds[1]
 
 

@@ -65,6 +65,10 @@ class Server:
     def resident_bytes(self):
         return sum(process.memory_info().rss for process in self.processes())
 
+    def allocated_bytes(self):
+        """Without the pages of files, which the system takes back when it likes, and so could hide a leak."""
+        return sum(info.rss - info.shared for info in (process.memory_info() for process in self.processes()))
+
     def socket_url(self, path):
         return f"ws{self.url[4:]}{path}"
 
