@@ -26,7 +26,8 @@ ENDINGS = "finish", "cancel", "cut", "freeze"
 
 
 def on_socket(server, path, samples, ending, chance):
-    resume = f"{'&' if '?' in path else '?'}resume=new" if chance.random() < 0.5 else ""
+    # This client acknowledges nothing, so a call that can resume would pause before the end of a long reply.
+    resume = f"{'&' if '?' in path else '?'}resume=new" if chance.random() < 0.5 and ending != "finish" else ""
     packets = pieces(np.concatenate([samples, silence(1, RATE)]), RATE // 50)
     with Relay(server) as relay, connect(relay.socket_url(path + resume), max_queue=None, close_timeout=0) as socket:
         with contextlib.suppress(ConnectionClosed):
