@@ -62,8 +62,8 @@ typedef struct {
 } Kernels;
 
 #if defined(__x86_64__)
-extern const Kernels avx512_kernels, avx2_kernels;
-#define ALL_KERNELS {&avx512_kernels, &avx2_kernels}
+extern const Kernels avx512_kernels, avx512bw_kernels, avx2_kernels;
+#define ALL_KERNELS {&avx512_kernels, &avx512bw_kernels, &avx2_kernels}
 #elif defined(__aarch64__)
 extern const Kernels neon_kernels;
 #define ALL_KERNELS {&neon_kernels}
