@@ -18,6 +18,7 @@ from antiphon.core.inputs import (
     SpeakOptions,
     TranscribeOptions,
 )
+from antiphon.models.echo import model as echo
 from antiphon.models.mimi import layout as mimi_layout
 
 TEXTS = [
@@ -217,6 +218,19 @@ class PersonaPlex(Moshi):
         return replace(super().options(number), live=False, prompt=["Be kind", "Hi", ""][number], **voice)
 
 
+class Echo(Framed):
+    batched_kind = "frame"
+
+    def write(self, folder):
+        echo.write_checkpoint(folder)
+
+    def options(self, number):
+        return DuplexOptions()
+
+    def output(self, events):
+        return [(frame.index, float(frame.samples.sum())) for frame in only(Frame, events)]
+
+
 CASES = {
     "whisper": Whisper,
     "voxtral": Voxtral,
@@ -226,4 +240,5 @@ CASES = {
     "mimi": Mimi,
     "moshi": Moshi,
     "personaplex": PersonaPlex,
+    "echo": Echo,
 }

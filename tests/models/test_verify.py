@@ -33,7 +33,7 @@ def test_sound_weights_pass_and_a_skipped_comparison_is_in_the_verdict(check, mo
 
 
 def test_wrong_arithmetic_fails_against_the_reference(check, moshi, monkeypatch):
-    monkeypatch.setattr(rope, "from_adjacent_pairs", lambda weight, _: weight)
+    monkeypatch.setattr(rope, "from_adjacent_pairs", lambda weight, **_: weight)
     passed, out = check(moshi)
     assert not passed
     assert [line.split()[1] for line in out.splitlines() if line.startswith("FAILED")] == ["Mimi", "Moshi"]

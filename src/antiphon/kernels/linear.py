@@ -1,5 +1,6 @@
 """A linear layer with everything around it fused: activation(norm(x) @ weight.T + bias) + residual."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from antiphon.core.model import WIDTHS, Width
-from antiphon.kernels import backend, gpu, target
-from antiphon.kernels.weights import PANEL, pack
+from antiphon.kernels import backend, gpu, target, weight_cache
+from antiphon.kernels.weights import PANEL, Packed, pack
 
 Activation = Literal["gelu", "swiglu"] | None  # swiglu: the weight's first half gates its second
 
@@ -31,17 +32,34 @@ class Norm:
         return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
 
 
+@dataclass(frozen=True)
+class Stacked:
+    """Matrices one above the other. Joining reads them, so it is left undone where the weights come from the cache."""
+
+    parts: Sequence[Tensor]
+    reorder: Callable[[Tensor], Tensor] | None = None  # of the joined rows
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return sum(map(len, self.parts)), self.parts[0].shape[1]
+
+    def joined(self) -> Tensor:
+        weight = self.parts[0] if len(self.parts) == 1 else torch.cat(list(self.parts))
+        return self.reorder(weight) if self.reorder else weight
+
+
 class Linear:
     """Takes and gives float32 rows, each independent of its neighbours. An ELU may stand in the norm's place."""
 
     def __init__(
         self,
-        weight: Tensor,  # [outputs, inputs]
+        weight: Tensor | Stacked,  # [outputs, inputs]
         width: Width,
         bias: Tensor | None = None,
         norm: Norm | Literal["elu"] | None = None,
         activation: Activation = None,
     ) -> None:
+        weight = weight if isinstance(weight, Stacked) else Stacked([weight])
         self.inputs = weight.shape[1]
         self.outputs = weight.shape[0] // (2 if activation == "swiglu" else 1)
         self._norm, self._activation = norm, activation
@@ -53,7 +71,7 @@ class Linear:
             self._pack(weight, width, bias)
         else:
             # torch has no fast low-bit product for every CPU, so there the plain path keeps to float32.
-            self._product = gpu.Product(weight, "f32" if on_host else width)
+            self._product = gpu.Product(weight.joined(), "f32" if on_host else width)
             self._bias = None if bias is None else _own_float32(bias)
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
@@ -84,10 +102,14 @@ class Linear:
             out = F.silu(out[:, : self.outputs]) * out[:, self.outputs :]
         return out if residual is None else out + residual
 
-    def _pack(self, weight: Tensor, width: Width, bias: Tensor | None) -> None:
-        if self._activation == "swiglu":
-            weight, bias = _pair_gates(weight), None if bias is None else _pair_gates(bias[:, None])[:, 0]
-        self._packed = packed = pack(weight, width)
+    def _pack(self, weight: Stacked, width: Width, bias: Tensor | None) -> None:
+        def make() -> list[Tensor]:
+            made = pack(_pair_gates(weight.joined()) if self._activation == "swiglu" else weight.joined(), width)
+            return [made.data] if made.scales is None else [made.data, made.scales]
+
+        if self._activation == "swiglu" and bias is not None:
+            bias = _pair_gates(bias[:, None])[:, 0]
+        self._packed = packed = Packed(width, self.inputs, *weight_cache.kept(make))
         self._bias = None if bias is None else F.pad(_own_float32(bias), (0, -len(bias) % PANEL))
         # The constant fields of `Linear` in csrc/kernels.h.
         self._fields = (

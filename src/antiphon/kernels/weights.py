@@ -29,15 +29,18 @@ _CHUNK_WEIGHTS = 1 << 20  # converted at a time, so that loading never holds a l
 class Packed:
     width: Width
     inputs: int
-    padded_inputs: int
     data: Tensor
-    scales: Tensor | None
+    scales: Tensor | None = None
+
+    @property
+    def padded_inputs(self) -> int:
+        return _padded(self.inputs, self.width)
 
 
 def pack(weight: Tensor, width: Width) -> Packed:
     """weight: [outputs, inputs], of any float type"""
     outputs, inputs = weight.shape
-    padded_inputs = inputs + -inputs % GROUP.get(width, 1)
+    padded_inputs = _padded(inputs, width)
     panels, chunk_panels = -(-outputs // PANEL), max(1, _CHUNK_WEIGHTS // (PANEL * inputs))
     data = scales = None
     for first in range(0, panels, chunk_panels):
@@ -47,7 +50,7 @@ def pack(weight: Tensor, width: Width) -> Packed:
         data = _place(data, chunk_data, first, panels)
         scales = None if chunk_scales is None else _place(scales, chunk_scales, first, panels)
     assert data is not None
-    return Packed(width, inputs, padded_inputs, data, scales)
+    return Packed(width, inputs, data, scales)
 
 
 def quantised(weights: Tensor, width: Width) -> tuple[Tensor, Tensor]:
@@ -58,6 +61,10 @@ def quantised(weights: Tensor, width: Width) -> tuple[Tensor, Tensor]:
     scales = (torch.where(high > -low, high, low) / -offset).bfloat16()
     divisors = scales.float().masked_fill(scales == 0, 1)
     return (groups / divisors).round_().clamp_(-offset, offset - 1).add_(offset).to(torch.uint8), scales.squeeze(-1)
+
+
+def _padded(inputs: int, width: Width) -> int:
+    return inputs + -inputs % GROUP.get(width, 1)
 
 
 def _place(whole: Tensor | None, chunk: Tensor, first: int, panels: int) -> Tensor:

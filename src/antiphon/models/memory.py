@@ -9,7 +9,7 @@ import torch
 
 from antiphon.core.errors import ModelError
 from antiphon.core.model import Width
-from antiphon.kernels import backend, target
+from antiphon.kernels import backend, target, weight_cache
 from antiphon.nn.cache import storage_dtype
 
 _CPU_SLOTS, _GPU_SLOTS, _SMALL_GPU_SLOTS = 16, 256, 64
@@ -92,11 +92,13 @@ def free_bytes() -> int:
 
 
 def free_host_bytes() -> int:
-    free: int = psutil.virtual_memory().available
+    """The system counts mapped weights as a cache that it could drop, but every step reads them."""
+    mapped_bytes = weight_cache.mapped_bytes
+    free: int = psutil.virtual_memory().available - mapped_bytes[False]
     for folder, limit, held in _cgroups():
         try:
             counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-            free = min(free, int((folder / limit).read_text()) - int(counts[held]))
+            free = min(free, int((folder / limit).read_text()) - int(counts[held]) - mapped_bytes.total())
         except (OSError, ValueError, KeyError):  # a container sees only its own folder, and a limit may be "max"
             continue
     return free

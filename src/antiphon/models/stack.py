@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from antiphon.core.model import Width
-from antiphon.kernels.linear import Activation, Linear, Norm
+from antiphon.kernels.linear import Activation, Linear, Norm, Stacked
+from antiphon.nn import rope
 from antiphon.nn.block import Block
 from antiphon.nn.cache import KVCache, slot_bytes
 
@@ -49,7 +51,15 @@ class Stack:
     def norm(self, take: Take, at: str) -> Norm:
         return Norm("rms", self.eps, take(f"{at}.weight"))
 
-    def blocks(self, take: Take, at: str, width: Width, window: int | None, conditioned: bool = False) -> list[Block]:
+    def blocks(
+        self,
+        take: Take,
+        at: str,
+        width: Width,
+        window: int | None,
+        conditioned: bool = False,
+        adjacent_pairs: bool = False,
+    ) -> list[Block]:
         """The feed-forward input of a conditioned block is scaled row by row, so its norm is not fused."""
 
         def linear(layer: str, names: list[str], norm: Norm | None = None, then: Activation = None) -> Linear:
@@ -61,7 +71,11 @@ class Stack:
                         for name, weight in zip(names, weights, strict=True)
                     ]
                 )
-            return Linear(torch.cat(weights), width, bias, norm, then)
+            reorder = None
+            if adjacent_pairs and "self_attn.q" in names:
+                reorder = partial(rope.from_adjacent_pairs, head_dim=self.head_dim, heads=self.heads + self.kv_heads)
+                bias = None if bias is None else reorder(bias)
+            return Linear(Stacked(weights, reorder), width, bias, norm, then)
 
         def block(layer: str) -> Block:
             first, second = (self.norm(take, f"{layer}.{name}_layernorm") for name in ("input", "post_attention"))

@@ -1,10 +1,12 @@
 """A table of token vectors."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from antiphon.core.model import Width
-from antiphon.kernels import target
+from antiphon.kernels import target, weight_cache
 from antiphon.nn.cache import storage_dtype
 
 _CHUNK_ROWS = 1024  # converted at a time
@@ -15,19 +17,33 @@ def table_dtype(width: Width) -> torch.dtype:
     return torch.int8 if width == "int4" else storage_dtype(width)
 
 
+def _narrowed(weight: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    table, scales = torch.empty(weight.shape, dtype=dtype), torch.ones(len(weight), 1)
+    for rows, own_rows, own_scales in zip(*(t.split(_CHUNK_ROWS) for t in (weight, table, scales)), strict=True):
+        if dtype == torch.int8:
+            own_scales.copy_(rows.float().abs().amax(1, keepdim=True).clamp(min=1e-30) / 127)
+            rows = (rows / own_scales).round_()
+        own_rows.copy_(rows)
+    return table, scales
+
+
+def stored_table(tables: Sequence[Tensor], width: Width) -> Tensor:
+    """Tables [tokens, dim] one after another, unquantised and on the target."""
+
+    def make() -> list[Tensor]:
+        whole = torch.empty(sum(map(len, tables)), tables[0].shape[1], dtype=storage_dtype(width))
+        for part, table in zip(whole.split([*map(len, tables)]), tables, strict=True):
+            part.copy_(table)
+        return [whole]
+
+    return weight_cache.kept(make)[0].to(target.current().device)
+
+
 class Embedding:
     def __init__(self, weight: Tensor, width: Width) -> None:
         """weight: [tokens, dim]"""
-        self._table = torch.empty(weight.shape, dtype=table_dtype(width))
-        self._scales = torch.ones(len(weight), 1)
-        for rows, table, scales in zip(
-            *(t.split(_CHUNK_ROWS) for t in (weight, self._table, self._scales)), strict=True
-        ):
-            if table.dtype == torch.int8:
-                scales.copy_(rows.float().abs().amax(1, keepdim=True).clamp(min=1e-30) / 127)
-                rows = (rows / scales).round_()
-            table.copy_(rows)
-        self._table, self._scales = self._table.to(target.current().device), target.place(self._scales)
+        table, scales = weight_cache.kept(lambda: _narrowed(weight, table_dtype(width)))
+        self._table, self._scales = table.to(target.current().device), target.place(scales)
 
     def __call__(self, tokens: Tensor) -> Tensor:
         """[rows] -> float32 [rows, dim]"""

@@ -23,6 +23,7 @@ def to_pinned(radians_per_position: Tensor, positions: Tensor, window: int) -> T
     return rotation(radians_per_position, (window - 1 - positions).clamp(max=0))
 
 
-def from_adjacent_pairs(weight: Tensor, head_dim: int) -> Tensor:
-    """Reorders the rows of query or key weights that were trained with dimension 2i paired with 2i + 1."""
-    return weight.unflatten(0, (-1, head_dim // 2, 2)).transpose(1, 2).flatten(0, 2)
+def from_adjacent_pairs(qkv: Tensor, head_dim: int, heads: int) -> Tensor:
+    """Reorders the first `heads` heads of weights or biases that were trained with dimension 2i paired with 2i + 1."""
+    rotated, rest = qkv.tensor_split([heads * head_dim])
+    return torch.cat([rotated.unflatten(0, (-1, head_dim // 2, 2)).transpose(1, 2).flatten(0, 2), rest])

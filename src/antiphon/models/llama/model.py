@@ -26,7 +26,7 @@ _PREAMBLE_BYTES = 32 << 20
 class Llama:
     def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
         self.template, dtype = ChatTemplate(folder), cache_dtype(options.width, options.kv)
-        self.net = load_net(folder, options.width, options.context, name)
+        self.net = load_net(folder, options.width, options.context, name, options.kv)
         slots = memory.small_model_slots(_SLOTS, self.net.slot_bytes(dtype))
         self._cache = self.net.new_cache(slots + 1, dtype)
         self._preambles = PromptCache(_PREAMBLE_BYTES)

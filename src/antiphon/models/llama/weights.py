@@ -7,23 +7,26 @@ import torch
 from torch import Tensor
 
 from antiphon.core.errors import ModelError
-from antiphon.core.model import Width
-from antiphon.kernels.linear import Activation, Linear, Norm
+from antiphon.core.model import KVWidth, Width
+from antiphon.kernels.linear import Activation, Linear, Norm, Stacked
 from antiphon.kernels.target import place
 from antiphon.models import memory
 from antiphon.models.checkpoint import Checkpoint, read_json
 from antiphon.models.llama.net import LlamaNet
 from antiphon.nn import rope
 from antiphon.nn.block import Block
-from antiphon.nn.cache import slot_bytes, storage_dtype
+from antiphon.nn.cache import cache_dtype, slot_bytes
+from antiphon.nn.embedding import stored_table
 
 _DEFAULT_CONTEXT = 2048  # twice this would take a busy default server past 2 GB
 
 
-def load_net(folder: Path, width: Width, context: int | None = None, name: str = "the model") -> LlamaNet:
+def load_net(
+    folder: Path, width: Width, context: int | None = None, name: str = "the model", kv: KVWidth | None = None
+) -> LlamaNet:
     loader = _Loader(folder, width, context or _DEFAULT_CONTEXT)
     layers, table_size = loader.config["num_hidden_layers"], loader.config["vocab_size"] * loader.dim
-    stream_bytes = slot_bytes(layers, loader.kv_heads, loader.context, loader.head_dim, storage_dtype(width))
+    stream_bytes = slot_bytes(layers, loader.kv_heads, loader.context, loader.head_dim, cache_dtype(width, kv))
     memory.check_small_model(name, width, loader.file.size, table_size, stream_bytes)
     return loader.net()
 
@@ -50,7 +53,7 @@ class _Loader:
             kv_heads=self.kv_heads,
             context=self.context,
             frequencies=place(self.frequencies()),
-            embedding=place(embedding, storage_dtype(self.width)),
+            embedding=stored_table([embedding], self.width),
             blocks=[self.block(layer) for layer in range(self.config["num_hidden_layers"])],
             head=Linear(head, self.width, norm=self.norm("model.norm", self.dim)),
         )
@@ -83,7 +86,7 @@ class _Loader:
         self, at: str, outputs: dict[str, int], inputs: int, norm: Norm | None = None, then: Activation = None
     ) -> Linear:
         """The named projections, one above the other."""
-        weight = torch.cat([self.file.take(f"{at}.{part}_proj.weight", size, inputs) for part, size in outputs.items()])
+        weight = Stacked([self.file.take(f"{at}.{part}_proj.weight", size, inputs) for part, size in outputs.items()])
         bias = None
         if any(f"{at}.{part}_proj.bias" in self.file for part in outputs):
             bias = torch.cat([self.file.take(f"{at}.{part}_proj.bias", size) for part, size in outputs.items()])

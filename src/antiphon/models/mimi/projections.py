@@ -1,10 +1,11 @@
 """Attention weights as Kyutai stores them, for Mimi and Moshi alike."""
 
 from collections.abc import Iterator
+from functools import partial
 
-import torch
 from torch import Tensor
 
+from antiphon.kernels.linear import Stacked
 from antiphon.models.checkpoint import Checkpoint
 from antiphon.nn import rope
 
@@ -22,6 +23,5 @@ def attention_weights(file: Checkpoint, at: str, dim: int, steps: int = 1) -> It
         yield from zip(qkv.chunk(steps), file.take(f"{at}.out_proj.weight", steps * dim, dim).chunk(steps), strict=True)
 
 
-def for_rope(qkv: Tensor, heads: int) -> Tensor:
-    dim = qkv.shape[1]
-    return torch.cat([rope.from_adjacent_pairs(qkv[: 2 * dim], dim // heads), qkv[2 * dim :]])
+def for_rope(qkv: Tensor, heads: int) -> Stacked:
+    return Stacked([qkv], partial(rope.from_adjacent_pairs, head_dim=qkv.shape[1] // heads, heads=2 * heads))

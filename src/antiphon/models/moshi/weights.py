@@ -8,7 +8,7 @@ from torch import Tensor
 
 from antiphon.core.model import Width
 from antiphon.kernels import target
-from antiphon.kernels.linear import Linear, Norm
+from antiphon.kernels.linear import Linear, Norm, Stacked
 from antiphon.models.checkpoint import Checkpoint
 from antiphon.models.mimi.projections import attention_weights, for_rope
 from antiphon.models.moshi.config import MoshiConfig
@@ -16,7 +16,7 @@ from antiphon.models.moshi.layout import tensor_shapes
 from antiphon.models.moshi.net import DepthStep, MoshiNet
 from antiphon.nn import rope
 from antiphon.nn.block import Block
-from antiphon.nn.cache import storage_dtype
+from antiphon.nn.embedding import stored_table
 
 
 def load_net(folder: Path, config: MoshiConfig, width: Width) -> MoshiNet:
@@ -32,9 +32,7 @@ class _Loader:
         config, out_norm = self.config, self.norm("out_norm")
         tables = ["text_emb.weight", *(f"emb.{n}.weight" for n in range(2 * config.codebooks))]
         starts = [0, *itertools.accumulate(self.shapes[name][0] for name in tables)]
-        embedding = torch.empty(starts[-1], config.dim, dtype=storage_dtype(self.width), device=target.current().device)
-        for name, (start, end) in zip(tables, itertools.pairwise(starts), strict=True):
-            embedding[start:end] = self.take(name)
+        embedding = stored_table([self.take(name) for name in tables], self.width)
         to_depth = [self.take(f"depformer_in.{step}.weight") for step in range(config.codebooks)]
         # The largest tensors go first, while the copies that converting makes still fit under the final size.
         net = MoshiNet(
@@ -43,7 +41,7 @@ class _Loader:
             embedding=embedding,
             first_tokens=target.place(torch.tensor(starts[:-1])),
             text_head=Linear(self.take("text_linear.weight"), self.width, norm=out_norm),
-            to_depth=Linear(torch.cat([to_depth.pop(0) for _ in range(config.codebooks)]), self.width, norm=out_norm),
+            to_depth=Linear(Stacked([to_depth.pop(0) for _ in range(config.codebooks)]), self.width, norm=out_norm),
             blocks=[self.temporal_block(f"transformer.layers.{layer}") for layer in range(config.layers)],
             depth_steps=self.depth_steps(),
         )
@@ -65,9 +63,8 @@ class _Loader:
                 blocks[step].append(self.block(at, f"gating.{step}", qkv, out, config.depth_heads, config.codebooks))
         return [
             DepthStep(
-                target.place(
-                    self.take(f"depformer_emb.{step - 1}.weight" if step else "depformer_text_emb.weight"),
-                    storage_dtype(self.width),
+                stored_table(
+                    [self.take(f"depformer_emb.{step - 1}.weight" if step else "depformer_text_emb.weight")], self.width
                 ),
                 blocks[step],
                 Linear(self.take(f"linears.{step}.weight"), self.width),
@@ -75,7 +72,7 @@ class _Loader:
             for step in range(config.codebooks)
         ]
 
-    def block(self, at: str, gating: str, qkv: Tensor, out: Tensor, heads: int, window: int) -> Block:
+    def block(self, at: str, gating: str, qkv: Tensor | Stacked, out: Tensor, heads: int, window: int) -> Block:
         return Block(
             heads=heads,
             window=window,

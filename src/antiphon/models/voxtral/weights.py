@@ -25,13 +25,10 @@ from antiphon.nn.embedding import Embedding, table_dtype
 
 def load_net(folder: Path, config: VoxtralConfig, width: Width, encoder_width: Width) -> VoxtralNet:
     file, shapes = Checkpoint(folder / WEIGHTS_NAMES[config.layout]), tensor_shapes(config)
-    encoder, decoder = config.encoder, config.decoder
+    encoder, decoder, pairs = config.encoder, config.decoder, config.layout == "mistral"
 
     def take(name: str) -> Tensor:
-        tensor = file.take(stored_name(name, config.layout), *shapes[name])
-        if config.layout == "mistral" and (".q_proj." in name or ".k_proj." in name):
-            return rope.from_adjacent_pairs(tensor, (encoder if name.startswith("encoder") else decoder).stack.head_dim)
-        return tensor
+        return file.take(stored_name(name, config.layout), *shapes[name])
 
     # What all the audio passes through is a hundredth of the weights, so it never goes below eight bits.
     narrow: Width = "int8" if encoder_width == "int4" else encoder_width
@@ -44,12 +41,14 @@ def load_net(folder: Path, config: VoxtralConfig, width: Width, encoder_width: W
         embedding=Embedding(take("decoder.embed_tokens.weight"), width),
         head=Linear(take("decoder.embed_tokens.weight"), width, norm=decoder.stack.norm(take, "decoder.norm")),
         decoder_frequencies=place(rope.frequencies(decoder.stack.head_dim, decoder.theta)),
-        decoder_blocks=decoder.stack.blocks(take, "decoder", width, decoder.window, conditioned=True),
+        decoder_blocks=decoder.stack.blocks(
+            take, "decoder", width, decoder.window, conditioned=True, adjacent_pairs=pairs
+        ),
         delay_scales=place(_delay_scales(take, config)),
         mel=Mel(config.mels),
         stem=(first, second),
         encoder_frequencies=place(rope.frequencies(encoder.stack.head_dim, encoder.theta)),
-        encoder_blocks=encoder.stack.blocks(take, "encoder", encoder_width, encoder.window),
+        encoder_blocks=encoder.stack.blocks(take, "encoder", encoder_width, encoder.window, adjacent_pairs=pairs),
         encoder_norm=encoder.stack.norm(take, "encoder.norm"),
         adapter=(Linear(take("adapter.1.weight"), narrow, activation="gelu"), Linear(take("adapter.2.weight"), narrow)),
     )

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from antiphon.core.errors import ModelError
 from antiphon.core.model import Width
-from antiphon.kernels.linear import Activation, Linear, Norm
+from antiphon.kernels.linear import Activation, Linear, Norm, Stacked
 from antiphon.kernels.target import place
 from antiphon.models import memory
 from antiphon.models.checkpoint import Checkpoint, read_json
@@ -16,6 +16,7 @@ from antiphon.models.whisper.net import WhisperNet
 from antiphon.nn.block import Block
 from antiphon.nn.cache import slot_bytes, storage_dtype
 from antiphon.nn.conv import Conv
+from antiphon.nn.embedding import stored_table
 
 _MAX_GUESSED_HEADS = 32
 
@@ -57,7 +58,7 @@ class _Loader:
                 self.projections(f"decoder.layers.{layer}.encoder_attn", "kv", self.norm("encoder.layer_norm"))
                 for layer in range(layers)
             ],
-            embedding=place(embedding, storage_dtype(self.width)),
+            embedding=stored_table([embedding], self.width),
             token_positions=self.positions("decoder", config["max_target_positions"]),
             decoder=[self.block("decoder", layer) for layer in range(layers)],
             head=Linear(head, self.width, norm=self.norm("decoder.layer_norm")),
@@ -92,7 +93,7 @@ class _Loader:
     def projections(self, at: str, parts: str, norm: Norm) -> Linear:
         weights = [self.take(f"{at}.{part}_proj.weight", self.dim, self.dim) for part in parts]
         biases = [torch.zeros(self.dim) if p == "k" else self.take(f"{at}.{p}_proj.bias", self.dim) for p in parts]
-        return Linear(torch.cat(weights), self.width, torch.cat(biases), norm)
+        return Linear(Stacked(weights), self.width, torch.cat(biases), norm)
 
     def linear(self, at: str, outputs: int, inputs: int, norm: Norm | None = None, then: Activation = None) -> Linear:
         return Linear(
