@@ -71,6 +71,7 @@ FAMILIES = {
     "personaplex": Family("duplex", "antiphon.models.moshi.model:Moshi", _model_type_in("personaplex")),
     "moshi": Family("duplex", "antiphon.models.moshi.model:Moshi", _is_moshi),
     "mimi": Family("codec", "antiphon.models.mimi.model:Mimi", _is_mimi),
+    "echo": Family("duplex", "antiphon.models.echo.model:Echo", _model_type_in("echo")),
 }
 JOBS: dict[Role, str] = {"asr": "transcribe", "llm": "chat", "tts": "speak", "duplex": "converse", "codec": "encode"}
 DEFAULTS: dict[Role, str] = {"asr": "whisper-base", "llm": "smollm2", "tts": "piper"}
@@ -136,13 +137,16 @@ def _check_role(name: str, actual: Role | None, wanted: Role | None) -> None:
 def load(located: Located, options: LoadOptions) -> Model:
     import torch
 
-    from antiphon.kernels import backend, self_check, target
+    from antiphon.kernels import backend, self_check, target, weight_cache
 
     options = replace(options, threads=backend.start(options.threads), device=self_check.device_name(options.device))
     module, constructor = FAMILIES[located.family].constructor.split(":")
     build = getattr(importlib.import_module(module), constructor)
+    is_packed = options.device == "cpu" and backend.name != backend.PLAIN and options.width in ("int8", "int4")
+    form = f"{located.family} {options.width} {options.encoder_weights or options.width}"
+    cache = weight_cache.using(located.path, form) if is_packed else contextlib.nullcontext()
     try:
-        with target.using(self_check.find(options.device)):
+        with target.using(self_check.find(options.device)), cache:
             model: Model = build(located.name, located.path, options)
     except KeyError as error:
         raise ModelError(f"the config of {located.name} lacks {error}; download the model again") from None
