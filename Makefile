@@ -5,7 +5,7 @@ SOURCES := pyproject.toml setup.py $(wildcard src/antiphon/kernels/csrc/*)
 PYTEST = OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
 BENCH_GPU = $(BIN)/python -m antiphon bench --device cuda --synthetic --capacity --peer
 
-.PHONY: run install test test-slow test-all test-gpu lint
+.PHONY: run install test test-slow test-all test-cluster test-installs test-gpu lint
 
 run: install
 	$(BIN)/antiphon serve $(ARGS)
@@ -13,12 +13,15 @@ run: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(PYTEST) -m "not slow and not gpu" $(ARGS)
+	$(PYTEST) -m "not slow and not gpu and not cluster" $(ARGS)
 
 test-slow: .venv/installed-dev .venv-clients/installed
 	$(PYTEST) -m "slow and not gpu" $(ARGS)
 
 test-all: test test-slow
+
+test-cluster: .venv/installed-dev
+	$(BIN)/pytest -s -m cluster tests/cluster
 
 # With BIN=FOLDER it uses the environment there and installs nothing. It needs no network.
 test-gpu: $(if $(filter .venv/bin,$(BIN)),.venv/installed-dev)

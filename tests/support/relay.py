@@ -44,7 +44,11 @@ class Relay:
                 if self.is_down:
                     near.close()
                     continue
-                far = socket.create_connection(self._target)
+                try:
+                    far = socket.create_connection(self._target)
+                except ConnectionRefusedError:
+                    near.close()
+                    continue
                 self._ends += near, far
                 self.links += 1
                 for pair in ((near, far), (far, near)):

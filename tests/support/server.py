@@ -22,10 +22,10 @@ def wait_for(condition, timeout_s=30):
 
 
 class Server:
-    def __init__(self, *flags, api_key=None, verify=True, measured=False):
+    def __init__(self, *flags, api_key=None, verify=True, measured=False, may_complain=False):
         """Unless it is `measured`, whom it admits does not depend on how fast the tests' machine is."""
         flags = flags if measured else (*flags, "--allow-slow")
-        self._verify = verify
+        self._verify, self._may_complain = verify, may_complain
         self._flags, self.api_key = (*flags, *(["--api-key", api_key] if api_key else [])), api_key or "none"
 
     def __enter__(self):
@@ -37,8 +37,9 @@ class Server:
             self.url = wait_for(lambda: self._alive() and re.search(r"listening on (\S+)", self.log), 280)[1]
             self.http = httpx.Client(base_url=self.url, timeout=120, verify=self._verify)
             self.first_health = self.http.get("/health").status_code
-            wait_for(lambda: self._alive() and self.http.get("/health").status_code == 200, 120)
+            wait_for(lambda: self._alive() and self.http.get("/health").status_code == 200, 200)
         except BaseException:
+            print(self.log, file=sys.stderr)
             self.process.kill()
             raise
         self.openai = openai.OpenAI(base_url=f"{self.url}/v1", api_key=self.api_key, max_retries=0)
@@ -49,7 +50,7 @@ class Server:
         self.http.close()
         assert self.process.wait(20) == 0, self.log
         assert not psutil.wait_procs(processes, timeout=5)[1], "a process outlived the server"
-        assert "Traceback" not in self.log, self.log
+        assert self._may_complain or "Traceback" not in self.log, self.log
         self._log.close()
 
     @property

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -12,11 +13,10 @@ import typer
 from antiphon.cli import console, flags, jobs, voices
 from antiphon.cli.flags import flag
 from antiphon.core.errors import AntiphonError, InputError, ModelError
-from antiphon.core.model import LoadOptions, Role
+from antiphon.core.model import LoadOptions
 from antiphon.runtime import registry
-from antiphon.runtime.completions import Endpoint, endpoint_at
+from antiphon.runtime.completions import Endpoint
 from antiphon.runtime.registry import DEFAULTS
-from antiphon.runtime.voices import VoiceStore
 
 app = typer.Typer(help="A real-time speech engine and server.", add_completion=False, pretty_exceptions_enable=False)
 for job in (jobs.transcribe, jobs.speak, jobs.converse):
@@ -26,6 +26,7 @@ app.add_typer(voices.app, name="voices")
 
 @app.command()
 def serve(
+    command: typer.Context,
     host: Annotated[str, flag("host", "The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, flag("port", "0 takes any free port.", min=0, max=65535)] = 8000,
     asr: flags.Asr = DEFAULTS["asr"],
@@ -61,30 +62,33 @@ def serve(
     encoder_weights: flags.EncoderWeights = None,
     encoder_positions: flags.EncoderPositions = 1,
     voices_dir: flags.VoicesDir = None,
+    replicas: Annotated[int | None, flag("replicas", "Run this many servers behind Ray Serve.", min=1)] = None,
+    max_replicas: Annotated[
+        int | None, flag("max-replicas", "Add replicas as calls need them, up to this.", min=1)
+    ] = None,
+    ray_address: Annotated[str | None, flag("ray-address", "Join this Ray cluster, in place of starting one.")] = None,
 ) -> None:
     """Serve the models over HTTP and WebSocket. The model "none" switches a role off."""
     from antiphon.server import run
-    from antiphon.server.access import Access
-    from antiphon.server.limits import Limits
     from antiphon.server.service import Service
+    from antiphon.server.settings import ServerSettings
 
-    options = LoadOptions(device, weights, threads, context, kv, encoder_weights, encoder_positions)
-    names: dict[Role, str] = {"asr": asr, "llm": llm, "tts": tts, "duplex": duplex}
-    if asr == tts == duplex == "none":
-        raise InputError("there is nothing to serve: give a model to --asr, --tts or --duplex")
-    access, limits = Access(api_key, allow_origin or (), allow_no_key), Limits.from_flags(limit or ())
-    tls = run.Tls(tls_cert, tls_key)
+    given = {name: command.params[name] for name in ServerSettings.model_fields if command.params[name] is not None}
+    settings, tls = ServerSettings(**given), run.Tls(tls_cert, tls_key)
+    settings.check()
+    access = settings.access()
     tls.check()
-    endpoint = endpoint_at(llm, llm_model, llm_api_key, llm_timeout_s)
+    if replicas or max_replicas or ray_address:
+        if not (find_spec("ray") and find_spec("aiohttp_cors")):  # the second comes with Ray's own `serve` extra
+            raise InputError("replicas need the ray extra: run pip install '.[ray]' in Antiphon's folder")
+        from antiphon.cluster import run as cluster
+        from antiphon.cluster.application import ClusterSettings
+
+        clustered = ClusterSettings(**given, replicas=replicas or 1, max_replicas=max_replicas)
+        clustered.check()
+        return cluster.serve(clustered, host, port, tls, ray_address)
     with run.listen(host, port, access) as listener:
-        located = [
-            endpoint if endpoint and role == "llm" else registry.locate(name, role)
-            for role, name in names.items()
-            if name != "none"
-        ]
-        run.serve(
-            listener, Service(located, options, allow_slow, max_streams, VoiceStore(voices_dir), limits), access, tls
-        )
+        run.serve(listener, Service(settings), access, tls)
 
 
 @app.command()
@@ -130,6 +134,10 @@ def bench(
         if synthetic or speech:
             raise InputError("the cascade's benchmark has its own models and questions: drop --synthetic and --speech")
         figures = cascade.run(options, peer, capacity)
+    elif model == "engine":
+        from antiphon.bench import engine
+
+        figures = engine.run(options, streams)
     else:
         with located(model, synthetic, options) as found:
             figures = run_benchmark(Plan(found, options, streams, peer, speech, capacity))

@@ -1,6 +1,6 @@
 """Decides in the front end, and so at once, whether there is the time and the memory for a caller."""
 
-import itertools
+import bisect
 import math
 import time
 from collections import Counter
@@ -47,8 +47,15 @@ class Admission:
 
     def capacity(self, models: Sequence[ModelInfo]) -> int:
         """How many live callers of these models it would admit if there were no others."""
-        callers = ([Ticket(list(models), True, 0)] * count for count in itertools.count(1))
-        return next(len(tickets) - 1 for tickets in callers if self._shortage(tickets))
+        return self._fitting(models, [])
+
+    def room(self, models: Sequence[ModelInfo]) -> int:
+        """How many more it would admit now."""
+        return (
+            0
+            if self._reason_to_wait(Ticket(list(models), True, self._clock()))
+            else self._fitting(models, self._tickets)
+        )
 
     def reserve(self, models: Sequence[ModelInfo], live: bool = True) -> Ticket:
         """A slot of each model, or none at all."""
@@ -71,6 +78,12 @@ class Admission:
         calls = _calls(self._tickets)
         self._ceiling, self._wary_until = len(calls) - math.ceil(excess * len(calls)), self._clock() + _WARY_S
         return calls[self._ceiling :]
+
+    def _fitting(self, models: Sequence[ModelInfo], beside: list[Ticket]) -> int:
+        def is_too_many(count: int) -> bool:
+            return bool(self._shortage([*beside, *[Ticket(list(models), True, 0)] * count]))
+
+        return bisect.bisect(range(1, min(model.slots for model in models) + 1), False, key=is_too_many)
 
     def _shortage(self, tickets: list[Ticket]) -> str | None:
         """Why these callers, of whom the last is new, cannot be served together."""

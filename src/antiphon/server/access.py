@@ -23,10 +23,11 @@ class Access:
         self.origins = [_origin(origin) for origin in origins]
         self._is_local = api_key is None and not allow_no_key  # only this machine's own users are trusted
 
-    def check_address(self, address: str) -> None:
-        if self._is_local and not ipaddress.ip_address(address).is_loopback:
+    def check_address(self, address: str | None) -> None:
+        """None stands for a cluster's."""
+        if self._is_local and not (address and ipaddress.ip_address(address).is_loopback):
             raise InputError(
-                f"other machines could reach {address}, and there is no key: set --api-key, "
+                f"other machines could reach {address or 'the cluster'}, and there is no key: set --api-key, "
                 "or pass --allow-no-key if something else guards this server"
             )
 

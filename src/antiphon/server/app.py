@@ -6,7 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
@@ -23,9 +23,10 @@ from antiphon.server.service import Service, client_of
 _CLIENT_LEFT = 499
 
 
-def create_app(service: Service, access: Access) -> FastAPI:
+def create_app(service: Service, access: Access, replica: str = "") -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.state.service, app.state.signer, app.state.held = service, access.signer, {}
+    app.state.replica = replica
     app.add_middleware(Guard, service=service, access=access)
     if access.origins:
         app.add_middleware(
@@ -53,7 +54,7 @@ def create_app(service: Service, access: Access) -> FastAPI:
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(await service.metrics.page(), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/v1/models")
     async def models(request: Request) -> dict[str, Any]:

@@ -21,6 +21,7 @@ class Limits(BaseModel, frozen=True, allow_inf_nan=False):
     text_chars: int = Field(default=4096, gt=0, le=1 << 17)  # the whole text has to fit a stream's input window
     json_bytes: int = Field(default=1 << 20, gt=0)
     message_bytes: int = Field(default=21 << 20, gt=0)  # OpenAI's 15 MiB of audio, in base64
+    backlog_bytes: int = Field(default=64 << 20, gt=0)  # of a socket behind Ray, which cannot hold its client back
     json_values: int = Field(default=100_000, gt=0)
     nesting: int = Field(default=64, gt=0, le=200)  # the parser's own bound
     history_items: int = Field(default=MAX_ENTRIES, ge=2)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import numpy as np
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from antiphon.core import events
 from antiphon.core.errors import AntiphonError
@@ -54,6 +54,9 @@ class Metrics:
         self.memory = gauge("memory_bytes", "Resident memory.", "process")
         self.connections = gauge("connections", "Requests, sockets and calls that wait to be resumed.")
         self.restarts = counter("worker_restarts", "Workers that died or hung.")
+
+    async def page(self) -> bytes:
+        return generate_latest(self.registry)
 
     def on_step(self, step: Step) -> None:
         self.step_s.labels(step.model, step.kind).observe(step.seconds)

@@ -79,7 +79,7 @@ class Call:
         self._session.cancel()
 
 
-def _complaint(error: AntiphonError, _: str | None) -> bytes:
+def complaint(error: AntiphonError, _: str | None) -> bytes:
     message: str = describe(error)["message"]
     return _ERROR + message.encode()
 
@@ -87,4 +87,4 @@ def _complaint(error: AntiphonError, _: str | None) -> bytes:
 @router.websocket("/api/chat")
 async def chat(socket: WebSocket) -> None:
     given = {name: value for name, value in socket.query_params.items() if value or name == "text_prompt"}
-    await sockets.serve(socket, lambda: Call(client_of(socket), Query.model_validate(given)), _complaint, binary=True)
+    await sockets.serve(socket, lambda: Call(client_of(socket), Query.model_validate(given)), complaint, binary=True)

@@ -55,6 +55,10 @@ def listen(host: str, port: int, access: Access) -> socket.socket:
     return listener
 
 
+def address_of(host: str, port: int, tls: Tls) -> str:
+    return f"{'https' if tls.certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
 class _Socket(WebSocketsSansIOProtocol):
     """Tells a client that is held back from one that has vanished."""
 
@@ -131,9 +135,7 @@ def serve(listener: socket.socket, service: Service, access: Access, tls: Tls) -
     server = _Server(config, service)
     signal.signal(signal.SIGTERM, server.handle_exit)  # also before uvicorn listens for it, and after
     host, port = listener.getsockname()[:2]
-    log.info(
-        "listening on %s://%s:%d", "https" if tls.certificate else "http", f"[{host}]" if ":" in host else host, port
-    )
+    log.info("listening on %s", address_of(host, port, tls))
     with ThreadPoolExecutor(1, "antiphon-supervisor") as pool:
         supervising = pool.submit(service.supervise)
         supervising.add_done_callback(lambda _: setattr(server, "should_exit", True))

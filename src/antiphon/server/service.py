@@ -4,15 +4,14 @@ import contextlib
 import logging
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import psutil
 from starlette.requests import HTTPConnection
 
 from antiphon.core.errors import AntiphonError, BusyError, ModelError
 from antiphon.core.inputs import SpeakOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Role
-from antiphon.engine.admission import Admission
+from antiphon.core.model import ModelInfo, Role
 from antiphon.runtime.client import Client
 from antiphon.runtime.completions import Endpoint
 from antiphon.runtime.host import Deliver, Fail
@@ -22,8 +21,8 @@ from antiphon.runtime.speech import with_name
 from antiphon.runtime.voices import VoiceStore
 from antiphon.runtime.worker import Worker
 from antiphon.server.errors import RequestError
-from antiphon.server.limits import Limits
 from antiphon.server.metrics import Metrics
+from antiphon.server.settings import ServerSettings
 
 log = logging.getLogger(__name__)
 
@@ -47,17 +46,13 @@ _NOT_READY = {
 
 class Service:
     def __init__(
-        self,
-        models: Sequence[Located | Endpoint],
-        options: LoadOptions,
-        allow_slow: bool = False,
-        max_streams: int | None = None,
-        voices: VoiceStore | None = None,
-        limits: Limits | None = None,
+        self, settings: ServerSettings, voices: VoiceStore | None = None, metrics: Metrics | None = None
     ) -> None:
-        self._models, self._options, self._voices = models, options, voices
-        self._new_admission = lambda: Admission(allow_slow, max_streams)
-        self.limits, self.metrics = limits or Limits(), Metrics()
+        """Downloads the models if need be."""
+        self._models, self._options, self._new_admission = settings.models(), settings.options(), settings.admission
+        self._voices = voices or VoiceStore(settings.voices_dir)
+        self.limits, self.metrics = settings.limits(), metrics or Metrics()
+        self.capacity: dict[str, int] = {}  # by job
         self.connections = 0
         self.is_draining = False
         self._client: Client | None = None
@@ -118,20 +113,21 @@ class Service:
             raise BusyError(_NOT_READY.get(status, _NOT_READY["loading"]))
         return client
 
+    def room(self) -> dict[str, int]:
+        """How many more live callers it would admit now, if all came for one job."""
+        client = self.client()
+        return _by_job(client, client.admission.room)
+
     def _start_worker(self, deliver: Deliver, fail: Fail) -> Worker:
         self._worker = Worker(deliver, fail, self.metrics.on_step)
         return self._worker
 
     def _tell_capacity(self, client: Client) -> None:
-        with client.lock:
-            counts = {
-                job: client.admission.capacity([client.models[role] for role in roles])
-                for job, roles in _JOBS.items()
-                if client.models.keys() >= set(roles)
-            }
-        for job, count in counts.items():
+        self.capacity = _by_job(client, client.admission.capacity)
+        for job, count in self.capacity.items():
             self.metrics.capacity.labels(job).set(count)
-        log.info("room for live streams of one kind: %s", ", ".join(f"{job} {count}" for job, count in counts.items()))
+        counts = ", ".join(f"{job} {count}" for job, count in self.capacity.items())
+        log.info("room for live streams of one kind: %s", counts)
 
     def _load(self) -> float:
         if self._client is None:
@@ -159,6 +155,12 @@ class Service:
             if self._worker:
                 return psutil.Process(self._worker.pid).memory_info().rss
         return 0
+
+
+def _by_job(client: Client, count: Callable[[list[ModelInfo]], int]) -> dict[str, int]:
+    with client.lock:
+        jobs = {job: roles for job, roles in _JOBS.items() if client.models.keys() >= set(roles)}
+        return {job: count([client.models[role] for role in roles]) for job, roles in jobs.items()}
 
 
 def _label(source: Located | Endpoint, client: Client) -> str:

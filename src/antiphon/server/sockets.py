@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from fastapi import WebSocket, WebSocketDisconnect
 from pydantic import ValidationError
+from starlette.types import Scope
 
 from antiphon.core.errors import AntiphonError, BusyError, InputError
 from antiphon.server.errors import RequestError, describe, from_validation
@@ -45,7 +46,7 @@ def error_event(error: AntiphonError, event_id: str | None) -> Json:
 async def serve(
     socket: WebSocket, start: Callable[[], Call], complain: Complaint = error_event, binary: bool = False
 ) -> None:
-    await socket.accept("realtime" if "realtime" in socket.scope["subprotocols"] else None)
+    await socket.accept(subprotocol(socket.scope))
     wire, limits, resume = Wire(socket), limits_of(socket), None if binary else socket.query_params.get("resume")
     try:
         if resume not in (None, "new"):
@@ -55,7 +56,7 @@ async def serve(
         return await _close(wire, from_validation(error) if isinstance(error, ValidationError) else error, complain)
     if resume is None:
         return await _Exchange(wire, call, limits, complain, binary).run()
-    resumable = ResumableWire(limits, socket.app.state.held)
+    resumable = ResumableWire(limits, socket.app.state.held, socket.app.state.replica)
     first_socket = asyncio.ensure_future(resumable.carry(wire, 0))
     try:
         await _Exchange(resumable, call, limits, complain, binary).run()
@@ -106,11 +107,11 @@ class _Exchange:
             except InputError as error:
                 answers = [self._complain(error, event_id)]
             for answer in answers:
-                await self._wire.send(_frame(answer))
+                await self._wire.send(as_frame(answer))
 
     async def _write(self) -> None:
         async for message in self._call.output():
-            await self._wire.send(_frame(message))
+            await self._wire.send(as_frame(message))
             self._active = time.monotonic()
 
     async def _until_idle(self) -> None:
@@ -134,11 +135,20 @@ async def _first_of(*loops: Awaitable[None]) -> None:
 
 
 async def _close(wire: Wire | ResumableWire, error: AntiphonError, complain: Complaint) -> None:
-    refused = _CLOSE_REFUSED if isinstance(error, InputError) else _CLOSE_FAILED
-    await wire.close(_CLOSE_BUSY if isinstance(error, BusyError) else refused, _frame(complain(error, None)))
+    await wire.close(close_code(error), as_frame(complain(error, None)))
 
 
-def _frame(message: Message) -> Frame:
+def close_code(error: AntiphonError) -> int:
+    if isinstance(error, BusyError):
+        return _CLOSE_BUSY
+    return _CLOSE_REFUSED if isinstance(error, InputError) else _CLOSE_FAILED
+
+
+def subprotocol(scope: Scope) -> str | None:
+    return "realtime" if "realtime" in scope["subprotocols"] else None
+
+
+def as_frame(message: Message) -> Frame:
     return message if isinstance(message, bytes) else json.dumps({"event_id": new_id("event"), **message})
 
 

@@ -53,8 +53,8 @@ class Wire:
 class ResumableWire:
     """Each side counts the other's frames, and keeps its own until they are acknowledged."""
 
-    def __init__(self, limits: Limits, held: "dict[bytes, ResumableWire]") -> None:
-        self._limits, self._held, self._token = limits, held, secrets.token_urlsafe(32)
+    def __init__(self, limits: Limits, held: "dict[bytes, ResumableWire]", replica: str = "") -> None:
+        self._limits, self._held, self._token = limits, held, f"{replica}.{secrets.token_urlsafe(32)}".lstrip(".")
         self._inbox: deque[Frame] = deque()
         self._outbox: deque[Frame] = deque()
         self._inbox_bytes = self._outbox_bytes = 0
@@ -187,11 +187,19 @@ class ResumableWire:
 
 def held_call(connection: HTTPConnection) -> ResumableWire | None:
     """The call that this socket is here to resume."""
-    if connection.scope["type"] != "websocket" or connection.query_params.get("resume", "new") == "new":
-        return None
     held: dict[bytes, ResumableWire] = connection.app.state.held
-    tokens = (name.removeprefix(_TOKEN) for name in connection.scope["subprotocols"] if name.startswith(_TOKEN))
-    return held.get(_digest(next(tokens, "")))
+    return held.get(_digest(token)) if (token := _token_of(connection)) else None
+
+
+def holder_of(connection: HTTPConnection) -> str:
+    """The replica on which that call was, if it was on one."""
+    return _token_of(connection).rpartition(".")[0]
+
+
+def _token_of(connection: HTTPConnection) -> str:
+    if connection.scope["type"] != "websocket" or connection.query_params.get("resume", "new") == "new":
+        return ""
+    return next((name.removeprefix(_TOKEN) for name in connection.scope["subprotocols"] if name.startswith(_TOKEN)), "")
 
 
 def _digest(token: str) -> bytes:

@@ -1,0 +1,23 @@
+# serve deploy examples/ray_serve.yaml
+# For KubeRay, this is a RayService's serveConfigV2. Set ANTIPHON_API_KEY on every node before Ray starts.
+proxy_location: EveryNode
+http_options:
+  host: 0.0.0.0
+  port: 8000
+controller_options:
+  runtime_env:
+    env_vars:
+      # Without it, the callers of a dead replica are cut off with no error event.
+      RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: antiphon.cluster.proxy.middlewares
+applications:
+  - name: antiphon
+    route_prefix: /
+    import_path: antiphon.cluster:app
+    args:  # the flags of `antiphon serve`, with underscores
+      asr: whisper-base
+      llm: smollm2
+      tts: piper
+      device: cpu  # with cuda, each replica takes a GPU
+      threads: 2
+      replicas: 2
+      max_replicas: 8

@@ -1,0 +1,70 @@
+"""What `antiphon serve` is told, but for where it listens. A cluster's config has the same names."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from antiphon.core.errors import InputError
+from antiphon.core.model import KVWidth, LoadOptions, Role, Width
+from antiphon.engine.admission import Admission
+from antiphon.runtime import registry
+from antiphon.runtime.completions import Endpoint, endpoint_at
+from antiphon.server.access import Access
+from antiphon.server.limits import Limits
+
+
+class ServerSettings(BaseModel, frozen=True, extra="forbid"):
+    asr: str = registry.DEFAULTS["asr"]
+    llm: str = registry.DEFAULTS["llm"]
+    llm_model: str | None = None
+    llm_api_key: str | None = Field(default=None, repr=False)
+    llm_timeout_s: float = Endpoint.timeout_s
+    tts: str = registry.DEFAULTS["tts"]
+    duplex: str = "none"
+    allow_slow: bool = False
+    max_streams: int | None = Field(default=None, ge=1)
+    api_key: str | None = Field(default=None, repr=False)
+    allow_no_key: bool = False
+    allow_origin: tuple[str, ...] = ()
+    limit: tuple[str, ...] = ()  # each is NAME=VALUE
+    device: str = "auto"
+    weights: Width | None = None
+    threads: int | None = None
+    context: int | None = None
+    kv: KVWidth | None = None
+    encoder_weights: Width | None = None
+    encoder_positions: int = 1
+    voices_dir: Path | None = None
+
+    def check(self) -> None:
+        """Whatever can be refused before a download."""
+        if self.asr == self.tts == self.duplex == "none":
+            raise InputError("there is nothing to serve: give a model to --asr, --tts or --duplex")
+        for build in (self.options, self.limits, self._endpoint):
+            build()
+
+    def options(self) -> LoadOptions:
+        return LoadOptions(
+            self.device, self.weights, self.threads, self.context, self.kv, self.encoder_weights, self.encoder_positions
+        )
+
+    def limits(self) -> Limits:
+        return Limits.from_flags(self.limit)
+
+    def access(self) -> Access:
+        return Access(self.api_key, self.allow_origin, self.allow_no_key)
+
+    def admission(self) -> Admission:
+        return Admission(self.allow_slow, self.max_streams)
+
+    def models(self) -> list[registry.Located | Endpoint]:
+        """Downloads them if need be."""
+        names: dict[Role, str] = {"asr": self.asr, "llm": self.llm, "tts": self.tts, "duplex": self.duplex}
+        return [
+            (role == "llm" and self._endpoint()) or registry.locate(name, role)
+            for role, name in names.items()
+            if name != "none"
+        ]
+
+    def _endpoint(self) -> Endpoint | None:
+        return endpoint_at(self.llm, self.llm_model, self.llm_api_key, self.llm_timeout_s)
