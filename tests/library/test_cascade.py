@@ -11,9 +11,11 @@ from antiphon import Audio, ReplyDelta, ReplyEnded, ReplyStarted, SpeechStarted,
 from antiphon.agent.history import Entry, History
 from antiphon.agent.timeline import Timeline
 from antiphon.bench import cascade as bench
+from antiphon.bench.rig import Plan
 from antiphon.core.events import ToolCall
 from antiphon.core.inputs import Message, without_oldest
 from antiphon.core.model import LoadOptions
+from antiphon.runtime import registry
 
 LONG = "Tell me a long story about a dragon."
 
@@ -116,7 +118,7 @@ def test_the_benchmark_times_both_sides_from_the_end_of_the_question(monkeypatch
     assert (len(bench.SHORT), len(bench.LONG)) == (10, 10)
     monkeypatch.setattr(bench, "SHORT", bench.SHORT[1:2])
     monkeypatch.setattr(bench, "LONG", bench.LONG[:1])
-    figures = bench.run(LoadOptions(), peer=True)
+    figures = bench.run(Plan(registry.locate("whisper-base"), LoadOptions(), streams=1, peer=True))
     assert min(figures["first_audio_ms_p50"], figures["peer_first_audio_ms_p50"]) > 400
     assert figures["ratio"] == round(figures["first_audio_ms_p50"] / figures["peer_first_audio_ms_p50"], 3)
     stages_ms = sum(figures[f"{stage}_ms_p50"] for stage in ("transcribe", "chat", "voice", "wait"))

@@ -29,7 +29,7 @@ def offline(engine, clips):
 
 def test_the_error_rate_is_within_half_a_point_of_faster_whisper(clips, offline):
     peer = peers.faster_whisper(registry.locate("whisper-base"), threads=2)
-    assert offline[1] <= word_error_rate([clip.text for clip in clips], [peer(clip.samples) for clip in clips]) + 0.5
+    assert offline[1] <= word_error_rate([clip.text for clip in clips], [peer(clip) for clip in clips]) + 0.5
 
 
 def test_one_long_file_is_as_good_as_its_clips(engine, clips, offline):

@@ -6,17 +6,15 @@ from antiphon.bench import capacity, lockstep, speech
 from antiphon.bench.rig import Plan
 from antiphon.bench.run import run_benchmark
 from antiphon.core.model import LoadOptions
-from antiphon.kernels import backend
 from antiphon.runtime import registry
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["moshi", "voxtral", "voxcpm"])
 def test_a_benchmark_beside_its_peer_with_capacity(request, family, monkeypatch):
-    monkeypatch.setattr(lockstep, "_BANDWIDTH_BYTES", 1 << 24)
+    monkeypatch.setattr(lockstep, "_ROUNDS", 1)
     model = registry.locate(str(request.getfixturevalue(family)))
     figures = run_benchmark(Plan(model, LoadOptions(), streams=2, peer=True, capacity=True))
-    backend.adopt_thread()  # the peer was given torch's threads
     assert 0 < figures["step_ms_p50"] <= figures["step_ms_p99"]
     assert figures["speedup"] > 0
     assert {figures["capacity"], figures["capacity_by_trial"]} <= set(range(figures["slots"] + 1))

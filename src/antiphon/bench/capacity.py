@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from antiphon.bench.rig import Figures, admitted, percentile
+from antiphon.bench.rig import Figures, admitted, in_ms
 from antiphon.core.model import ModelInfo
 from antiphon.models import memory
 
@@ -25,7 +25,7 @@ def by_steps(steps_s: Callable[[int], list[float]], info: ModelInfo) -> Figures:
     slow_ms: dict[int, float] = {}
 
     def holds(count: int) -> bool:
-        slow_ms[count] = percentile([1000 * seconds for seconds in steps_s(count)], 99)
+        slow_ms[count] = in_ms(steps_s(count), 99)
         return slow_ms[count] <= 1000 * info.chunk_s
 
     figures = admitted([info], memory.free_host_bytes())

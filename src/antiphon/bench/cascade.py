@@ -11,13 +11,14 @@ import numpy as np
 
 from antiphon.agent.cascade import Cascade, CascadeOptions
 from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyAdded, ReplyOptions
-from antiphon.bench import peers
-from antiphon.bench.corpus import SAMPLE_RATE
-from antiphon.bench.rig import Figures, Plan, Rig, admitted, percentile
-from antiphon.core.errors import InputError, ModelError
+from antiphon.bench import machine, peers
+from antiphon.bench.corpus import SAMPLE_RATE, Clip
+from antiphon.bench.rig import Figures, Plan, Rig, admitted, in_ms, percentile
+from antiphon.bench.run import needing_extra
+from antiphon.core.errors import ModelError
 from antiphon.core.events import Audio, Samples
 from antiphon.core.inputs import SpeakOptions, TranscribeOptions
-from antiphon.core.model import LoadOptions, Role
+from antiphon.core.model import Role
 from antiphon.models.piper.voice import Voice
 from antiphon.runtime import registry
 from antiphon.runtime.registry import Located
@@ -57,10 +58,13 @@ _GIVE_UP_S = 30
 _SENTENCE_END = re.compile(r"(?<!\d)[.!?]\s*$|\n")
 
 
-def run(options: LoadOptions, peer: bool, capacity: bool = False) -> Figures:
-    models = {role: registry.locate(name, role) for role, name in registry.DEFAULTS.items()}
+def run(plan: Plan) -> Figures:
+    """`plan.model` is the transcriber."""
+    options, peer, capacity = plan.options, plan.peer, plan.capacity
+    models = {role: registry.locate(name, role) for role, name in registry.DEFAULTS.items() if role != "asr"}
+    models["asr"] = plan.model
     questions = [(text, DEFAULT_INSTRUCTIONS) for text in SHORT] + [(text, _AT_LENGTH) for text in LONG]
-    with Rig(plan := Plan(models["asr"], options, streams=1, capacity=capacity)) as rig:
+    with Rig(plan) as rig:
         for role in ("llm", "tts"):
             rig.client.load(models[role], options, capacity)
         asked = [(_spoken(rig, text), instructions) for text, instructions in questions]
@@ -77,22 +81,38 @@ def run(options: LoadOptions, peer: bool, capacity: bool = False) -> Figures:
             if baseline:
                 time.sleep(0.3)  # the voice finishes the clause that it had begun
                 theirs.append(baseline(*question))
-        figures = rig.summary() | {"model": "cascade", "streams": 1, "peak_rss_bytes": memory, "questions": len(asked)}
-        figures |= _at_capacity(rig, asked) if capacity else {}
+        figures = rig.summary() | _medians("one_stream_", ours)
+        figures |= {"model": "cascade", "questions": len(asked)}
+        if capacity:
+            figures |= admitted(list(rig.client.models.values()), rig.client.admission.free_bytes)
+        figures["streams"] = count = max(1, int(figures["capacity"])) if capacity else plan.streams
+        figures |= _together(rig, asked, count) if count > 1 else _medians("", ours)
     lengths_s = [samples.size / SAMPLE_RATE for samples, _ in asked]
     figures |= {"question_s_min": round(min(lengths_s), 1), "question_s_max": round(max(lengths_s), 1)}
-    figures |= _medians("", ours)
     if theirs:
         figures |= {"peer": "faster-whisper int8, transformers float32, Piper", **_medians("peer_", theirs)}
-        figures["ratio"] = round(float(figures["first_audio_ms_p50"]) / float(figures["peer_first_audio_ms_p50"]), 3)
-    return figures
+        for prefix in ("one_stream_", ""):
+            delay_ms = float(figures[f"{prefix}first_audio_ms_p50"])
+            figures[f"{prefix}ratio"] = round(delay_ms / float(figures["peer_first_audio_ms_p50"]), 3)
+    return figures | {"peak_rss_bytes": memory}
 
 
-def _at_capacity(rig: Rig, asked: list[tuple[Samples, str]]) -> Figures:
-    figures = admitted(list(rig.client.models.values()), rig.client.admission.free_bytes)
-    log.info("again, %d at a time", count := max(1, int(figures["capacity"])))
-    with ThreadPoolExecutor(count) as pool:
-        return figures | _medians("capacity_", list(pool.map(lambda question: _converse(rig, *question), asked)))
+def _together(rig: Rig, asked: list[tuple[Samples, str]], count: int) -> Figures:
+    """Each caller asks every question, from a different start, and goes on at the first sound of each answer."""
+
+    def call(number: int) -> list[dict[str, float]]:
+        first = number * len(asked) // count
+        return [_converse(rig, *question) for question in asked[first:] + asked[:first]]
+
+    log.info("again, %d at a time", count)
+    rig.steps.clear()
+    meter, started = machine.Meter(), time.monotonic()
+    with meter.running(), ThreadPoolExecutor(count) as pool:
+        calls = list(pool.map(call, range(count)))
+    slowest_ms = max(float(_medians("", own)["first_audio_ms_p50"]) for own in calls)
+    figures = _medians("", [turn for own in calls for turn in own]) | {"slowest_caller_first_audio_ms_p50": slowest_ms}
+    figures |= {f"step_ms_p{share}": in_ms([step.seconds for step in rig.steps], share) for share in (50, 99)}
+    return figures | meter.rates(time.monotonic() - started)
 
 
 def _medians(prefix: str, turns_ms: list[dict[str, float]]) -> Figures:
@@ -134,16 +154,14 @@ def _converse(rig: Rig, question: Samples, instructions: str) -> dict[str, float
 
 def _baseline(models: dict[Role, Located], threads: int) -> Callable[[Samples, str], dict[str, float]]:
     """At its fastest: the silence costs exactly its length, and the chat model stops after its first sentence."""
-    try:
+    with needing_extra():
         transcribe = peers.faster_whisper(models["asr"], threads)
         write = _first_sentence(models["llm"], threads)
-    except ModuleNotFoundError as error:
-        raise InputError(f'--peer needs {error.name}: run pip install ".[bench]" in the checkout') from None
     voice = Voice(models["tts"].path, threads)
 
     def answer(question: Samples, instructions: str) -> dict[str, float]:
         marks = [time.monotonic()]
-        heard = transcribe(question).strip()
+        heard = transcribe(Clip(question, "", [])).strip()
         marks.append(time.monotonic())
         sentence = write(instructions, heard)
         marks.append(time.monotonic())

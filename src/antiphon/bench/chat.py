@@ -1,15 +1,20 @@
 """A chat model's tokens per second, and its perplexity against float32."""
 
+import contextlib
 import math
 import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import torch
 import torch.nn.functional as F
 
-from antiphon.bench import peers
+from antiphon.bench import llama_cpp, machine, peers
 from antiphon.bench.corpus import SENTENCES
-from antiphon.bench.rig import Figures, Plan, Rig
+from antiphon.bench.rig import Figures, Plan, Rig, in_ms, stream_counts, summary
 from antiphon.core.events import OutputEnded
 from antiphon.core.inputs import Chat, ChatOptions, Message
 from antiphon.core.model import Width
@@ -19,40 +24,81 @@ from antiphon.models.llama.weights import load_net
 from antiphon.runtime.session import Session
 
 _QUESTION = "Tell me a long story about a lighthouse."
-_TOKENS = 100
+_TOKENS, _ROUNDS = 100, 5
 _WINDOW_TOKENS = 512
+_TEXT = " ".join(SENTENCES)
 
 
 def run(plan: Plan) -> Figures:
-    with Rig(plan) as rig:
-        alone = _tokens_per_s(rig, 1)
-        rig.steps.clear()
-        together = _tokens_per_s(rig, rig.plan.streams)
-        figures = rig.summary() | {"one_stream_tokens_per_s": round(alone, 1), "tokens_per_s": round(together, 1)}
+    rates, steps_s = defaultdict[int | str, list[float]](list), defaultdict[int, list[float]](list)
+    meters = defaultdict[int, machine.Meter](machine.Meter)
+    with Rig(plan) as rig, contextlib.ExitStack() as stack:
+        _reply(rig, streams := rig.plan.streams)
+        figures = rig.summary()
+        rivals, quality = _peers(plan, rig.info.weights, stack) if plan.peer else ({}, {})
+        for _ in range(_ROUNDS):  # they take turns, so that a drift in the machine's speed falls on all alike
+            for count in stream_counts(streams):
+                rig.steps.clear()
+                with meters[count].running():
+                    rates[count].append(_tokens_per_s(partial(_reply, rig, count)))
+                steps_s[count] += [step.seconds for step in rig.steps if step.kind != "prompt"]
+            for name, reply in rivals.items():
+                with machine.all_threads(plan.threads):
+                    rates[name].append(_tokens_per_s(reply))
+    figures |= summary(rig.plan, rig.info, steps_s[streams]) | {"peak_rss_bytes": figures["peak_rss_bytes"]}
+    figures |= {f"step_ms_p50_of_{count}": in_ms(own) for count, own in steps_s.items()}
+    speed = {name: round(median(own), 1) for name, own in rates.items()}
+    for prefix, count in (("one_stream_", 1), ("", streams)):
+        figures |= {f"{prefix}step_ms_p{share}": in_ms(steps_s[count], share) for share in (50, 99)}
+        figures |= {f"{prefix}tokens_per_s": speed[count], **meters[count].rates(sum(steps_s[count]), prefix)}
+    figures["times_one_stream"] = round(speed[streams] / speed[1], 2)
     for key, width in (("perplexity", rig.info.weights), ("f32_perplexity", "f32")):
-        figures[key] = round(perplexity(plan.model.path, width, " ".join(SENTENCES)), 2)
-    if plan.peer:
-        generate = peers.transformers_chat(plan.model, plan.threads)
-        generate(_QUESTION, 2)
-        started = time.perf_counter()
-        theirs = generate(_QUESTION, _TOKENS) / (time.perf_counter() - started)
+        figures[key] = round(perplexity(plan.model.path, width, _TEXT), 2)
+    if theirs := speed.get("transformers"):
         figures |= {
             "peer": "transformers float32",
-            "peer_tokens_per_s": round(theirs, 1),
-            "speedup": round(alone / theirs, 2),
+            "peer_tokens_per_s": theirs,
+            "one_stream_speedup": round(speed[1] / theirs, 2),
         }
-    return figures
+        figures["speedup"] = round(speed[streams] / theirs, 2)  # it serves one stream at a time
+    if theirs := max(speed.get("llama.cpp", 0), speed.get("llama.cpp, flash attention", 0)):
+        figures |= {"llama_cpp_tokens_per_s": theirs, "llama_cpp_speedup": round(speed[1] / theirs, 2)}
+    return figures | quality
 
 
-def _tokens_per_s(rig: Rig, streams: int) -> float:
-    sessions = [Session(rig.client, [("llm", ChatOptions())]) for _ in range(streams)]
+def _tokens_per_s(reply: Callable[[], int]) -> float:
+    """Reading the question is part of the time."""
     started = time.perf_counter()
+    return reply() / (time.perf_counter() - started)
+
+
+def _reply(rig: Rig, streams: int) -> int:
+    sessions = [Session(rig.client, [("llm", ChatOptions())]) for _ in range(streams)]
     for session in sessions:
         session.finish([Chat((Message("user", _QUESTION),), _TOKENS)])
     events = [event for session in sessions for event in session.events()]
-    return sum(event.output_tokens for event in events if isinstance(event, OutputEnded)) / (
-        time.perf_counter() - started
-    )
+    return sum(event.output_tokens for event in events if isinstance(event, OutputEnded))
+
+
+def _peers(plan: Plan, width: Width, stack: contextlib.ExitStack) -> tuple[dict[str, Callable[[], int]], Figures]:
+    generate, folder = peers.transformers_chat(plan.model), plan.model.path
+    generate(_QUESTION, 2)
+    rivals: dict[str, Callable[[], int]] = {"transformers": lambda: generate(_QUESTION, _TOKENS // 4)}
+    if not llama_cpp.can_run(folder):
+        return rivals, {}
+    tokenizer, feeds = read_tokenizer(folder), stack.enter_context(llama_cpp.loaded(folder, width, plan.threads))
+
+    def reply(feed: llama_cpp.Feed) -> int:
+        """It reads the question without the chat template, and neither stops early nor spells its tokens."""
+        tokens = tokenizer.encode(_QUESTION).ids
+        for number in range(_TOKENS):
+            tokens = [int(feed(tokens, not number).argmax())]
+        return _TOKENS
+
+    text = tokenizer.encode(_TEXT).ids
+    logits = torch.stack([torch.tensor(feeds[0]([token], not number)) for number, token in enumerate(text[:-1])])
+    rivals |= {"llama.cpp": partial(reply, feeds[0]), "llama.cpp, flash attention": partial(reply, feeds[1])}
+    return rivals, {"llama_cpp_perplexity": round(math.exp(F.cross_entropy(logits, torch.tensor(text[1:]))), 2)}
 
 
 def perplexity(folder: Path, width: Width, text: str) -> float:

@@ -1,5 +1,6 @@
 """The speech that benchmarks run on: a folder of recordings, or sentences said by the default voice."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,7 @@ class Clip:
     samples: Samples
     text: str
     words: list[tuple[str, float]]  # with the time at which each ends; empty if the folder does not say
+    language: str = "en"
 
     @property
     def duration_s(self) -> float:
@@ -49,10 +51,11 @@ def load_clips(folder: Path | None) -> list[Clip]:
     rows = _rows(folder / "transcripts.tsv", 2)
     files = {path.stem: path for path in folder.iterdir() if path.suffix not in (".tsv", ".txt")}
     clips = []
-    for number, (name, *_, text) in rows:
+    for number, (name, *between, text) in rows:
         if name not in files:
             raise InputError(f"line {number} of {folder / 'transcripts.tsv'}: the folder has no recording {name!r}")
-        clips.append(Clip(read_audio(files[name], SAMPLE_RATE), text, words[name]))
+        language = between[0].lower() if between and re.fullmatch("[A-Za-z]{2}", between[0]) else "en"
+        clips.append(Clip(read_audio(files[name], SAMPLE_RATE), text, words[name], language))
     if not any(clip.text for clip in clips):
         raise InputError(f"{folder / 'transcripts.tsv'} holds no text")
     return clips

@@ -1,42 +1,128 @@
 """Runs a model's streams side by side with no scheduler, so that a step is exactly one frame's work."""
 
+import gc
+import logging
 import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
-from antiphon.bench.rig import Plan
+from antiphon.bench import machine
+from antiphon.bench.rig import Figures, Plan, in_ms, peak_rss_bytes, stream_counts, summary
 from antiphon.core.errors import InputError
-from antiphon.core.model import Model
+from antiphon.core.model import Model, ModelInfo
 from antiphon.kernels import backend
+from antiphon.models import memory
 from antiphon.runtime import registry
 
-_BANDWIDTH_BYTES = 1 << 30
+log = logging.getLogger(__name__)
+
+_ROUNDS = 3
+_PEER_SLACK = 1.3  # its memory, for each byte of the checkpoint
+
+Turn = Callable[[], list[float]]  # takes some warm steps, and gives the seconds of each
 
 
-def load(plan: Plan) -> tuple[Model, float]:
-    """A warm model, and the seconds that it took."""
-    started = time.perf_counter()
-    model = registry.load(plan.model, plan.options)
+def load(plan: Plan) -> tuple[Model, Figures]:
+    """A warm model. On the CPU it is loaded twice, so that it runs from the weight cache, as it usually will."""
+    figures: Figures = {}
+    for name in ("load_s", "second_load_s")[: 2 if plan.options.device == "cpu" else 1]:
+        model = None
+        gc.collect()
+        started = time.perf_counter()
+        model = registry.load(plan.model, plan.options)
+        figures[name] = round(time.perf_counter() - started, 2)
+    assert model is not None
     backend.adopt_thread()
     model.warm_up()
-    load_s = round(time.perf_counter() - started, 1)
     if plan.capacity:
         model.info = replace(model.info, pace=model.measure())
     if plan.streams > model.info.slots:
         raise InputError(
             f"there is room for {model.info.slots} streams; lower --streams, or try --kv int8 or --context"
         )
-    return model, load_s
+    return model, figures | {"slots": model.info.slots}
 
 
-def bandwidth_gb_s(plan: Plan) -> float:
-    """How fast the device reads memory, at best."""
-    before, data, times_s = torch.get_num_threads(), torch.ones(_BANDWIDTH_BYTES // 4, device=plan.options.device), []
-    torch.set_num_threads(plan.threads)
-    for _ in range(20):
+class Race:
+    """Every number of streams and every peer take turns, so that a drift in the machine's speed falls on all alike."""
+
+    def __init__(self, plan: Plan, peers: Mapping[str, Callable[[], Turn]]) -> None:
+        """Each of `peers` loads one."""
+        self._plan, self._unloaded = plan, peers if plan.peer else {}
+        self._turns: dict[str, Turn] = {}
+        self._peers_s: defaultdict[str, list[float]] = defaultdict(list)
+
+    def run(self, info: ModelInfo, steps_s: Callable[[int], list[float]], lead: int = 0) -> Figures:
+        """`steps_s` is our turn with so many streams. Its first `lead` steps are of another kind."""
+        plan, counts, peaks = self._plan, stream_counts(self._plan.streams), dict[int, int]()
+        meters, turns_s = defaultdict[int, machine.Meter](machine.Meter), defaultdict[int, list[list[float]]](list)
+        for number in range(_ROUNDS):
+            log.info("round %d of %d", number + 1, _ROUNDS)
+            for count in counts:
+                with meters[count].running():
+                    turns_s[count].append(steps_s(count))
+                peaks.setdefault(count, peak_rss_bytes())
+            if not number and self._peers_fit(info):
+                self._load_peers()
+            self._run_peers()
+        times_s = {count: [step for turn in turns_s[count] for step in turn[lead:]] for count in counts}
+        figures = summary(plan, info, times_s[plan.streams])
+        figures |= {f"step_ms_p50_of_{count}": in_ms(times_s[count]) for count in counts}
+        for prefix, count in (("one_stream_", 1), ("", plan.streams)):
+            figures |= {f"{prefix}step_ms_p{share}": in_ms(times_s[count], share) for share in (50, 99)}
+            figures |= meters[count].rates(sum(map(sum, turns_s[count])), prefix)
+            figures[f"{prefix}peak_rss_bytes"] = peaks[count]
+        return figures | {"times_real_time": round(1000 * info.chunk_s / float(figures["step_ms_p50"]), 2)}
+
+    def peers_ms(self) -> dict[str, float]:
+        """Their median steps. Let go of our model first: a peer that did not fit beside it runs now."""
+        if self._unloaded:
+            gc.collect()
+            self._load_peers()
+            for _ in range(_ROUNDS):
+                self._run_peers()
+        return {name: in_ms(times_s) for name, times_s in self._peers_s.items()}
+
+    def _peers_fit(self, info: ModelInfo) -> bool:
+        path = self._plan.model.path
+        size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
+        return info.device == "cpu" and _PEER_SLACK * size < memory.free_host_bytes()
+
+    def _load_peers(self) -> None:
+        with machine.all_threads(self._plan.threads):
+            self._turns, self._unloaded = {name: load() for name, load in self._unloaded.items()}, {}
+
+    def _run_peers(self) -> None:
+        for name, turn in self._turns.items():
+            with machine.all_threads(self._plan.threads):
+                self._peers_s[name] += turn()
+
+
+def beside(figures: Figures, peer: str, alone_ms: float, together_ms: float | None = None) -> Figures:
+    """Without `together_ms`, the peer serves one stream at a time."""
+    together_ms = together_ms or int(figures["streams"]) * alone_ms
+    return {
+        "peer": peer,
+        "peer_one_stream_step_ms": alone_ms,
+        "peer_step_ms": round(together_ms, 3),
+        "one_stream_speedup": round(alone_ms / float(figures["one_stream_step_ms_p50"]), 2),
+        "speedup": round(together_ms / float(figures["step_ms_p50"]), 2),
+    }
+
+
+def timed(step: Callable[[], object], count: int) -> list[float]:
+    times_s = []
+    for _ in range(count):
         started = time.perf_counter()
-        data.sum().item()
+        step()
         times_s.append(time.perf_counter() - started)
-    torch.set_num_threads(before)
-    return round(_BANDWIDTH_BYTES / min(times_s) / 1e9, 1)
+    return times_s
+
+
+def repeated(cache: Tensor, positions: int) -> Tensor:
+    """A snapshot's keys and values over and over, since filling a long window step by step takes minutes."""
+    return cache[:, :, :, torch.arange(positions) % cache.shape[3]]

@@ -5,15 +5,15 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from antiphon.core.events import Samples
+from antiphon.bench.corpus import Clip
 from antiphon.runtime import hub
 from antiphon.runtime.registry import SHORT_NAMES, Located
 
 
-def faster_whisper(model: Located, threads: int) -> Callable[[Samples], str]:
+def faster_whisper(model: Located, threads: int, batched: bool = False) -> Callable[[Clip], str]:
     """int8 and greedy, on the same checkpoint. It is told the language, and computes no times: its fastest setting."""
     from ctranslate2.converters import TransformersConverter
-    from faster_whisper import WhisperModel
+    from faster_whisper import BatchedInferencePipeline, WhisperModel
 
     if model.name in SHORT_NAMES:  # the converter wants a file that Antiphon has no use for
         hub.fetch_files(SHORT_NAMES[model.name][1], ["preprocessor_config.json"], download=True)
@@ -25,19 +25,20 @@ def faster_whisper(model: Located, threads: int) -> Callable[[Samples], str]:
                 shutil.copy(model.path / name, folder)
         peer = WhisperModel(str(folder), "cpu", compute_type="int8", cpu_threads=threads)
 
-    def transcribe(samples: Samples) -> str:
-        segments, _ = peer.transcribe(samples, language="en", beam_size=1, without_timestamps=True)
+    peer = BatchedInferencePipeline(peer) if batched else peer
+
+    def transcribe(clip: Clip) -> str:
+        segments, _ = peer.transcribe(clip.samples, language=clip.language, beam_size=1, without_timestamps=True)
         return "".join(segment.text for segment in segments)
 
     return transcribe
 
 
-def transformers_chat(model: Located, threads: int) -> Callable[[str, int], int]:
+def transformers_chat(model: Located) -> Callable[[str, int], int]:
     """Greedy, in float32. Returns how many tokens it generated."""
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    torch.set_num_threads(threads)
     tokenizer = AutoTokenizer.from_pretrained(model.path)
     peer = AutoModelForCausalLM.from_pretrained(model.path, dtype=torch.float32)
 

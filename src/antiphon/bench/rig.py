@@ -68,7 +68,6 @@ def admitted(models: Sequence[ModelInfo], free_bytes: float) -> Figures:
 
 def summary(plan: Plan, info: ModelInfo, steps_s: Sequence[float]) -> Figures:
     """Take it before a peer is loaded, whose memory would count too."""
-    step_ms = [1000 * seconds for seconds in steps_s]
     return {
         "model": info.name,
         "weights": info.weights,
@@ -76,8 +75,8 @@ def summary(plan: Plan, info: ModelInfo, steps_s: Sequence[float]) -> Figures:
         "kernels": backend.name if plan.options.device == "cpu" else _gpu_kernels(plan.options.device),
         "threads": plan.threads,
         "streams": plan.streams,
-        "step_ms_p50": percentile(step_ms, 50),
-        "step_ms_p99": percentile(step_ms, 99),
+        "step_ms_p50": in_ms(steps_s),
+        "step_ms_p99": in_ms(steps_s, 99),
         "peak_rss_bytes": peak_rss_bytes(),
     }
 
@@ -92,3 +91,12 @@ def peak_rss_bytes() -> int:
 
 def percentile(values: Sequence[float], share: float) -> float:
     return round(float(np.percentile(values, share)), 3)
+
+
+def in_ms(times_s: Sequence[float], share: float = 50) -> float:
+    return percentile([1000 * seconds for seconds in times_s], share)
+
+
+def stream_counts(most: int) -> list[int]:
+    """The points of a curve."""
+    return sorted({most, *(2**power for power in range(most.bit_length()))})

@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from antiphon.bench.corpus import SENTENCES
-from antiphon.bench.rig import Figures, Plan, Rig, percentile
+from antiphon.bench.rig import Figures, Plan, Rig, in_ms
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio
 from antiphon.core.inputs import SpeakOptions
@@ -18,7 +18,7 @@ def run(plan: Plan) -> Figures:
         started = time.perf_counter()
         firsts_s, lengths_s = zip(*pool.map(lambda text: _say(rig, text), SENTENCES * rig.plan.streams), strict=True)
         speed = sum(lengths_s) / (time.perf_counter() - started)
-        first_ms = percentile([1000 * seconds for seconds in firsts_s], 50)
+        first_ms = in_ms(firsts_s)
         return rig.summary() | {"first_audio_ms_p50": first_ms, "times_real_time": round(speed, 1)}
 
 

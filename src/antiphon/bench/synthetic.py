@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,10 +10,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 from antiphon.core.errors import InputError
 from antiphon.core.model import LoadOptions
-from antiphon.kernels import backend, self_check, target
+from antiphon.kernels import backend, self_check, target, weight_cache
 from antiphon.models.mimi import layout as mimi
 from antiphon.models.mimi.config import MimiConfig
 from antiphon.models.moshi import budget
@@ -49,12 +51,22 @@ def located(name: str, synthetic: bool, options: LoadOptions) -> Iterator[regist
     backend.select()
     with target.using(self_check.find(options.device)):
         needed, write = _planned(name, options)
-    with tempfile.TemporaryDirectory(prefix="antiphon-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="antiphon-") as scratch, own_weight_cache():
         if shutil.disk_usage(scratch).free < needed:
             raise InputError(f"the random checkpoint takes {needed / 1e9:.1f} GB; set TMPDIR to a disk with that room")
         log.info("writing %.1f GB of random weights to %s", needed / 1e9, scratch)
         write(Path(scratch))
         yield replace(registry.locate(scratch), name=f"{name} (synthetic)")
+
+
+@contextmanager
+def own_weight_cache() -> Iterator[None]:
+    """It starts empty, and is deleted."""
+    with (
+        tempfile.TemporaryDirectory(prefix="antiphon-") as folder,
+        mock.patch.dict(os.environ, {weight_cache.FOLDER_VARIABLE: folder}),
+    ):
+        yield
 
 
 def _planned(name: str, options: LoadOptions) -> tuple[int, Callable[[Path], None]]:

@@ -1,122 +1,112 @@
-"""A transcriber clip by clip, and then live with several callers at once."""
+"""A transcriber on recordings, beside its peers."""
 
+import contextlib
 import logging
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from antiphon.bench import peers
+from antiphon.bench import live, machine, peers, whisper_cpp
 from antiphon.bench.corpus import SAMPLE_RATE, Clip, load_clips
-from antiphon.bench.rig import Figures, Plan, Rig, percentile
-from antiphon.bench.wer import matched_words, word_error_rate
-from antiphon.core.events import Event, Samples, TextDelta, Transcript
-from antiphon.core.inputs import TranscribeOptions
-from antiphon.library.stream import Stream
-from antiphon.runtime.media import AudioInput
-from antiphon.runtime.session import Session
+from antiphon.bench.rig import Figures, Plan, Rig
+from antiphon.bench.wer import word_error_rate
+from antiphon.models import pace
 
 log = logging.getLogger(__name__)
 
-_PACKET_SAMPLES = SAMPLE_RATE // 50  # 20 ms
+_NOISE_DB = 10  # below each clip's mean power
+_WARM_UP_S = 40
+
+Transcriber = Callable[[Clip], str]
 
 
 def run(plan: Plan) -> Figures:
     clips = load_clips(plan.speech)
-    texts, audio_s = [clip.text for clip in clips], sum(clip.duration_s for clip in clips)
     with Rig(plan) as rig:
-        count = rig.plan.streams
-        callers = [clips[len(clips) * n // count : len(clips) * (n + 1) // count] or clips for n in range(count)]
-        log.info("live: %d streams in real time, about %.0f s", count, audio_s / count)
-        with ThreadPoolExecutor(count) as pool:
-            calls = list(pool.map(partial(_call, rig), callers))
-        figures = rig.summary()
+        calls = live.play(rig, clips)
+        return _race(rig, clips, _clip_peers) | calls
 
-        log.info("clip by clip: %d clips, %.0f s", len(clips), audio_s)
-        contestants = [lambda samples: _transcribe(rig, samples).text]
-        contestants += [peers.faster_whisper(plan.model, plan.threads)] if plan.peer else []
-        (seconds, heard), *peer = _race(contestants, clips)
-        callers = [[with_word_ends(clip, partial(_transcribe, rig)) for clip in own] for own in callers]
 
-    lags_s = [lag for own, deltas in zip(callers, calls, strict=True) for lag in word_lags_s(own, deltas)]
-    live_texts = ["".join(text for text, _ in deltas) for deltas in calls]
-    figures |= {
-        "speech": str(plan.speech or "synthesised"),
-        "audio_s": round(audio_s, 1),
-        "times_real_time": round(audio_s / seconds, 1),
-        "wer_percent": word_error_rate(texts, heard),
-        "live_wer_percent": word_error_rate([" ".join(clip.text for clip in own) for own in callers], live_texts),
-    }
-    if lags_s:
-        figures |= {"word_lag_s_p50": percentile(lags_s, 50), "word_lag_s_p95": percentile(lags_s, 95)}
-    for peer_seconds, peer_heard in peer:
-        figures |= {
-            "peer": "faster-whisper int8",
-            "peer_times_real_time": round(audio_s / peer_seconds, 1),
-            "peer_wer_percent": word_error_rate(texts, peer_heard),
-            "speedup": round(peer_seconds / seconds, 2),
-        }
+def calls(plan: Plan) -> Figures:
+    clips = load_clips(plan.speech)
+    with Rig(plan) as rig:
+        figures = live.play(rig, clips)
+        return figures | {"wer_percent": _error_rate(clips, [live.transcribe(rig, c.samples).text for c in clips])}
+
+
+def clip_by_clip(plan: Plan) -> Figures:
+    with Rig(plan) as rig:
+        return _race(rig, load_clips(plan.speech), _clip_peers)
+
+
+def in_noise(plan: Plan) -> Figures:
+    def noisy(clip: Clip) -> Clip:
+        noise = pace.noise(clip.samples.size)
+        return replace(clip, samples=clip.samples + noise * (clip.samples.std() / noise.std() / 10 ** (_NOISE_DB / 20)))
+
+    with Rig(plan) as rig:
+        return _race(rig, [noisy(clip) for clip in load_clips(plan.speech)], _clip_peers)
+
+
+def long_file(plan: Plan) -> Figures:
+    clips = load_clips(plan.speech)
+    samples, text = np.concatenate([clip.samples for clip in clips]), " ".join(clip.text for clip in clips)
+    with Rig(plan) as rig:
+        return _race(
+            rig,
+            [replace(clips[0], samples=samples, text=text)] * 2,  # twice, so that they take turns
+            lambda *_: {"peer_": peers.faster_whisper(plan.model, plan.threads, batched=True)},
+        )
+
+
+def _clip_peers(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Transcriber]:
+    found = {"peer_": peers.faster_whisper(plan.model, plan.threads)}
+    if whisper_cpp.is_installed():
+        found["whisper_cpp_"] = stack.enter_context(whisper_cpp.serving(plan.model.path, plan.threads))
+    return found
+
+
+def _race(
+    rig: Rig, clips: list[Clip], load_peers: Callable[[Plan, contextlib.ExitStack], dict[str, Transcriber]]
+) -> Figures:
+    """They take turns on each clip, so that a drift in the machine's speed falls on all alike."""
+    plan, audio_s, meter = rig.plan, sum(clip.duration_s for clip in clips), machine.Meter()
+    log.info("%d recordings, %.0f s", len(clips), audio_s)
+    longest = max(clips, key=lambda clip: clip.duration_s)
+    warm_up = replace(longest, samples=longest.samples[: _WARM_UP_S * SAMPLE_RATE])
+    contestants: dict[str, Transcriber] = {"": partial(_ours, rig)}
+    _ours(rig, warm_up)
+    memory = rig.summary()["peak_rss_bytes"]
+    with contextlib.ExitStack() as stack:
+        for prefix, transcribe in (load_peers(plan, stack) if plan.peer else {}).items():
+            transcribe(warm_up)
+            contestants[prefix] = transcribe
+        seconds, texts = dict.fromkeys(contestants, 0.0), {prefix: list[str]() for prefix in contestants}
+        rig.steps.clear()
+        with meter.running():
+            for clip in clips:
+                for prefix, transcribe in contestants.items():
+                    time.sleep(0.05)  # lets the last one's threads stop spinning
+                    started = time.perf_counter()
+                    texts[prefix].append(transcribe(clip))
+                    seconds[prefix] += time.perf_counter() - started
+    figures = rig.summary() | meter.rates(seconds[""]) | {"peak_rss_bytes": memory, "audio_s": round(audio_s, 1)}
+    figures |= {"speech": plan.speech.name if plan.speech else "synthesised"}
+    figures |= {"peer": "faster-whisper int8"} if plan.peer else {}
+    for prefix in contestants:
+        figures[f"{prefix}times_real_time"] = round(audio_s / seconds[prefix], 1)
+        figures[f"{prefix}wer_percent"] = _error_rate(clips, texts[prefix])
+        if prefix:
+            figures[f"{prefix.removeprefix('peer_')}speedup"] = round(seconds[prefix] / seconds[""], 2)
     return figures
 
 
-def _open(rig: Rig, live: bool) -> Stream:
-    session = Session(rig.client, [("asr", TranscribeOptions(live))])
-    return Stream(session, AudioInput(SAMPLE_RATE, rig.info.sample_rate))
+def _ours(rig: Rig, clip: Clip) -> str:
+    return live.transcribe(rig, clip.samples).text
 
 
-def _transcribe(rig: Rig, samples: Samples) -> Transcript:
-    stream = _open(rig, live=False)
-    stream.push(samples)
-    stream.finish()
-    return [event for event in stream if isinstance(event, Transcript)][-1]
-
-
-def _race(contestants: Sequence[Callable[[Samples], str]], clips: list[Clip]) -> list[tuple[float, list[str]]]:
-    """They take turns on each clip, so that a drift in the machine's speed falls on all alike."""
-    seconds, texts = [0.0 for _ in contestants], [list[str]() for _ in contestants]
-    for transcribe in contestants:
-        transcribe(clips[0].samples)
-    for clip in clips:
-        for number, transcribe in enumerate(contestants):
-            time.sleep(0.05)  # lets the last one's threads stop spinning
-            started = time.perf_counter()
-            texts[number].append(transcribe(clip.samples))
-            seconds[number] += time.perf_counter() - started
-    return list(zip(seconds, texts, strict=True))
-
-
-def _call(rig: Rig, clips: list[Clip]) -> list[tuple[str, float]]:
-    """Plays the clips back to back in real time. Returns each delta with the time at which it came."""
-    samples, stream, started = np.concatenate([clip.samples for clip in clips]), _open(rig, live=True), time.monotonic()
-    deltas = []
-
-    def record(event: Event) -> None:
-        if isinstance(event, TextDelta):
-            deltas.append((event.text, time.monotonic() - started))
-
-    ended = stream.on_event(record)
-    for at in range(0, samples.size, _PACKET_SAMPLES):
-        time.sleep(max(0, started + (at + _PACKET_SAMPLES) / SAMPLE_RATE - time.monotonic()))
-        stream.push(samples[at : at + _PACKET_SAMPLES])
-    stream.finish()
-    ended.result()
-    return deltas
-
-
-def with_word_ends(clip: Clip, transcribe: Callable[[Samples], Transcript]) -> Clip:
-    """Without a words.tsv, they are the model's own offline ones."""
-    return replace(clip, words=clip.words or [(word.text, word.end_s) for word in transcribe(clip.samples).words])
-
-
-def word_lags_s(clips: list[Clip], deltas: list[tuple[str, float]]) -> list[float]:
-    """From each word's end to its arrival."""
-    spoken, offset_s = [], 0.0
-    for clip in clips:
-        spoken += [(word, offset_s + end_s) for word, end_s in clip.words]
-        offset_s += clip.duration_s
-    heard = [(word, at_s) for text, at_s in deltas for word in text.split()]
-    pairs = matched_words([word for word, _ in spoken], [word for word, _ in heard]) if spoken and heard else []
-    return [heard[ours][1] - spoken[theirs][1] for theirs, ours in pairs]
+def _error_rate(clips: list[Clip], heard: list[str]) -> float:
+    return word_error_rate([clip.text for clip in clips], heard, [clip.language for clip in clips])

@@ -1,4 +1,4 @@
-"""Word error rate, after Whisper's English normaliser."""
+"""Word error rate, after Whisper's normalisers."""
 
 import json
 from collections.abc import Sequence
@@ -7,14 +7,23 @@ import jiwer
 
 from antiphon.runtime import hub
 
+_UNSPACED = ("ja", "zh", "th", "lo", "my", "km", "bo")  # each character counts as a word
 
-def word_error_rate(references: Sequence[str], hypotheses: Sequence[str]) -> float:
-    """In per cent."""
-    from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
+
+def word_error_rate(references: Sequence[str], hypotheses: Sequence[str], languages: Sequence[str] = ()) -> float:
+    """In per cent. Without `languages`, all are English."""
+    from transformers.models.whisper.english_normalizer import BasicTextNormalizer, EnglishTextNormalizer
 
     spellings = json.loads(hub.fetch_files("openai/whisper-base", ["normalizer.json"], download=True).read_bytes())
-    normalise = EnglishTextNormalizer(spellings)
-    return round(100 * jiwer.wer([*map(normalise, references)], [*map(normalise, hypotheses)]), 2)
+    english, basic = EnglishTextNormalizer(spellings), BasicTextNormalizer()
+
+    def normalised(texts: Sequence[str]) -> list[str]:
+        return [
+            english(text) if language == "en" else " ".join(basic(text)) if language in _UNSPACED else basic(text)
+            for text, language in zip(texts, languages or ["en"] * len(texts), strict=True)
+        ]
+
+    return round(100 * jiwer.wer(normalised(references), normalised(hypotheses)), 2)
 
 
 def matched_words(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[int, int]]:

@@ -106,12 +106,19 @@ def models() -> None:
 
 @app.command()
 def bench(
-    model: Annotated[str, typer.Argument(metavar="M", help='A short name, a hub id, a folder, or "cascade".')],
+    model: Annotated[
+        str, typer.Argument(metavar="M", help='A short name, a hub id, a folder, "cascade", "engine" or "all".')
+    ],
     synthetic: Annotated[bool, flag("synthetic", "Use random weights of full size, with no download.")] = False,
     streams: Annotated[int, flag("streams", "How many callers at once.", min=1)] = 2,
     peer: Annotated[bool, flag("peer", "Measure the peer in the same run.")] = False,
     capacity: Annotated[bool, flag("capacity", "Find how many callers stay in real time.")] = False,
-    speech: Annotated[Path | None, flag("speech", "A folder of recordings with a transcripts.tsv.")] = None,
+    speech: Annotated[
+        list[Path] | None, flag("speech", 'A folder of recordings with a transcripts.tsv. "all" takes several.')
+    ] = None,
+    results: Annotated[Path, flag("results", 'The folder in which "all" writes its JSON and its plot.')] = Path(
+        "bench"
+    ),
     as_json: Annotated[bool, flag("json", "Print one JSON object.")] = False,
     device: flags.Device = "auto",
     weights: flags.Weights = None,
@@ -127,20 +134,31 @@ def bench(
     from antiphon.bench.synthetic import located
     from antiphon.kernels.self_check import device_name
 
+    if model == "all":
+        from antiphon.bench import report, table
+
+        if capacity or weights or context or kv or encoder_weights or device not in ("auto", "cpu"):
+            raise InputError(
+                "the table is of the CPU, and each row has its own settings: give only --threads and --speech"
+            )
+        rows = table.run(threads, speech or [], results)
+        return print(json.dumps(rows) if as_json else report.markdown(rows))
+    if len(speech := speech or []) > 1:
+        raise InputError("one model's benchmark takes one --speech")
     options = LoadOptions(device_name(device), weights, threads, context, kv, encoder_weights, encoder_positions)
     if model == "cascade":
         from antiphon.bench import cascade
 
         if synthetic or speech:
             raise InputError("the cascade's benchmark has its own models and questions: drop --synthetic and --speech")
-        figures = cascade.run(options, peer, capacity)
+        figures = cascade.run(Plan(registry.locate(DEFAULTS["asr"]), options, streams, peer, capacity=capacity))
     elif model == "engine":
         from antiphon.bench import engine
 
         figures = engine.run(options, streams)
     else:
         with located(model, synthetic, options) as found:
-            figures = run_benchmark(Plan(found, options, streams, peer, speech, capacity))
+            figures = run_benchmark(Plan(found, options, streams, peer, speech[0] if speech else None, capacity))
     print(json.dumps(figures) if as_json else "\n".join(f"{name:<38}{value}" for name, value in figures.items()))
 
 

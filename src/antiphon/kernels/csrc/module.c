@@ -7,6 +7,7 @@
 static const Kernels *const all_kernels[] = ALL_KERNELS;
 #define KERNEL_SETS (sizeof all_kernels / sizeof *all_kernels)
 static const Kernels *chosen;
+static double read_bytes, operations;  // for the benchmarks; the GIL guards them
 
 static int read_integers(PyObject *const *args, Py_ssize_t given, Py_ssize_t expected, int64_t *values) {
     if (given != expected) return PyErr_Format(PyExc_TypeError, "expected %zd integers", expected), 0;
@@ -29,6 +30,9 @@ static PyObject *linear(PyObject *module, PyObject *const *args, Py_ssize_t give
     Linear op = {(void *)a[0], a[1], a[2], (void *)a[3], (void *)a[4], a[5], a[6], a[7], a[8], a[9], (void *)a[10],
                  (void *)a[11], (void *)a[12], a[13], a[14], (void *)a[15], (void *)a[16], PyFloat_AsDouble(args[17])};
     if (PyErr_Occurred()) return NULL;
+    const double weight_bytes[] = {4, 2, 1 + 2.0 / INT8_GROUP, 0.5 + 2.0 / INT4_GROUP};
+    const double weights = op.inputs * op.outputs * (op.activation == SWIGLU ? 2 : 1);
+    read_bytes += weights * weight_bytes[op.width], operations += 2 * weights * op.rows;
     RUN(chosen->linear(&op));
 }
 
@@ -49,8 +53,14 @@ static PyObject *attend(PyObject *module, PyObject *const *args, Py_ssize_t give
     if (!read_integers(args, given, 14, a)) return NULL;
     Attention op = attention_of(a);
     op.out = (void *)a[12], op.window = a[13];
+    for (const Span *span = op.spans; span < op.spans + op.span_count; span++) {
+        const double values = 2.0 * min64(span->end, op.window ? op.window : span->end) * op.cache.head_dim;
+        read_bytes += values * op.cache.kv_heads * (4 >> op.cache.width), operations += 2 * values * op.heads * span->count;
+    }
     RUN(chosen->attend(&op));
 }
+
+static PyObject *work(PyObject *module, PyObject *unused) { return Py_BuildValue("dd", read_bytes, operations); }
 
 static PyObject *supported(PyObject *module, PyObject *unused) {
     PyObject *names = PyList_New(0);
@@ -83,6 +93,7 @@ static PyMethodDef methods[] = {
     {"linear", (PyCFunction)(void (*)(void))linear, METH_FASTCALL, "The fields of Linear, in order."},
     {"store", (PyCFunction)(void (*)(void))store, METH_FASTCALL, "The fields of Attention up to rotation."},
     {"attend", (PyCFunction)(void (*)(void))attend, METH_FASTCALL, "The fields of Attention, in order."},
+    {"work", work, METH_NOARGS, "The bytes of weights and cache read so far, and the multiplications and additions."},
     {"supported", supported, METH_NOARGS, "The instruction sets that this processor runs, fastest first."},
     {"choose", choose, METH_O, "Selects an instruction set."},
     {"set_threads", set_threads, METH_O, "Sets the pool's size, the calling thread included."},
