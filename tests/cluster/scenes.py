@@ -43,10 +43,12 @@ def nodes():
     if NODES == 1:
         yield ()
         return
-    common = "--num-cpus=1", "--object-store-memory=200000000", "--node-ip-address=127.0.0.1", "--disable-usage-stats"
-    for own in (["--head", "--port=6379"], ["--address=127.0.0.1:6379", "--dashboard-agent-listen-port=0"]):
-        subprocess.run([BIN / "ray", "start", *own, *common], check=True, capture_output=True)
-    yield "--ray-address", "127.0.0.1:6379", "--port", PORT
+    common = "--num-cpus=1", "--object-store-memory=200000000", "--disable-usage-stats"
+    head = "--head", "--port=6379", "--node-ip-address=127.0.0.2"
+    second = "--address=127.0.0.2:6379", "--node-ip-address=127.0.0.3", "--dashboard-agent-listen-port=0"
+    for own in (head, second):
+        subprocess.run([BIN / "ray", "start", *own, *common], check=True)
+    yield "--ray-address", "127.0.0.2:6379", "--port", PORT
 
 
 @pytest.fixture(scope="module")
@@ -134,6 +136,12 @@ def test_every_route_answers_as_on_a_single_server(cluster, alone):
     assert [status for status, _ in answers] == [200, 200, 401, 200, 200, 200, 400, 200, 200]
     assert "error" not in greetings.values()
     assert every_route(cluster) == alone["routes"]
+
+
+@pytest.mark.skipif(NODES > 1, reason="the cluster was started apart")
+def test_a_local_ray_listens_on_loopback_alone(cluster):
+    listening = {link.laddr.ip for link in psutil.net_connections() if link.status == "LISTEN"}
+    assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
 
 
 def test_calls_that_come_together_spread_and_the_next_is_refused_at_once(cluster, alone):

@@ -14,8 +14,10 @@ def streamed(conv, x, sizes):
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (8, 4), (1, 1)])
 def test_a_streamed_convolution_equals_torch_on_the_whole_signal(each_backend, kernel, stride):
     torch.manual_seed(0)
-    weight, bias, x = torch.randn(7, 5, kernel), torch.randn(7), torch.randn(2, 20 * stride, 5)
-    actual = streamed(Conv(weight, bias, "f32", stride, elu_first=True), x, [stride, 6 * stride, 13 * stride])
+    weight, bias, x = torch.randn(7, 5, kernel), torch.randn(7), torch.randn(2, 220 * stride, 5)
+    actual = streamed(
+        Conv(weight, bias, "f32", stride, elu_first=True), x, [stride, 6 * stride, 13 * stride, 200 * stride]
+    )
     expected = F.conv1d(F.pad(F.elu(x).mT, (kernel - stride, 0)), weight, bias, stride).mT
     torch.testing.assert_close(actual, expected, atol=1e-5, rtol=0)
 
@@ -23,10 +25,10 @@ def test_a_streamed_convolution_equals_torch_on_the_whole_signal(each_backend, k
 @pytest.mark.parametrize(("kernel", "stride"), [(10, 5), (6, 2)])
 def test_a_streamed_transposed_convolution_equals_torch(each_backend, kernel, stride):
     torch.manual_seed(0)
-    weight, bias, x = torch.randn(5, 7, kernel), torch.randn(7), torch.randn(2, 20, 5)
-    actual = streamed(Conv.transposed(weight, bias, "f32", stride), x, [1, 6, 13])
+    weight, bias, x = torch.randn(5, 7, kernel), torch.randn(7), torch.randn(2, 120, 5)
+    actual = streamed(Conv.transposed(weight, bias, "f32", stride), x, [1, 6, 13, 100])
     torch.testing.assert_close(
-        actual, F.conv_transpose1d(x.mT, weight, bias, stride).mT[:, : 20 * stride], atol=1e-5, rtol=0
+        actual, F.conv_transpose1d(x.mT, weight, bias, stride).mT[:, : 120 * stride], atol=1e-5, rtol=0
     )
 
 

@@ -33,7 +33,6 @@ def is_isolated():
 
 if __name__ == "__main__":
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # which makes it take loopback as its own address
     if not is_isolated():
         sys.exit("the namespace has other interfaces than loopback")
     with socket.socket() as handle:

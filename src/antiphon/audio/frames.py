@@ -15,9 +15,10 @@ class Framer:
         self.frames: deque[tuple[Samples, float]] = deque()  # each with the time at which it became complete
 
     def push(self, samples: Samples, now: float) -> None:
-        joined = np.concatenate([self._partial, samples])
+        joined = np.concatenate([self._partial, samples]) if self._partial.size else samples.copy()
         whole = joined.size - joined.size % self._size
-        self.frames.extend((frame, now) for frame in joined[:whole].reshape(-1, self._size))
+        for first in range(0, whole, self._size):
+            self.frames.append((joined[first : first + self._size], now))
         self._partial = joined[whole:]
 
     def pad(self, now: float) -> None:

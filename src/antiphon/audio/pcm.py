@@ -19,15 +19,16 @@ def as_samples(audio: ArrayLike) -> Samples:
         return array.astype(np.float32) / np.float32(2 ** (8 * array.itemsize - 1))
     if array.dtype.kind != "f":
         raise InputError(f"audio must be floating-point, int16 or int32, not {array.dtype}")
-    with np.errstate(over="ignore"):
-        samples = array.astype(np.float32, copy=False)
-    if not np.isfinite(samples).all():
+    if array.dtype != np.float32:
+        with np.errstate(over="ignore"):
+            array = array.astype(np.float32)
+    if not np.isfinite(array).all():
         raise InputError("the audio holds NaN or infinite samples")
-    return samples
+    return array
 
 
 def to_pcm16(samples: Samples) -> bytes:
-    return np.clip(np.rint(samples * 32768), -32768, 32767).astype("<i2").tobytes()
+    return np.minimum(np.maximum(np.rint(samples * 32768), -32768), 32767).astype("<i2").tobytes()
 
 
 class Pcm16Reader:

@@ -81,6 +81,8 @@ def serve(
     if replicas or max_replicas or ray_address:
         if not (find_spec("ray") and find_spec("aiohttp_cors")):  # the second comes with Ray's own `serve` extra
             raise InputError("replicas need the ray extra: run pip install '.[ray]' in Antiphon's folder")
+        if not ray_address:  # read on import; otherwise Ray opens its ports, which take no key, to the network
+            os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         from antiphon.cluster import run as cluster
         from antiphon.cluster.application import ClusterSettings
 

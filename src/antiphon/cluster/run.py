@@ -88,7 +88,6 @@ def _start_here(settings: ClusterSettings) -> ClusterSettings:
         num_gpus=gpus,
         include_dashboard=False,
         logging_level=logging.WARNING,
-        _node_ip_address="127.0.0.1",
     )
     return settings.model_copy(update={"threads": threads})
 

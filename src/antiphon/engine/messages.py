@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from antiphon.core.events import Audio, Codes, Event
+from antiphon.core.events import Audio, Codes, Event, Frame
 from antiphon.core.inputs import Chat, Item, Options
 
 # Each side stops sending for a stream once this much is unacknowledged, which bounds every queue between them.
@@ -23,6 +23,10 @@ class Fence(NamedTuple):
     turn: int = 0
     sequence: int = 0  # counts a stream's inputs, and separately its outputs
 
+    def after(self, ends_turn: bool) -> "Fence":
+        stream, incarnation, epoch, turn, sequence = self
+        return Fence(stream, incarnation, epoch, turn + ends_turn, sequence + 1)
+
 
 @dataclass(frozen=True)
 class Open:
@@ -36,6 +40,16 @@ class Open:
 class Push:
     fence: Fence
     item: Item
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Every packet of every call crosses to the worker, and pickle's general way takes three times as long."""
+        if isinstance(item := self.item, np.ndarray) and item.dtype == np.float32 and item.ndim == 1:
+            return _push_of_samples, (bytearray(item.data), *self.fence)
+        return Push, (self.fence, item)
+
+
+def _push_of_samples(samples: bytearray, *fence: int) -> Push:
+    return Push(Fence(*fence), np.frombuffer(samples, np.float32))
 
 
 @dataclass(frozen=True)
@@ -60,6 +74,16 @@ class Acknowledge:
 class Output:
     fence: Fence
     event: Event
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if type(frame := self.event) is Frame and frame.samples.dtype == np.float32:
+            rest = frame.sample_rate, frame.text, frame.index, frame.text_token
+            return _output_of_frame, (bytearray(frame.samples.data), *rest, *self.fence)
+        return Output, (self.fence, frame)
+
+
+def _output_of_frame(samples: bytearray, rate: int, text: str, index: int, token: int, *fence: int) -> Output:
+    return Output(Fence(*fence), Frame(np.frombuffer(samples, np.float32), rate, text, index=index, text_token=token))
 
 
 @dataclass(frozen=True)

@@ -100,8 +100,7 @@ class Seat:
     def emit(self, event: Event) -> None:
         self.reports.append(Output(self.fence, event))
         self.unread_bytes += size_bytes(event)
-        turn = self.fence.turn + isinstance(event, Transcript | OutputEnded)
-        self.fence = self.fence._replace(turn=turn, sequence=self.fence.sequence + 1)
+        self.fence = self.fence.after(isinstance(event, Transcript | OutputEnded))
 
     def _arrival(self, item: Item, now: float) -> float:
         """Audio that comes faster than it is spoken counts as coming at that pace."""
@@ -115,8 +114,8 @@ class Seat:
         self.emit(Refused(InputError(reason)))
 
     def _acknowledge(self, item: Item) -> None:
-        self.queued_bytes -= size_bytes(item)
-        self.taken_bytes += size_bytes(item)
+        self.queued_bytes -= (size := size_bytes(item))
+        self.taken_bytes += size
         if self.taken_bytes >= INPUT_WINDOW_BYTES // 4:
             self.reports.append(Acknowledge(self.fence, self.taken_bytes))
             self.taken_bytes = 0

@@ -75,21 +75,23 @@ class Linear:
             self._bias = None if bias is None else _own_float32(bias)
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        """x: [rows, inputs], whose rows may overlap; residual: [rows, outputs]"""
+        """x: [rows, inputs], or [segments, rows in each, inputs], whose rows may overlap; residual: [rows, outputs]"""
         if self._fields is None:
-            return self._plain(x, residual)
-        rows, inputs = x.shape
-        row_stride, column_stride = x.stride()
-        if inputs != self.inputs or x.dtype != torch.float32:
-            raise ValueError(f"expected float32 rows of {self.inputs}, not {x.dtype} {tuple(x.shape)}")
-        if column_stride != 1:
-            x, row_stride = x.contiguous(), inputs
+            return self._plain(x.flatten(0, -2), residual)
+        shape, strides = x.shape, x.stride()
+        if shape[-1] != self.inputs or x.dtype != torch.float32 or len(shape) > 3:
+            raise ValueError(f"expected float32 rows of {self.inputs}, not {x.dtype} {tuple(shape)}")
+        if strides[-1] != 1:
+            strides = (x := x.contiguous()).stride()
+        rows = shape[0] if len(shape) == 2 else shape[0] * shape[1]
         out = x.new_empty((rows, self.outputs))
         if residual is not None:
             if residual.shape != out.shape or residual.dtype != torch.float32:
                 raise ValueError(f"expected a float32 residual of {tuple(out.shape)}, not {tuple(residual.shape)}")
             residual = residual.contiguous()
-        backend.native.linear(x.data_ptr(), rows, row_stride, out.data_ptr(), _address(residual), *self._fields)
+        backend.native.linear(
+            x.data_ptr(), rows, strides[-2], shape[-2], strides[0], out.data_ptr(), _address(residual), *self._fields
+        )
         return out
 
     def _plain(self, x: Tensor, residual: Tensor | None) -> Tensor:

@@ -64,7 +64,7 @@ class Conv(Causal):
         batch, time, inputs = x.shape
         steps = (time - self.kernel) // self.stride + 1
         shape, strides = (batch, steps, self.kernel * inputs), (time * inputs, self.stride * inputs, 1)
-        windows = x.contiguous().as_strided(shape, strides).flatten(0, 1)
+        windows = x.contiguous().as_strided(shape, strides)
         return self._linear(windows, None if residual is None else residual.flatten(0, 1)).view(batch, -1, self.outputs)
 
 

@@ -165,8 +165,7 @@ class Channel:
         item = checked(item, self.model) if isinstance(item, Options) else item
         self._send(messages.Push(self.fence, item))
         self._sent_bytes += size_bytes(item)
-        turn = self.fence.turn + isinstance(item, Flush | Chat)
-        self.fence = self.fence._replace(turn=turn, sequence=self.fence.sequence + 1)
+        self.fence = self.fence.after(isinstance(item, Flush | Chat))
 
     def interrupt(self) -> None:
         """From this moment nothing that was under way gets through, though the engine hears of it a step later."""

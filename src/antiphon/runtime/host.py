@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
+from typing import Any
 
 from antiphon.core.errors import AntiphonError, as_antiphon_error
 from antiphon.core.model import Loaded, LoadOptions, Model
@@ -18,6 +19,11 @@ log = logging.getLogger(__name__)
 
 Deliver = Callable[[list[Report]], None]
 Fail = Callable[[AntiphonError], None]
+
+
+def all_of(waiting: "queue.SimpleQueue[Any]") -> list[Any]:
+    """For its only reader."""
+    return [waiting.get() for _ in range(waiting.qsize())]
 
 
 class _Lane:
@@ -45,10 +51,11 @@ class _Lane:
             self._fail(as_antiphon_error(error))
 
     def _take_commands(self, wait: bool) -> bool:
-        for _ in range(max(wait, self.inbox.qsize())):
-            self.is_waiting = True
-            message = self.inbox.get()
-            self.is_waiting = False
+        """Those that came together with the one it waited for are taken too, so that they share a step."""
+        self.is_waiting = wait
+        messages = [self.inbox.get()] if wait else []
+        self.is_waiting = False
+        for message in messages + all_of(self.inbox):
             match message:
                 case None:
                     return False

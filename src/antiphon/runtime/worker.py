@@ -1,8 +1,10 @@
 """A `Host` in a process of its own, so that neither the GIL nor a crash reaches the server's sockets."""
 
 import contextlib
+import itertools
 import logging
 import os
+import pickle
 import queue
 import signal
 import socket
@@ -11,24 +13,49 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from antiphon.core.errors import AntiphonError, ModelError, as_antiphon_error
 from antiphon.core.model import Loaded, LoadOptions
 from antiphon.engine.messages import Command, Report
 from antiphon.engine.scheduler import Step
-from antiphon.runtime.host import Deliver, Fail, Host
+from antiphon.runtime.host import Deliver, Fail, Host, all_of
 from antiphon.runtime.registry import Located
 
 _EXIT_WAIT_S = 5
 _PULSE_S = 0.25
+_BUFFER_BYTES = 1 << 16
 
 
 class _News(NamedTuple):
     reports: list[Report]
     steps: list[Step]  # since the last message; a step that reports nothing sends none of its own
     is_pulse: bool  # no lane is stuck
+
+
+class _Link:
+    """Pickles over a socket, a piece at a time, so that both processes work on a large one at once."""
+
+    def __init__(self, end: socket.socket) -> None:
+        with end:  # the files keep it open
+            self._reader, self._writer = end.makefile("rb", _BUFFER_BYTES), end.makefile("wb", _BUFFER_BYTES)
+        self._sending = threading.Lock()
+
+    def send(self, message: Any) -> None:
+        with self._sending:
+            pickle.dump(message, self._writer, pickle.HIGHEST_PROTOCOL)
+            self._writer.flush()
+
+    def receive(self) -> Any:
+        try:
+            return pickle.load(self._reader)
+        except pickle.UnpicklingError:  # the other side died in the middle of one
+            raise EOFError from None
+
+    def close(self) -> None:
+        self._reader.close()
+        with contextlib.suppress(OSError):
+            self._writer.close()
 
 
 class Worker:
@@ -42,7 +69,7 @@ class Worker:
             command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"]
             self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
         self.pid = self._process.pid
-        self._connection, self._closing = Connection(ours.detach()), threading.Lock()
+        self._connection, self._closing = _Link(ours), threading.Lock()
         # A thread does the writing, so that a stalled worker cannot stall the event loop.
         self._outgoing: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._loaded: queue.SimpleQueue[Loaded | AntiphonError] = queue.SimpleQueue()
@@ -75,13 +102,13 @@ class Worker:
 
     def _write(self) -> None:
         with contextlib.suppress(OSError):  # `_read` reports the death
-            while (message := self._outgoing.get()) is not None:
-                self._connection.send(message)
+            while None not in (messages := [self._outgoing.get(), *all_of(self._outgoing)]):
+                self._connection.send(messages)
 
     def _read(self) -> None:
         try:
             while True:
-                message = self._connection.recv()
+                message = self._connection.receive()
                 self._take(message) if isinstance(message, _News) else self._loaded.put(message)
         except (EOFError, OSError):
             pass
@@ -104,17 +131,12 @@ def serve(descriptor: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # sent to the whole group; the front end decides when to stop
         signal.signal(number, signal.SIG_IGN)
     logging.basicConfig(format="%(levelname)s: %(message)s")
-    connection, lock = Connection(descriptor), threading.Lock()
-
-    def send(message: Any) -> None:
-        with lock:
-            connection.send(message)
-
+    connection, lock = _Link(socket.socket(fileno=descriptor)), threading.Lock()
     steps: queue.SimpleQueue[Step] = queue.SimpleQueue()
 
     def tell(reports: list[Report], is_pulse: bool = False) -> None:
         with lock:
-            connection.send(_News(reports, [steps.get() for _ in range(steps.qsize())], is_pulse))
+            connection.send(_News(reports, all_of(steps), is_pulse))
 
     def beat() -> None:
         with contextlib.suppress(OSError):
@@ -126,13 +148,12 @@ def serve(descriptor: int) -> None:
     host = Host(tell, lambda _: os._exit(1), steps.put)
     threading.Thread(target=beat, name="antiphon-pulse", daemon=True).start()
     with contextlib.suppress(EOFError, OSError):
-        while True:
-            message = connection.recv()
+        for message in itertools.chain.from_iterable(iter(connection.receive, None)):
             if not isinstance(message, tuple):
                 host.send(message)
                 continue
             try:
-                send(host.load(*message))
+                connection.send(host.load(*message))
             except Exception as error:
-                send(as_antiphon_error(error))
+                connection.send(as_antiphon_error(error))
     os._exit(0)

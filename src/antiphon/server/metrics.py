@@ -54,14 +54,18 @@ class Metrics:
         self.memory = gauge("memory_bytes", "Resident memory.", "process")
         self.connections = gauge("connections", "Requests, sockets and calls that wait to be resumed.")
         self.restarts = counter("worker_restarts", "Workers that died or hung.")
+        self._of_stage: dict[tuple[str, str], tuple[Histogram, Histogram, Counter]] = {}  # `labels` is slow
 
     async def page(self) -> bytes:
         return generate_latest(self.registry)
 
     def on_step(self, step: Step) -> None:
-        self.step_s.labels(step.model, step.kind).observe(step.seconds)
-        self.batch.labels(step.model, step.kind).observe(step.streams)
-        self.missed.labels(step.model, step.kind).inc(step.missed)
+        if (key := (step.model, step.kind)) not in self._of_stage:
+            self._of_stage[key] = self.step_s.labels(*key), self.batch.labels(*key), self.missed.labels(*key)
+        step_s, batch, missed = self._of_stage[key]
+        step_s.observe(step.seconds)
+        batch.observe(step.streams)
+        missed.inc(step.missed)
 
 
 class StreamWatcher(Watcher):

@@ -63,10 +63,19 @@ class _Socket(WebSocketsSansIOProtocol):
     """Tells a client that is held back from one that has vanished."""
 
     _heard = 0.0
+    read_paused: bool
 
     def data_received(self, data: bytes) -> None:
         self._heard = time.monotonic()
         super().data_received(data)
+
+    def send_receive_event_to_app(self) -> None:
+        """uvicorn would stop reading after every message and start again, which costs two system calls."""
+        if self.read_paused or not self.queue.empty():
+            return super().send_receive_event_to_app()
+        self.read_paused = True
+        super().send_receive_event_to_app()
+        self.read_paused = False
 
     def keepalive_timeout(self) -> None:
         wait_s = self.ping_timeout or 0
@@ -120,6 +129,7 @@ def serve(listener: socket.socket, service: Service, access: Access, tls: Tls) -
         log_config=None,
         access_log=False,
         lifespan="off",
+        http="h11",  # whatever else is installed; it bounds the headers
         ws=_Socket,
         ws_max_size=service.limits.message_bytes,
         ws_ping_interval=service.limits.ping_s,

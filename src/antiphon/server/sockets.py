@@ -1,14 +1,14 @@
 """What the WebSocket routes share: a reader and a writer for each socket, and errors that leave the call going."""
 
 import asyncio
-import base64
 import contextlib
 import json
-import secrets
+import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Protocol
 
+import pybase64
 from fastapi import WebSocket, WebSocketDisconnect
 from pydantic import ValidationError
 from starlette.types import Scope
@@ -22,6 +22,7 @@ Json = dict[str, Any]
 Message = Json | bytes
 
 _CLOSE_DONE, _CLOSE_REFUSED, _CLOSE_FAILED, _CLOSE_BUSY = 1000, 1008, 1011, 1013
+_ids = random.Random()
 
 
 class Call(Protocol):
@@ -153,7 +154,8 @@ def as_frame(message: Message) -> Frame:
 
 
 def new_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(10)}"
+    """Unique, and no secret."""
+    return f"{prefix}_{_ids.getrandbits(80):020x}"
 
 
 def unknown_event(kind: object) -> RequestError:
@@ -162,10 +164,10 @@ def unknown_event(kind: object) -> RequestError:
 
 def from_base64(audio: str) -> bytes:
     try:
-        return base64.b64decode(audio, validate=True)
+        return pybase64.b64decode(audio, validate=True)
     except ValueError:
         raise RequestError("audio is not valid base64", "invalid_base64", "audio") from None
 
 
 def to_base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+    return pybase64.b64encode_as_string(data)

@@ -5,10 +5,10 @@
 
 INLINE vi store_values(char *p, vf a, int width) { return store_int8((int8_t *)p, a); }
 
-INLINE void group_sums(vi sum[][2], const uint8_t *w, const char *a, int64_t row_bytes, int rows, int width) {
+INLINE void group_sums(vi sum[][2], const uint8_t *w, Ahead *ahead, const char *a, int64_t row_bytes, int rows, int width) {
     const int step = width == INT8 ? 4 : 8;
     _Pragma("GCC unroll 2") for (const char *end = a + group_size(width); a < end; a += step, w += 4 * PANEL) {
-        prefetch_step(w);
+        prefetch_step(ahead);
         vi left = load_int(w), right = load_int(w + 4 * LANES);
         UNROLL for (int half = 0; half < step / 4; half++) {
             vi w0 = width == INT8 ? left : (left >> 4 * half) & 0x0f0f0f0f;

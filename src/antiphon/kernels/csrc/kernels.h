@@ -15,8 +15,9 @@ enum { NO_ACTIVATION, GELU, SWIGLU };
 
 // out = activation(norm(x) @ weights^T + bias) + residual
 typedef struct {
-    const float *x;  // [rows, inputs], `x_stride` floats apart
+    const float *x;  // [rows, inputs], `x_stride` floats apart within each segment
     int64_t rows, x_stride;
+    int64_t segment_rows, segment_stride;  // a convolution's windows come in one segment for each stream
     float *out;             // [rows, outputs]
     const float *residual;  // [rows, outputs] or NULL
     int64_t inputs, padded_inputs, outputs, panels, width;

@@ -4,6 +4,7 @@
 
 #define BLOCK_ROWS (16 * TILE_ROWS)  // rows that pass over a panel while it is in the cache
 #define PREPARE_ROWS 16
+#define PREPARE_VALUES 8192
 
 typedef struct {
     float scale;
@@ -13,7 +14,7 @@ typedef struct {
 typedef struct {
     const Linear *op;
     char *rows;  // per row: floats, or quantised values followed by their Groups
-    int64_t row_bytes, panels_per_task, column_tasks;
+    int64_t row_bytes, segment_rows, segment_bytes, panels_per_task, column_tasks;
 } Product;
 
 INLINE void normalise(const Linear *op, const float *x, float *out) {
@@ -65,18 +66,29 @@ static void prepare_rows(const void *job, int64_t index) {
     for (int64_t r = index * PREPARE_ROWS; r < min64(op->rows, (index + 1) * PREPARE_ROWS); r++) {
         char *row = product->rows + r * product->row_bytes;
         float *values = op->width < INT8 ? (float *)row : buffer;
-        if (op->norm == ELU) elu(op->x + r * op->x_stride, values, op->inputs);
-        else if (op->norm) normalise(op, op->x + r * op->x_stride, values);
-        else memcpy(values, op->x + r * op->x_stride, op->inputs * sizeof(float));
+        const float *x = op->x + r / op->segment_rows * op->segment_stride + r % op->segment_rows * op->x_stride;
+        if (op->norm == ELU) elu(x, values, op->inputs);
+        else if (op->norm) normalise(op, x, values);
+        else memcpy(values, x, op->inputs * sizeof(float));
         memset(values + op->inputs, 0, (op->padded_inputs - op->inputs) * sizeof(float));
         if (op->width == INT8) quantise(values, op->padded_inputs, row, INT8);
         if (op->width == INT4) quantise(values, op->padded_inputs, row, INT4);
     }
 }
 
+INLINE int64_t signal_values(const Linear *op) {
+    return (op->rows / op->segment_rows - 1) * op->segment_stride + (op->segment_rows - 1) * op->x_stride + op->inputs;
+}
+
+static void prepare_signal(const void *job, int64_t index) {
+    const Product *product = job;
+    const int64_t first = index * PREPARE_VALUES, count = min64(PREPARE_VALUES, signal_values(product->op) - first);
+    elu(product->op->x + first, (float *)product->rows + first, count);
+}
+
 // `rows` and `width` are constants wherever these are inlined, which keeps the sums in registers.
-INLINE void integer_tile(const Product *product, const char *x, int64_t panel, int column, float *tile, int rows,
-                         int width) {
+INLINE void integer_tile(const Product *product, const char *x, int64_t panel, Ahead ahead, int column, float *tile,
+                         int rows, int width) {
     const int size = group_size(width), step = width == INT8 ? 4 : 8;
     const int64_t inputs = product->op->padded_inputs, groups = inputs / size, row_bytes = product->row_bytes;
     const uint8_t *w = product->op->weights + panel * inputs / step * 4 * PANEL + 4 * column;
@@ -87,7 +99,7 @@ INLINE void integer_tile(const Product *product, const char *x, int64_t panel, i
         vi sum[TILE_ROWS][2];
         UNROLL for (int r = 0; r < rows; r++)
             sum[r][0] = sum[r][1] = splat_int(((const Group *)(row_groups + r * row_bytes))[g].start);
-        group_sums(sum, w + g * (size / step * 4 * PANEL), x + g * size * VALUE_BYTES(width), row_bytes, rows, width);
+        group_sums(sum, w + g * (size / step * 4 * PANEL), &ahead, x + g * size * VALUE_BYTES(width), row_bytes, rows, width);
         UNROLL for (int v = 0; v < 2; v++) {
             vf scale = load_bf16(scales + v * LANES);
             UNROLL for (int r = 0; r < rows; r++)
@@ -98,13 +110,13 @@ INLINE void integer_tile(const Product *product, const char *x, int64_t panel, i
         UNROLL for (int v = 0; v < 2; v++) store(tile + r * PANEL + column + v * LANES, total[r][v]);
 }
 
-INLINE void float_tile(const Product *product, const char *x, int64_t panel, int column, float *tile, int rows,
-                       int width) {
+INLINE void float_tile(const Product *product, const char *x, int64_t panel, Ahead ahead, int column, float *tile,
+                       int rows, int width) {
     const int64_t inputs = product->op->padded_inputs;
     const uint8_t *w = product->op->weights;
     vf total[TILE_ROWS][2] = {0};
     for (int64_t k = 0, at = panel * inputs * PANEL + column; k < inputs; k++, at += PANEL) {
-        __builtin_prefetch(w + at * (width == BF16 ? 2 : 4) + PREFETCH_BYTES);
+        width == BF16 ? prefetch_line(&ahead) : prefetch_step(&ahead);
         vf w0 = load_any(w, at, width), w1 = load_any(w, at + LANES, width);
         UNROLL for (int r = 0; r < rows; r++) {
             float a = ((const float *)(x + r * product->row_bytes))[k];
@@ -116,23 +128,24 @@ INLINE void float_tile(const Product *product, const char *x, int64_t panel, int
         UNROLL for (int v = 0; v < 2; v++) store(tile + r * PANEL + column + v * LANES, total[r][v]);
 }
 
-INLINE void tile_of_width(const Product *product, const char *x, int64_t panel, float *tile, int rows, int width) {
+INLINE void tile_of_width(const Product *product, const char *x, int64_t panel, Ahead ahead, float *tile, int rows,
+                          int width) {
     for (int column = 0; column < PANEL; column += 2 * LANES) {
         UNROLL for (int constant = 1; constant <= TILE_ROWS; constant++) {
             if (rows != constant) continue;
-            if (width < INT8) float_tile(product, x, panel, column, tile, constant, width);
-            else integer_tile(product, x, panel, column, tile, constant, width);
+            if (width < INT8) float_tile(product, x, panel, ahead, column, tile, constant, width);
+            else integer_tile(product, x, panel, ahead, column, tile, constant, width);
         }
     }
 }
 
-static __attribute__((noinline)) void multiply(const Product *product, const char *x, int64_t panel, float *tile,
-                                               int rows) {
+static __attribute__((noinline)) void multiply(const Product *product, const char *x, int64_t panel, Ahead ahead,
+                                               float *tile, int rows) {
     switch (product->op->width) {
-        case F32: return tile_of_width(product, x, panel, tile, rows, F32);
-        case BF16: return tile_of_width(product, x, panel, tile, rows, BF16);
-        case INT8: return tile_of_width(product, x, panel, tile, rows, INT8);
-        default: return tile_of_width(product, x, panel, tile, rows, INT4);
+        case F32: return tile_of_width(product, x, panel, ahead, tile, rows, F32);
+        case BF16: return tile_of_width(product, x, panel, ahead, tile, rows, BF16);
+        case INT8: return tile_of_width(product, x, panel, ahead, tile, rows, INT8);
+        default: return tile_of_width(product, x, panel, ahead, tile, rows, INT4);
     }
 }
 
@@ -152,32 +165,73 @@ INLINE void finish_row(const Linear *op, float *sums, int64_t row, int64_t panel
     }
 }
 
+// A panel writes a little to each of many rows, which no hardware prefetcher follows.
+INLINE void prefetch_outputs(const Linear *op, int64_t row, int rows, int64_t panel) {
+    const int columns = op->activation == SWIGLU ? PANEL / 2 : PANEL;
+    for (int64_t at = row * op->outputs + panel * columns; rows--; at += op->outputs)
+        for (int c = 0; c < columns; c += 16) {
+            __builtin_prefetch(op->out + at + c, 1);
+            if (op->residual) __builtin_prefetch(op->residual + at + c);
+        }
+}
+
 static void multiply_block(const void *job, int64_t index) {
     const Product *product = job;
     const Linear *op = product->op;
-    const int64_t first_row = index / product->column_tasks * BLOCK_ROWS;
-    const int64_t end_row = min64(op->rows, first_row + BLOCK_ROWS);
+    const int64_t block = index / product->column_tasks, blocks = ceil_div(product->segment_rows, BLOCK_ROWS);
+    const int64_t segment = block / blocks, first_row = block % blocks * BLOCK_ROWS;  // in its segment
+    const int64_t end_row = min64(product->segment_rows, first_row + BLOCK_ROWS);
     const int64_t first_panel = index % product->column_tasks * product->panels_per_task;
+    const char *x = product->rows + segment * product->segment_bytes;
+    const int64_t tiles = ceil_div(end_row - first_row, TILE_ROWS), panel_bytes = 4 * PANEL * op->padded_inputs >> op->width;
     _Alignas(64) float tile[TILE_ROWS * PANEL];
     for (int64_t panel = first_panel; panel < min64(op->panels, first_panel + product->panels_per_task); panel++) {
-        for (int64_t row = first_row; row < end_row; row += TILE_ROWS) {
-            int rows = min64(TILE_ROWS, end_row - row);
-            multiply(product, product->rows + row * product->row_bytes, panel, tile, rows);
-            for (int r = 0; r < rows; r++) finish_row(op, tile + r * PANEL, row + r, panel);
+        // The tiles share the fetching of the next panel, so that memory and arithmetic are busy at the same time.
+        const int64_t is_cold = panel == first_panel || tiles == 1, sharing = max64(1, tiles - is_cold);
+        const uint8_t *weights = op->weights + panel * panel_bytes;
+        for (int64_t number = 0, row = first_row, rows; number < tiles; number++, row += rows) {
+            const int64_t out_row = segment * product->segment_rows + row;
+            const Ahead near = {weights + PREFETCH_BYTES, 64};
+            const Ahead far = {weights + panel_bytes + (number - is_cold) * (panel_bytes / sharing), ceil_div(64, sharing)};
+            rows = ceil_div(end_row - row, tiles - number);
+            prefetch_outputs(op, out_row, rows, panel);
+            multiply(product, x + row * product->row_bytes, panel, number < is_cold ? near : far, tile, rows);
+            for (int r = 0; r < rows; r++) finish_row(op, tile + r * PANEL, out_row + r, panel);
         }
     }
 }
 
-static int linear(const Linear *op) {
-    if (!op->rows) return 0;
-    const int64_t n = op->padded_inputs, row_blocks = ceil_div(op->rows, BLOCK_ROWS);
+// The windows of a convolution in floats are read where they lie, so a value that several share is prepared once.
+static int lay_out_signal(Product *product) {
+    const Linear *op = product->op;
+    product->row_bytes = 4 * op->x_stride, product->segment_bytes = 4 * op->segment_stride;
+    product->segment_rows = op->segment_rows;
+    if (!(product->rows = op->norm ? thread_scratch(4 * signal_values(op)) : (char *)op->x)) return 1;
+    if (op->norm) pool_run(prepare_signal, product, ceil_div(signal_values(op), PREPARE_VALUES));
+    return 0;
+}
+
+static int lay_out_rows(Product *product) {
+    const Linear *op = product->op;
+    const int64_t n = op->padded_inputs;
     const int64_t integer_bytes = n * VALUE_BYTES(op->width) + n / group_size(op->width) * (int64_t)sizeof(Group);
     const int64_t bytes = op->width < INT8 ? 4 * n : integer_bytes;
-    Product product = {.op = op, .row_bytes = (ceil_div(bytes, 64) | 1) * 64};  // odd, so rows use different cache sets
-    if (!(product.rows = thread_scratch(op->rows * product.row_bytes))) return 1;
+    product->row_bytes = (ceil_div(bytes, 64) | 1) * 64;  // odd, so rows use different cache sets
+    product->segment_rows = op->rows;
+    if (!(product->rows = thread_scratch(op->rows * product->row_bytes))) return 1;
+    pool_run(prepare_rows, product, ceil_div(op->rows, PREPARE_ROWS));
+    return 0;
+}
+
+static int linear(const Linear *op) {
+    if (!op->rows) return 0;
+    const int is_signal = op->width < INT8 && (op->norm == NO_NORM || op->norm == ELU) && op->x_stride <= op->inputs &&
+                          op->segment_rows >= BLOCK_ROWS / 2;
+    Product product = {.op = op};
+    if (is_signal ? lay_out_signal(&product) : lay_out_rows(&product)) return 1;
+    const int64_t row_blocks = op->rows / product.segment_rows * ceil_div(product.segment_rows, BLOCK_ROWS);
     product.panels_per_task = ceil_div(op->panels, ceil_div((row_blocks > 1 ? 16 : 4) * pool_threads(), row_blocks));
     product.column_tasks = ceil_div(op->panels, product.panels_per_task);
-    pool_run(prepare_rows, &product, ceil_div(op->rows, PREPARE_ROWS));
     pool_run(multiply_block, &product, row_blocks * product.column_tasks);
     return 0;
 }

@@ -20,10 +20,10 @@ INLINE vx bytes_as_words(const uint8_t *p, int odd) {
 // As an intrinsic, GCC reorders a group's additions and runs out of registers.
 #define ADD(instruction, sum, a) __asm__(instruction " %1, %0, %0" : "+v"(sum) : "v"(a))
 
-INLINE void group_sums(vi sum[][2], const uint8_t *w, const char *a, int64_t row_bytes, int rows, int width) {
+INLINE void group_sums(vi sum[][2], const uint8_t *w, Ahead *ahead, const char *a, int64_t row_bytes, int rows, int width) {
     if (width == INT8) {
         _Pragma("GCC unroll 2") for (int quad = 0; quad < INT8_GROUP / 4; quad++, a += 8, w += 4 * PANEL) {
-            prefetch_step(w);
+            prefetch_step(ahead);
             UNROLL for (int odd = 0; odd < 2; odd++) {
                 vx left = bytes_as_words(w, odd);
                 vx right = bytes_as_words(w + 4 * LANES, odd);
@@ -39,7 +39,7 @@ INLINE void group_sums(vi sum[][2], const uint8_t *w, const char *a, int64_t row
     // A group's 16 products of 15 * 127 fit 16 bits, so they are widened only once.
     vx words[TILE_ROWS][2] = {0};
     for (int step = 0; step < INT4_GROUP / 8; step++, a += 8, w += 4 * PANEL) {
-        prefetch_step(w);
+        prefetch_step(ahead);
         UNROLL for (int half = 0; half < 2; half++) {
             vx left = (vx)(load_int(w) >> 4 * half & 0x0f0f0f0f);
             vx right = (vx)(load_int(w + 4 * LANES) >> 4 * half & 0x0f0f0f0f);

@@ -25,10 +25,11 @@ static int read_integers(PyObject *const *args, Py_ssize_t given, Py_ssize_t exp
     Py_RETURN_NONE
 
 static PyObject *linear(PyObject *module, PyObject *const *args, Py_ssize_t given) {
-    int64_t a[17];
-    if (!read_integers(args, given - 1, 17, a)) return NULL;
-    Linear op = {(void *)a[0], a[1], a[2], (void *)a[3], (void *)a[4], a[5], a[6], a[7], a[8], a[9], (void *)a[10],
-                 (void *)a[11], (void *)a[12], a[13], a[14], (void *)a[15], (void *)a[16], PyFloat_AsDouble(args[17])};
+    int64_t a[19];
+    if (!read_integers(args, given - 1, 19, a)) return NULL;
+    Linear op = {(void *)a[0], a[1], a[2], a[3], a[4], (void *)a[5], (void *)a[6], a[7], a[8], a[9], a[10], a[11],
+                 (void *)a[12], (void *)a[13], (void *)a[14], a[15], a[16], (void *)a[17], (void *)a[18],
+                 PyFloat_AsDouble(args[19])};
     if (PyErr_Occurred()) return NULL;
     const double weight_bytes[] = {4, 2, 1 + 2.0 / INT8_GROUP, 0.5 + 2.0 / INT4_GROUP};
     const double weights = op.inputs * op.outputs * (op.activation == SWIGLU ? 2 : 1);

@@ -13,6 +13,12 @@ typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vh __attribute__((vector_size(2 * LANES)));
 
+// The weights to fetch while others are in use. `next` moves on by `pace` bytes for every 64 that are multiplied.
+typedef struct {
+    const uint8_t *next;
+    int64_t pace;
+} Ahead;
+
 // Each instruction set defines these after including this file.
 INLINE vf vmax(vf a, vf b);
 INLINE float vsum(vf a);
@@ -26,7 +32,7 @@ INLINE vi store_int8(int8_t *p, vf a);
 INLINE vi store_values(char *p, vf a, int width);
 // Adds one group's products, for `rows` rows of activations and two vectors of a panel's columns. Weights are stored
 // with an offset that makes them unsigned. Where SUBTRACTS_OFFSET(width) is false, the caller subtracts it.
-INLINE void group_sums(vi sum[][2], const uint8_t *w, const char *a, int64_t row_bytes, int rows, int width);
+INLINE void group_sums(vi sum[][2], const uint8_t *w, Ahead *ahead, const char *a, int64_t row_bytes, int rows, int width);
 
 INLINE vf splat(float a) { return a - (vf){0}; }
 INLINE vi splat_int(int32_t a) { return a + (vi){0}; }
@@ -39,7 +45,8 @@ INLINE vf choose(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask
 
 INLINE int group_size(int width) { return width == INT8 ? INT8_GROUP : INT4_GROUP; }
 INLINE vi four_bytes(const char *p) { int32_t word; memcpy(&word, p, 4); return splat_int(word); }
-INLINE void prefetch_step(const uint8_t *w) { __builtin_prefetch(w + PREFETCH_BYTES), __builtin_prefetch(w + PREFETCH_BYTES + 64); }
+INLINE void prefetch_line(Ahead *ahead) { __builtin_prefetch(ahead->next), ahead->next += ahead->pace; }
+INLINE void prefetch_step(Ahead *ahead) { prefetch_line(ahead), prefetch_line(ahead); }
 
 INLINE vf load_any(const void *base, int64_t index, int width) {
     if (width == INT8) return load_int8((const int8_t *)base + index);

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from antiphon.core.events import Event
+from antiphon.core.events import Event, Samples
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, check_finite, each, finished
 from antiphon.kernels.rows import Layout, Rows, Span
@@ -71,17 +71,18 @@ class Whisper:
     def warm_up(self) -> None:
         self._detector(np.zeros(FRAME_SAMPLES, np.float32), DetectorState())
         self.graphs.capture()
-        self._read_noise(100, (2, 1))
+        self._read(pace.noise(100 * POSITION_SAMPLES), (2, 1))
 
     def measure(self) -> Pace:
-        positions = min(_UPDATE_POSITIONS, len(self.net.audio_positions))
-        update_s = pace.fastest_s(lambda: self._read_noise(positions, _UPDATE_TOKENS))
+        noise = pace.noise(min(_UPDATE_POSITIONS, len(self.net.audio_positions)) * POSITION_SAMPLES)
+        update_s = pace.fastest_s(lambda: self._read(noise, _UPDATE_TOKENS))
         alone, *more = pace.in_turn(self.info, _ROUND_S, update_s)
         return Pace((alone, *(load + _OWN_UPDATE * alone for load in more)), stretch=_STRETCH)
 
-    def _read_noise(self, positions: int, token_counts: Sequence[int]) -> None:
+    def _read(self, noise: Samples, token_counts: Sequence[int]) -> None:
         """The work of a reading whose decoder steps are fed so many tokens each."""
-        x = self.net.embed_audio(pace.noise(positions * POSITION_SAMPLES), positions)
+        positions = noise.size // POSITION_SAMPLES
+        x = self.net.embed_audio(noise, positions)
         for stage in range(self.net.encoder_stages):
             x = self.net.encode(stage, x, 0, self._caches)
         for count in token_counts:
