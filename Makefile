@@ -13,7 +13,7 @@ run: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(PYTEST) -m "not slow and not gpu and not cluster" $(ARGS)
+	$(PYTEST) -m "not slow and not gpu and not cluster and not installs" $(ARGS)
 
 test-slow: .venv/installed-dev .venv-clients/installed
 	$(PYTEST) -m "slow and not gpu" $(ARGS)
@@ -22,6 +22,9 @@ test-all: test test-slow
 
 test-cluster: .venv/installed-dev
 	$(BIN)/pytest -s -m cluster tests/cluster
+
+test-installs: .venv/installed-dev
+	$(BIN)/pytest tests/installs $(ARGS)
 
 # With BIN=FOLDER it uses the environment there and installs nothing. It needs no network.
 test-gpu: $(if $(filter .venv/bin,$(BIN)),.venv/installed-dev)
@@ -32,7 +35,7 @@ test-gpu: $(if $(filter .venv/bin,$(BIN)),.venv/installed-dev)
 	$(BENCH_GPU) voxtral
 	$(BENCH_GPU) voxcpm2
 
-# load-overload, load-soak and load-long-file. They are timed or long, so CI leaves them out.
+# load-overload, load-soak, load-long-file and load-ray-delay. They are timed or long, so CI leaves them out.
 load-%: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python tests/load/$(subst -,_,$*).py $(ARGS)
 

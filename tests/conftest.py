@@ -10,7 +10,7 @@ from support import checkpoints
 from support.server import Server
 
 import antiphon
-from antiphon.kernels import backend
+from antiphon.kernels import backend, weight_cache
 from antiphon.runtime import registry
 
 if not torch.cuda.is_available():
@@ -26,8 +26,9 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def kernels():
-    """As on an engine's thread, for the tests that run models directly."""
+def kernels(tmp_path_factory):
+    """As on an engine's thread, for the tests that run models directly. The user's weight cache is left alone."""
+    os.environ[weight_cache.FOLDER_VARIABLE] = str(tmp_path_factory.mktemp("cache"))
     backend.start(None)
     backend.adopt_thread()
 

@@ -99,10 +99,10 @@ def test_text_stays_text_in_subtitles():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "arguments", ["whisper-base --peer", "smollm2 --peer", "piper", "mimi --synthetic --peer", "MOSHI --peer"]
+    "arguments", ["whisper-base --peer", "smollm2 --peer", "piper", "mimi --synthetic --peer", "engine"]
 )
-def test_bench_prints_one_object(run, arguments, moshi):
-    status, out, err = run("bench", *arguments.replace("MOSHI", str(moshi)).split(), "--json")
+def test_bench_prints_one_object(run, arguments):
+    status, out, err = run("bench", *arguments.split(), "--json")
     assert status == 0, err
     figures = json.loads(out)
     assert 0 < figures["step_ms_p50"] <= figures["step_ms_p99"]

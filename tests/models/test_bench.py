@@ -1,10 +1,15 @@
 """The flagships' benchmarks run and report their figures. How large those are is not a matter for a test."""
 
-import pytest
+import json
 
-from antiphon.bench import capacity, lockstep, speech
+import pytest
+import torch
+
+from antiphon.bench import capacity, lockstep, machine, report, speech, table
 from antiphon.bench.rig import Plan
 from antiphon.bench.run import run_benchmark
+from antiphon.bench.wer import word_error_rate
+from antiphon.kernels.linear import Linear
 from antiphon.core.model import LoadOptions
 from antiphon.runtime import registry
 
@@ -34,3 +39,33 @@ def test_a_voices_benchmark_runs_as_many_callers_as_are_admitted(monkeypatch):
     figures = run_benchmark(Plan(registry.locate("piper"), LoadOptions(), streams=1, capacity=True))
     assert figures["streams"] == max(1, figures["capacity"])
     assert figures["capacity"] == pytest.approx(min(32, 1 / figures["one_stream_load"]), abs=1.5)
+
+
+@pytest.mark.slow
+def test_the_table_goes_on_past_a_row_that_fails_and_writes_its_files(moshi, tmp_path, monkeypatch):
+    rows = [table.Row("Gone | lost", "frames.run", str(tmp_path / "gone")), table.Row("Tiny", "frames.run", str(moshi), 2)]
+    monkeypatch.setattr(table, "rows", lambda speech: rows)
+    results = table.run(2, [], tmp_path)
+    assert json.loads((tmp_path / "results.json").read_text()) == results
+    assert (tmp_path / "steps.png").read_bytes().startswith(b"\x89PNG")
+    failed, alone, together = report.markdown(results).splitlines()[4:]
+    assert failed.startswith(r"| Gone \| lost | ") and "not a known model" in failed
+    assert alone.startswith("| Tiny, one stream |") and together.startswith("| Tiny, 2 streams |")
+    assert f"{results['rows'][1]['one_stream_speedup']:.2f}× moshi" in alone
+    assert f"{results['rows'][1]['speedup']:.2f}× moshi" in together
+
+
+def test_the_meter_counts_a_products_bytes_and_operations():
+    layer, meter = Linear(torch.ones(96, 640), "int4", activation="swiglu"), machine.Meter()
+    with meter.running():
+        layer(torch.ones(5, 640))
+    rates = meter.rates(seconds=1e-9)
+    assert rates == {"read_gb_s": layer._packed.data.nbytes + layer._packed.scales.nbytes, "gop_s": 2 * 5 * 96 * 640}
+    limits = {"bandwidth_gb_s": 4 * rates["read_gb_s"], "int8_gop_s": 2 * rates["gop_s"]}
+    assert machine.share_of_limit(limits, rates) == {"limit": "int8", "limit_share": 0.5}
+
+
+def test_each_language_is_scored_by_its_own_rules():
+    assert word_error_rate(["Mr. Lee's colour"], ["mister lee's color"]) == 0
+    assert word_error_rate(["Für die Insel, ja"], ["für die Inseln ja."], ["de"]) == 25
+    assert word_error_rate(["今日は晴れ"], ["今日は晴天。"], ["ja"]) == 20

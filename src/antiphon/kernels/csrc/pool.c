@@ -62,7 +62,9 @@ static void *helper(void *argument) {
         int64_t give_up = now_ns() + SPIN_NS;
         for (unsigned spins = 1; !wanted(number); spins++) {
             relax();
-            if (spins % 64 || now_ns() < give_up) continue;
+            if (spins % 64) continue;
+            sched_yield();  // to the front end or a voice, if one waits for this core
+            if (now_ns() < give_up) continue;
             pthread_mutex_lock(&pool.sleep_lock);
             atomic_fetch_add(&pool.sleepers, 1);
             if (!wanted(number)) pthread_cond_wait(&pool.wake, &pool.sleep_lock);
