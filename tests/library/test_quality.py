@@ -43,7 +43,10 @@ def test_live_text_is_within_two_points_of_offline(clips, offline):
     stream = driver.open(TranscribeOptions())
     driver.play(stream, np.concatenate([clip.samples for clip in clips]))
     text = only(Transcript, driver.finish(stream))[0].text
-    assert word_error_rate([" ".join(clip.text for clip in clips)], [text]) <= word_error_rate([c.text for c in clips], heard) + 2
+    assert (
+        word_error_rate([" ".join(clip.text for clip in clips)], [text])
+        <= word_error_rate([c.text for c in clips], heard) + 2
+    )
 
 
 def test_word_times_agree_with_a_forced_alignment(clips, offline):

@@ -26,9 +26,10 @@ def main(counts):
                     delays_ms[name] += round_trips_ms(server.socket_url(""), count, frames=50)
                     busy_s[name] += cpu_s(server)
                 for name, own in delays_ms.items():
+                    cores = busy_s[name] / (3 * 60 * 0.08)  # each turn has ten more frames, to warm up
                     print(
                         f"{count} calls, {name}: round trip {percentile(own, 50):.1f} ms, 99th percentile "
-                        f"{percentile(own, 99):.1f} ms; all its processes took {busy_s[name] / (3 * 60 * 0.08):.2f} cores"
+                        f"{percentile(own, 99):.1f} ms; all its processes took {cores:.2f} cores"
                     )
 
 

@@ -9,8 +9,8 @@ from antiphon.bench import capacity, lockstep, machine, report, speech, table
 from antiphon.bench.rig import Plan
 from antiphon.bench.run import run_benchmark
 from antiphon.bench.wer import word_error_rate
-from antiphon.kernels.linear import Linear
 from antiphon.core.model import LoadOptions
+from antiphon.kernels.linear import Linear
 from antiphon.runtime import registry
 
 
@@ -43,7 +43,10 @@ def test_a_voices_benchmark_runs_as_many_callers_as_are_admitted(monkeypatch):
 
 @pytest.mark.slow
 def test_the_table_goes_on_past_a_row_that_fails_and_writes_its_files(moshi, tmp_path, monkeypatch):
-    rows = [table.Row("Gone | lost", "frames.run", str(tmp_path / "gone")), table.Row("Tiny", "frames.run", str(moshi), 2)]
+    rows = [
+        table.Row("Gone | lost", "frames.run", str(tmp_path / "gone")),
+        table.Row("Tiny", "frames.run", str(moshi), 2),
+    ]
     monkeypatch.setattr(table, "rows", lambda speech: rows)
     results = table.run(2, [], tmp_path)
     assert json.loads((tmp_path / "results.json").read_text()) == results

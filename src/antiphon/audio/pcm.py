@@ -8,6 +8,7 @@ from antiphon.core.events import Samples
 
 EMPTY: Samples = np.zeros(0, np.float32)
 EMPTY.flags.writeable = False
+_PCM16_STEP = np.float32(2**-15)
 
 
 def as_samples(audio: ArrayLike) -> Samples:
@@ -41,4 +42,4 @@ class Pcm16Reader:
         data = self._odd_byte + data
         whole = len(data) // 2
         self._odd_byte = data[2 * whole :]
-        return as_samples(np.frombuffer(data, "<i2", whole))
+        return np.frombuffer(data, "<i2", whole) * _PCM16_STEP

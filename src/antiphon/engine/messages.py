@@ -36,7 +36,7 @@ class Open:
     snapshot: Any = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # freezing would double the cost of making one
 class Push:
     fence: Fence
     item: Item
@@ -70,7 +70,7 @@ class Acknowledge:
     size_bytes: int
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Output:
     fence: Fence
     event: Event
@@ -99,12 +99,12 @@ Report = Output | Acknowledge | Late
 
 
 def size_bytes(payload: Item | Event) -> int:
-    if isinstance(payload, Audio):
-        payload = payload.samples
-    if isinstance(payload, Codes):
-        return _OVERHEAD_BYTES + payload.codes.nbytes
     if isinstance(payload, np.ndarray):
         return _OVERHEAD_BYTES + payload.nbytes
+    if isinstance(payload, Audio):
+        return _OVERHEAD_BYTES + payload.samples.nbytes
+    if isinstance(payload, Codes):
+        return _OVERHEAD_BYTES + payload.codes.nbytes
     if isinstance(payload, Chat):
         return _OVERHEAD_BYTES + sum(message.size for message in payload.messages)
     return _OVERHEAD_BYTES + len(payload if isinstance(payload, str) else getattr(payload, "text", ""))

@@ -18,7 +18,7 @@ _OWN_WORK_S = 1.0  # that one deadline may claim; after that, the stream queues 
 _FAR_S = 3.0  # work that is due later than this takes turns with files
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Seat:
     model: Model
     slot: int

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from antiphon.audio.pcm import EMPTY, Pcm16Reader, as_samples
 from antiphon.audio.resample import Resampler
 from antiphon.core.errors import InputError
-from antiphon.core.events import Codes
+from antiphon.core.events import Codes, Samples
 from antiphon.core.inputs import Item, check_text
 from antiphon.core.model import ModelInfo
 
@@ -29,14 +29,34 @@ class AudioInput:
         samples = (
             self._pcm.read(bytes(audio)) if isinstance(audio, bytes | bytearray | memoryview) else as_samples(audio)
         )
-        pieces = (self._resampler.process(samples[at : at + self._piece]) for at in range(0, samples.size, self._piece))
+        pieces = (
+            self._passed_on(self._resampler.process(samples[at : at + self._piece]))
+            for at in range(0, samples.size, self._piece)
+        )
         return (piece for piece in pieces if piece.size)
 
     def rest(self) -> list[Item]:
         """What the resampler holds back; it goes before a flush."""
-        tail = self._resampler.process(EMPTY, final=True)
+        tail = self._passed_on(self._resampler.process(EMPTY, final=True), final=True)
         self._resampler.reset()
         return [tail] if tail.size else []
+
+    def _passed_on(self, piece: Samples, final: bool = False) -> Samples:
+        return piece
+
+
+class FrameInput(AudioInput):
+    """For a duplex model. It can do nothing with less than a frame, so smaller packets need not travel to it."""
+
+    def __init__(self, from_hz: int, model: ModelInfo) -> None:
+        super().__init__(from_hz, model.sample_rate)
+        self._frame_samples, self._partial = round(model.chunk_s * model.sample_rate), EMPTY
+
+    def _passed_on(self, piece: Samples, final: bool = False) -> Samples:
+        joined = np.concatenate([self._partial, piece]) if self._partial.size else piece
+        whole = joined.size if final else joined.size - joined.size % self._frame_samples
+        self._partial = joined[whole:]
+        return joined[:whole]
 
 
 class TextInput:

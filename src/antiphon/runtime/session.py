@@ -63,7 +63,8 @@ class Session:
 
     async def apush(self, items: Iterable[Item]) -> None:
         for item in items:
-            await self.until(self._has_room)
+            if not self._has_room():
+                await self.until(self._has_room)
             self.send(item)
 
     def send(self, item: Item) -> None:

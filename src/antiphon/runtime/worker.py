@@ -1,6 +1,7 @@
 """A `Host` in a process of its own, so that neither the GIL nor a crash reaches the server's sockets."""
 
 import contextlib
+import gc
 import itertools
 import logging
 import os
@@ -24,6 +25,7 @@ from antiphon.runtime.registry import Located
 
 _EXIT_WAIT_S = 5
 _PULSE_S = 0.25
+_GATHER_S = 0.003  # between writes, so that many callers share the waking of four threads; a lone one never waits
 _BUFFER_BYTES = 1 << 16
 
 
@@ -104,6 +106,7 @@ class Worker:
         with contextlib.suppress(OSError):  # `_read` reports the death
             while None not in (messages := [self._outgoing.get(), *all_of(self._outgoing)]):
                 self._connection.send(messages)
+                time.sleep(_GATHER_S)
 
     def _read(self) -> None:
         try:
@@ -154,6 +157,8 @@ def serve(descriptor: int) -> None:
                 continue
             try:
                 connection.send(host.load(*message))
+                gc.collect()
+                gc.freeze()  # a full collection would walk all of torch in the middle of a call
             except Exception as error:
                 connection.send(as_antiphon_error(error))
     os._exit(0)

@@ -21,7 +21,7 @@ from antiphon.core.errors import AntiphonError
 from antiphon.core.inputs import DuplexOptions, SpeakOptions, TranscribeOptions, check_prompt
 from antiphon.runtime.client import Client
 from antiphon.runtime.duplex import DuplexSession
-from antiphon.runtime.media import AudioInput
+from antiphon.runtime.media import AudioInput, FrameInput
 from antiphon.server import sockets
 from antiphon.server.errors import RequestError, describe
 from antiphon.server.limits import limits_of
@@ -112,6 +112,7 @@ class Conversation:
                 True, settings.instructions if model.has_role_prompt else None, voice_name(voice, model)
             )
             self._resampler = Resampler(model.sample_rate, coding.rate)
+            self._intake: AudioInput = FrameInput(coding.rate, model)
             self.session = DuplexSession(client, options.sampled(None, secrets.randbits(32)))
         else:
             speech = with_wire_voice(SpeakOptions(), client, voice)
@@ -120,13 +121,13 @@ class Conversation:
                 _entry(item.role, "\n".join(part.text for part in item.content)) for item in settings.input or ()
             ]
             self._resampler = Resampler(coding.rate, coding.rate)
+            self._intake = AudioInput(coding.rate, client.model("asr").sample_rate)
             self.session = Cascade(
                 client, CascadeOptions(TranscribeOptions(turn_silence_ms=_TURN_SILENCE_MS), reply), coding.rate
             )
             self.session.history.max_entries = max_items
             for entry in history:
                 self.session.history.add(entry)
-        self._intake = AudioInput(coding.rate, self.session.channels[0].model.sample_rate)
         self._resource = {
             **settings.model_dump(exclude_none=True, include={"model", "instructions"}),
             **{"id": sockets.new_id("live"), "status": "active", "expires_at": _NEVER_S},

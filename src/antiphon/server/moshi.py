@@ -12,7 +12,7 @@ from antiphon.core.events import Frame, Ready
 from antiphon.core.inputs import DuplexOptions, Sampling
 from antiphon.runtime.client import Client
 from antiphon.runtime.duplex import DuplexSession
-from antiphon.runtime.media import AudioInput
+from antiphon.runtime.media import FrameInput
 from antiphon.server import sockets
 from antiphon.server.errors import describe
 from antiphon.server.service import client_of, voice_name
@@ -55,7 +55,7 @@ class Call:
             repetition_context=query.repetition_penalty_context,
         )
         self._reader, self._writer = OpusReader(), OpusWriter(model.sample_rate)
-        self._intake = AudioInput(DECODED_RATE, model.sample_rate)
+        self._intake = FrameInput(DECODED_RATE, model)
         self._session = DuplexSession(client, options)
 
     async def handle(self, frame: bytes | str) -> list[bytes]:

@@ -15,7 +15,7 @@ from antiphon.core.events import Event, Frame, OutputEnded, Restarted, Samples
 from antiphon.core.inputs import DuplexOptions, Flush
 from antiphon.runtime.client import Client
 from antiphon.runtime.duplex import DuplexSession
-from antiphon.runtime.media import AudioInput
+from antiphon.runtime.media import FrameInput
 from antiphon.server import sockets
 from antiphon.server.errors import RequestError
 from antiphon.server.service import check_model, client_of, voice_name
@@ -130,7 +130,7 @@ class Call:
         )
         temperature = 0 if settings.temperature is None and model.has_role_prompt else settings.temperature
         options = options.sampled(temperature, secrets.randbits(32) if settings.seed is None else settings.seed)
-        self._intake = AudioInput(settings.sample_rate_hz, model.sample_rate)
+        self._intake = FrameInput(settings.sample_rate_hz, model)
         self._session, self._settings = DuplexSession(self._client, options), settings
         self._started.set()
         await asyncio.sleep(0)  # the writer says that it has started before anything else is answered

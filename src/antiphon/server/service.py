@@ -1,6 +1,7 @@
 """Keeps a worker process with warm models running, and maps the names that clients send onto those models."""
 
 import contextlib
+import gc
 import logging
 import re
 import threading
@@ -76,6 +77,9 @@ class Service:
                         client.load(located, self._options)
                 self._silent_s, retry_s = 0, 1
                 self._tell_capacity(client)
+                if not gc.get_freeze_count():  # a full collection would walk every module in the middle of a call
+                    gc.collect()
+                    gc.freeze()
                 self.ready.set()
                 log.info("ready: %s", ", ".join(_label(source, client) for source in self._models))
                 self._watch(client)
