@@ -18,6 +18,7 @@ from antiphon.runtime import registry
 @pytest.mark.parametrize("family", ["moshi", "voxtral", "voxcpm"])
 def test_a_benchmark_beside_its_peer_with_capacity(request, family, monkeypatch):
     monkeypatch.setattr(lockstep, "_ROUNDS", 1)
+    monkeypatch.setattr(machine, "_BANDWIDTH_BYTES", 1 << 24)
     model = registry.locate(str(request.getfixturevalue(family)))
     figures = run_benchmark(Plan(model, LoadOptions(), streams=2, peer=True, capacity=True))
     assert 0 < figures["step_ms_p50"] <= figures["step_ms_p99"]

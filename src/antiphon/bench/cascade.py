@@ -61,7 +61,9 @@ _SENTENCE_END = re.compile(r"(?<!\d)[.!?]\s*$|\n")
 def run(plan: Plan) -> Figures:
     """`plan.model` is the transcriber."""
     options, peer, capacity = plan.options, plan.peer, plan.capacity
-    models = {role: plan.model if role == "asr" else registry.locate(name, role) for role, name in registry.DEFAULTS.items()}
+    models = {
+        role: plan.model if role == "asr" else registry.locate(name, role) for role, name in registry.DEFAULTS.items()
+    }
     questions = [(text, DEFAULT_INSTRUCTIONS) for text in SHORT] + [(text, _AT_LENGTH) for text in LONG]
     with Rig(plan) as rig:
         for role in ("llm", "tts"):

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from antiphon.bench import capacity, lockstep, moshi_reference
-from antiphon.bench.rig import Figures, Plan, in_ms
+from antiphon.bench.rig import Figures, Plan, in_ms, timed
 from antiphon.core.errors import InputError
 from antiphon.core.events import Codes, Samples
 from antiphon.core.inputs import CodecOptions, DuplexOptions
@@ -62,7 +62,7 @@ def _ours(plan: Plan, race: lockstep.Race) -> Figures:
         streams = [model.open(slot, options) for slot in range(count)]
         for stream in streams:
             stream.restore(snapshot)
-        return lockstep.timed(lambda: _step(model, streams, frames), _STEPS[model.info.role])
+        return timed(lambda: _step(model, streams, frames), _STEPS[model.info.role])
 
     filled = first.snapshot()
     figures = race.run(model.info, partial(steps_s, filled)) | figures
@@ -122,8 +122,8 @@ def _moshi(plan: Plan, streams: int) -> lockstep.Turn:
         elif (tokens := speak(codes)) is not None:
             mimi.decode(tokens[:, 1:]).cpu()
 
-    lockstep.timed(step, _PEER_WARM_UP)
-    return partial(lockstep.timed, step, _PEER_STEPS if speak else _STEPS["codec"])
+    timed(step, _PEER_WARM_UP)
+    return partial(timed, step, _PEER_STEPS if speak else _STEPS["codec"])
 
 
 def _rustymimi(plan: Plan) -> lockstep.Turn:
@@ -136,5 +136,5 @@ def _rustymimi(plan: Plan) -> lockstep.Turn:
     def step() -> None:
         mimi.decode_step(mimi.encode_step(next(frames)[None, None]))
 
-    lockstep.timed(step, _PEER_WARM_UP)
-    return partial(lockstep.timed, step, _STEPS["codec"])
+    timed(step, _PEER_WARM_UP)
+    return partial(timed, step, _STEPS["codec"])

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from antiphon.bench import machine
-from antiphon.bench.rig import Figures, Plan, in_ms, peak_rss_bytes, stream_counts, summary
+from antiphon.bench.rig import Figures, Plan, in_ms, peak_rss_bytes, percentile, stream_counts, summary
 from antiphon.core.errors import InputError
 from antiphon.core.model import Model, ModelInfo
 from antiphon.kernels import backend
@@ -60,6 +60,7 @@ class Race:
         """`steps_s` is our turn with so many streams. Its first `lead` steps are of another kind."""
         plan, counts, peaks = self._plan, stream_counts(self._plan.streams), dict[int, int]()
         meters, turns_s = defaultdict[int, machine.Meter](machine.Meter), defaultdict[int, list[list[float]]](list)
+        bandwidths: list[float] = []
         for number in range(_ROUNDS):
             log.info("round %d of %d", number + 1, _ROUNDS)
             for count in counts:
@@ -69,6 +70,7 @@ class Race:
             if not number and self._peers_fit(info):
                 self._load_peers()
             self._run_peers()
+            bandwidths += machine.bandwidths_gb_s(info.device, plan.threads)
         times_s = {count: [step for turn in turns_s[count] for step in turn[lead:]] for count in counts}
         figures = summary(plan, info, times_s[plan.streams])
         figures |= {f"step_ms_p50_of_{count}": in_ms(times_s[count]) for count in counts}
@@ -76,6 +78,9 @@ class Race:
             figures |= {f"{prefix}step_ms_p{share}": in_ms(times_s[count], share) for share in (50, 99)}
             figures |= meters[count].rates(sum(map(sum, turns_s[count])), prefix)
             figures[f"{prefix}peak_rss_bytes"] = peaks[count]
+        figures["bandwidth_gb_s"] = bandwidth = percentile(bandwidths, 50)
+        if read := figures.get("one_stream_read_gb_s"):
+            figures["one_stream_bandwidth_share"] = round(float(read) / bandwidth, 2)
         return figures | {"times_real_time": round(1000 * info.chunk_s / float(figures["step_ms_p50"]), 2)}
 
     def peers_ms(self) -> dict[str, float]:
@@ -112,15 +117,6 @@ def beside(figures: Figures, peer: str, alone_ms: float, together_ms: float | No
         "one_stream_speedup": round(alone_ms / float(figures["one_stream_step_ms_p50"]), 2),
         "speedup": round(together_ms / float(figures["step_ms_p50"]), 2),
     }
-
-
-def timed(step: Callable[[], object], count: int) -> list[float]:
-    times_s = []
-    for _ in range(count):
-        started = time.perf_counter()
-        step()
-        times_s.append(time.perf_counter() - started)
-    return times_s
 
 
 def repeated(cache: Tensor, positions: int) -> Tensor:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from antiphon.bench.rig import Figures
+from antiphon.bench.rig import Figures, timed
 from antiphon.kernels import backend
 from antiphon.kernels.linear import Linear
 
@@ -30,6 +30,13 @@ def limits(threads: int | None) -> Figures:
         "bandwidth_gb_s": round(data.nbytes / read_s / 1e9, 1),
         "int8_gop_s": round(2 * len(rows) * _SIDE**2 / product_s / 1e9),
     }
+
+
+def bandwidths_gb_s(device: str, threads: int) -> list[float]:
+    """Now. On a shared machine it moves from minute to minute."""
+    data = torch.ones(_BANDWIDTH_BYTES // 4, device=device)
+    with all_threads(threads):
+        return [data.nbytes / seconds / 1e9 for seconds in timed(lambda: data.sum().item(), _TRIES // 2)]
 
 
 def share_of_limit(machine: Figures, figures: Figures, prefix: str = "") -> Figures:
@@ -77,9 +84,5 @@ def _work() -> tuple[float, float]:
 
 
 def _best_s(run: Callable[[], object]) -> float:
-    times_s: list[float] = []
-    while len(times_s) < _TRIES and sum(times_s) < 2:
-        started = time.perf_counter()
-        run()
-        times_s.append(time.perf_counter() - started)
-    return min(times_s)
+    first_s = min(timed(run, 2))
+    return min(first_s, *timed(run, _TRIES if first_s < 0.2 else 1))

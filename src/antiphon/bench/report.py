@@ -31,7 +31,10 @@ _COLUMNS = {
         "{ratio:.2f} of the serial {peer_first_audio_ms_p50:.0f} ms",
     ),
     "Step, ms: median, 99th": ("{step_ms_p50:.1f}, {step_ms_p99:.1f}",),
-    "Share of the limit": ("{limit_share:.0%} of {limit}",),
+    "Share of the limit": (
+        "{limit_share:.0%} of {limit}",
+        "{bandwidth_share:.0%} of the {bandwidth_gb_s:.0f} GB/s between turns",
+    ),
     "Peak, GB": ("{peak_gb:.1f}",),
     "Quality": (
         "WER {live_wer_percent:.2f}% live",
@@ -42,7 +45,7 @@ _COLUMNS = {
         "llama.cpp {llama_cpp_perplexity:.2f}",
     ),
 }
-_OF_ONE_STREAM = ("peer", "llama_cpp", "rustymimi", "load_s", "second_load_s", "perplexity", "f32_")
+_OF_ONE_STREAM = ("peer", "bandwidth_gb_s", "llama_cpp", "rustymimi", "load_s", "second_load_s", "perplexity", "f32_")
 _MACHINE = "{processor}, {threads} threads, {kernels} kernels: {bandwidth_gb_s} GB/s, {int8_gop_s} GOP/s in int8\n"
 
 

@@ -2,7 +2,8 @@
 
 import resource
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -100,3 +101,12 @@ def in_ms(times_s: Sequence[float], share: float = 50) -> float:
 def stream_counts(most: int) -> list[int]:
     """The points of a curve."""
     return sorted({most, *(2**power for power in range(most.bit_length()))})
+
+
+def timed(step: Callable[[], object], count: int) -> list[float]:
+    times_s = []
+    for _ in range(count):
+        started = time.perf_counter()
+        step()
+        times_s.append(time.perf_counter() - started)
+    return times_s

@@ -95,18 +95,20 @@ INLINE vf sum_each(vf dots[LANES]) {
     return dots[0];
 }
 
+// Both passes fetch ahead, so that memory is busy during all the arithmetic.
+INLINE void prefetch_next_block(const char *vector, int64_t bytes) {
+    for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(vector + KEYS * bytes + at, 0, 2);
+}
+
 // scores[n][j] = q[n] . keys[j], up to the next multiple of LANES
-INLINE void score_keys(float scores[FEW][KEYS], float q[FEW][MAX_HEAD_DIM], const char *keys, const char *values,
-                       int64_t count, int few, int width, int64_t dim) {
+INLINE void score_keys(float scores[FEW][KEYS], float q[FEW][MAX_HEAD_DIM], const char *keys, int64_t count,
+                       int few, int width, int64_t dim) {
     const int64_t bytes = vector_bytes(width, dim);
     for (int64_t first = 0; first < count; first += LANES) {
         vf dots[FEW][LANES];
         for (int j = 0; j < LANES; j++) {
             const int64_t offset = min64(first + j, count - 1) * bytes;
-            for (int64_t at = offset; at < offset + bytes; at += 64) {
-                __builtin_prefetch(values + at);
-                __builtin_prefetch(keys + at + KEYS * bytes, 0, 2);
-            }
+            prefetch_next_block(keys + offset, bytes);
             vf dot[FEW] = {0};
             for (int64_t d = 0; d < dim; d += LANES) {
                 const vf key = load_any(keys + offset, d, width);
@@ -128,6 +130,7 @@ INLINE void add_values(float sum[FEW][MAX_HEAD_DIM], const vf fade[FEW], float s
         EACH_VECTOR UNROLL for (int n = 0; n < few; n++) part[n][v] = load(sum[n] + first + v * LANES) * fade[n];
         for (int64_t j = 0; j < count; j++) {
             const char *vector = values + j * vector_bytes(width, dim);
+            if (!first) prefetch_next_block(vector, vector_bytes(width, dim));
             EACH_VECTOR {
                 const vf value = load_any(vector, first + v * LANES, width) * scale_of(vector, width, dim);
                 UNROLL for (int n = 0; n < few; n++) part[n][v] += shares[n][j] * value;
@@ -162,7 +165,7 @@ INLINE void attend_few(const Attention *op, const Task *task, int64_t number, in
         const int64_t count = min64(KEYS, min64(end - position, cache->capacity - index));
         const char *keys = ring_of(cache, task->span, task->kv_head) + index * bytes;
         const char *values = ring_of(cache, task->span, cache->kv_heads + task->kv_head) + index * bytes;
-        score_keys(scores, position < pinned ? pinned_q : q, keys, values, count, few, width, dim);
+        score_keys(scores, position < pinned ? pinned_q : q, keys, count, few, width, dim);
         for (int n = 0; n < few; n++) {
             for (int64_t j = 0; few > 1 && j < min64(count, queries[n].first_key - position); j++) scores[n][j] = -INFINITY;
             for (int64_t j = max64(0, min64(count, queries[n].end_key - position)); j < KEYS; j++) scores[n][j] = -INFINITY;
