@@ -8,7 +8,7 @@ controller_options:
   runtime_env:
     env_vars:
       # Without it, the callers of a dead replica are cut off with no error event.
-      RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: antiphon.cluster.proxy.middlewares
+      RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: antiphon.cluster.middlewares
 applications:
   - name: antiphon
     route_prefix: /

@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -130,11 +131,12 @@ def test_a_cap_below_one_is_a_mistake():
 def test_the_limit_of_any_cgroup_around_the_process_counts(tmp_path, monkeypatch, own, folder, limit, held):
     monkeypatch.setattr(memory, "_CGROUP", tmp_path)
     monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory.weight_cache, "mapped_bytes", Counter({True: 30, False: 20}))
     (tmp_path / "own").write_text(f"{own}\n")
     (tmp_path / folder).mkdir(parents=True, exist_ok=True)
     (tmp_path / folder / "memory.stat").write_text(f"file 700\n{held} 200\n")
     (tmp_path / folder / limit).write_text("1000\n")
-    assert memory.free_host_bytes() == 800
+    assert memory.free_host_bytes() == 1000 - 200 - 50
     (tmp_path / folder / limit).write_text("max\n")
     assert memory.free_host_bytes() > 10**6
 

@@ -15,8 +15,9 @@ from support.checkpoints import TINY_MOSHI
 from antiphon import ModelError
 from antiphon.core.model import LoadOptions
 from antiphon.models import memory
+from antiphon.models.mimi import WEIGHTS_NAME
 from antiphon.models.mimi import layout as mimi_layout
-from antiphon.models.mimi.config import WEIGHTS_NAME, MimiConfig
+from antiphon.models.mimi.config import MimiConfig
 from antiphon.models.moshi import budget
 from antiphon.models.moshi import layout as moshi_layout
 from antiphon.models.moshi.config import MoshiConfig

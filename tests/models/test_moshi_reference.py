@@ -17,8 +17,9 @@ from antiphon.audio.decode import read_audio
 from antiphon.bench import moshi_reference
 from antiphon.core.inputs import CodecOptions, DuplexOptions
 from antiphon.core.model import LoadOptions
+from antiphon.models.mimi import WEIGHTS_NAME
 from antiphon.models.mimi import layout as mimi_layout
-from antiphon.models.mimi.config import WEIGHTS_NAME, MimiConfig
+from antiphon.models.mimi.config import MimiConfig
 from antiphon.models.moshi.config import MoshiConfig
 from antiphon.runtime import registry
 

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from antiphon.bench import machine
@@ -120,5 +119,5 @@ def beside(figures: Figures, peer: str, alone_ms: float, together_ms: float | No
 
 
 def repeated(cache: Tensor, positions: int) -> Tensor:
-    """A snapshot's keys and values over and over, since filling a long window step by step takes minutes."""
-    return cache[:, :, :, torch.arange(positions) % cache.shape[3]]
+    """A snapshot's last keys and values over and over, since filling a long window step by step takes minutes."""
+    return cache[:, :, :, -1:].expand(-1, -1, -1, positions, -1)

@@ -5,7 +5,6 @@ import contextlib
 import json
 from dataclasses import dataclass
 
-from starlette.middleware import Middleware
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -15,7 +14,7 @@ from antiphon.server import moshi, sockets
 from antiphon.server.errors import error_response
 from antiphon.server.wires import holder_of
 
-VARIABLES = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{__name__}.middlewares"}
+VARIABLES = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "antiphon.cluster.middlewares"}
 _OUR_PATHS = ("/v1/", "/api/chat", "/health", "/metrics", "/static/")
 _HANDSHAKE_S = 5
 _NO_REPLICA = "no replica is running; try again shortly"
@@ -31,11 +30,7 @@ class _Replicas:
 known = _Replicas()  # to this proxy's router
 
 
-def middlewares() -> list[Middleware]:
-    return [Middleware(_Spokesman)]
-
-
-class _Spokesman:
+class Spokesman:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from antiphon.core.errors import ModelError
 from antiphon.core.model import LoadOptions, Model, Role
+from antiphon.models.mimi import WEIGHTS_NAME as MIMI_FILE
 from antiphon.runtime import hub
 
 
@@ -19,9 +20,6 @@ class Family(NamedTuple):
     role: Role
     constructor: str  # module:class, called with (name, path, options)
     recognises: Callable[[Path], bool]
-
-
-MIMI_FILE = "tokenizer-e351c8d8-checkpoint125.safetensors"
 
 
 def _config(path: Path, name: str = "config.json") -> dict[str, Any]:

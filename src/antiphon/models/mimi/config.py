@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from antiphon.core.errors import ModelError
 from antiphon.models.checkpoint import read_json
+from antiphon.models.mimi import WEIGHTS_NAME
 
-WEIGHTS_NAME = "tokenizer-e351c8d8-checkpoint125.safetensors"
 CONFIG_NAME = "mimi_config.json"
 SAMPLE_RATE = 24_000
 FRAME_SAMPLES = 1920

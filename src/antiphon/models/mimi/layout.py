@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from antiphon.models.mimi.config import CONFIG_NAME, FRAME_POSITIONS, WEIGHTS_NAME, MimiConfig
+from antiphon.models.mimi import WEIGHTS_NAME
+from antiphon.models.mimi.config import CONFIG_NAME, FRAME_POSITIONS, MimiConfig
 from antiphon.models.synthetic import Shapes, write_random
 
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from antiphon.core.errors import ModelError
 from antiphon.models.checkpoint import read_json
+from antiphon.models.mimi import WEIGHTS_NAME as MIMI_FILE
 from antiphon.models.mimi import config as mimi
 
 # Settings with which another value would be another architecture.
@@ -51,7 +52,7 @@ class MoshiConfig:
     delays: tuple[int, ...] = STANDARD_DELAYS  # of the text, the model's codebooks and the caller's
     pad_token: int = 3
     weights_name: str = "model.safetensors"
-    mimi_name: str = mimi.WEIGHTS_NAME
+    mimi_name: str = MIMI_FILE
     tokenizer_name: str = "tokenizer_spm_32k_3.model"
     codec: mimi.MimiConfig = field(default_factory=mimi.MimiConfig)
 
