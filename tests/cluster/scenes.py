@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import grpc
 import psutil
 import pytest
 import yaml
@@ -139,9 +140,14 @@ def test_every_route_answers_as_on_a_single_server(cluster, alone):
 
 
 @pytest.mark.skipif(NODES > 1, reason="the cluster was started apart")
-def test_a_local_ray_listens_on_loopback_alone(cluster):
-    listening = {link.laddr.ip for link in psutil.net_connections() if link.status == "LISTEN"}
-    assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
+def test_a_local_rays_ports_are_on_loopback_or_need_its_token(cluster):
+    listening = [link.laddr for link in psutil.net_connections() if link.status == "LISTEN"]
+    exposed = [port for address, port in listening if not address.endswith("127.0.0.1")]
+    assert len(exposed) == 3  # one in each replica, and one beside the voices
+    for port in exposed:
+        with grpc.insecure_channel(f"127.0.0.1:{port}") as channel, pytest.raises(grpc.RpcError) as refusal:
+            channel.unary_unary("/ray.serve.ASGIService/HandleRequest")(b"", timeout=30)
+        assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
 
 def test_calls_that_come_together_spread_and_the_next_is_refused_at_once(cluster, alone):

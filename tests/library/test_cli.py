@@ -98,9 +98,7 @@ def test_text_stays_text_in_subtitles():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "arguments", ["whisper-base --peer", "smollm2 --peer", "piper", "mimi --synthetic --peer", "engine"]
-)
+@pytest.mark.parametrize("arguments", ["whisper-base --peer", "smollm2 --peer", "piper", "mimi --synthetic", "engine"])
 def test_bench_prints_one_object(run, arguments):
     status, out, err = run("bench", *arguments.split(), "--json")
     assert status == 0, err

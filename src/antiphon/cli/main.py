@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import secrets
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -81,8 +82,8 @@ def serve(
     if replicas or max_replicas or ray_address:
         if not (find_spec("ray") and find_spec("aiohttp_cors")):  # the second comes with Ray's own `serve` extra
             raise InputError("replicas need the ray extra: run pip install '.[ray]' in Antiphon's folder")
-        if not ray_address:  # read on import; otherwise Ray opens its ports, which take no key, to the network
-            os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        if not ray_address:
+            _keep_ray_private()
         from antiphon.cluster import run as cluster
         from antiphon.cluster.application import ClusterSettings
 
@@ -91,6 +92,13 @@ def serve(
         return cluster.serve(clustered, host, port, tls, ray_address)
     with run.listen(host, port, access) as listener:
         run.serve(listener, Service(settings), access, tls)
+
+
+def _keep_ray_private() -> None:
+    """Before its import. Its ports run whatever they are sent, and one in each replica cannot be kept to loopback."""
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    os.environ["RAY_AUTH_MODE"] = "token"
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
 
 @app.command()
