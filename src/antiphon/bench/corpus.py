@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from antiphon.audio.decode import read_audio
@@ -10,8 +10,10 @@ from antiphon.core.errors import InputError
 from antiphon.core.events import Samples
 from antiphon.core.text import decode_text
 from antiphon.library.engine import Engine
+from antiphon.models import pace
 
 SAMPLE_RATE = 16_000
+_NOISE_DB = 10  # below each clip's mean power
 SENTENCES = (
     "The ferry leaves the harbour early in the morning, and it does not come back until the evening.",
     "Please call the office before noon if you would like to change your appointment.",
@@ -59,6 +61,11 @@ def load_clips(folder: Path | None) -> list[Clip]:
     if not any(clip.text for clip in clips):
         raise InputError(f"{folder / 'transcripts.tsv'} holds no text")
     return clips
+
+
+def with_noise(clip: Clip) -> Clip:
+    noise = pace.noise(clip.samples.size)
+    return replace(clip, samples=clip.samples + noise * (clip.samples.std() / noise.std() / 10 ** (_NOISE_DB / 20)))
 
 
 def _rows(path: Path, columns: int) -> list[tuple[int, list[str]]]:

@@ -131,7 +131,8 @@ def _rustymimi(plan: Plan) -> lockstep.Turn:
     os.environ["RAYON_NUM_THREADS"] = str(plan.threads)
     import rustymimi
 
-    mimi, frames = rustymimi.Tokenizer(str(find_weights(plan.model.path)[0]), num_codebooks=_CODEBOOKS), _noise()
+    with moshi_reference.in_kyutais_layout(*find_weights(plan.model.path)) as file:
+        mimi, frames = rustymimi.Tokenizer(str(file), num_codebooks=_CODEBOOKS), _noise()
 
     def step() -> None:
         mimi.decode_step(mimi.encode_step(next(frames)[None, None]))

@@ -3,13 +3,18 @@
 import importlib.util
 import os
 import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from antiphon.models.mimi.config import MimiConfig
+from antiphon.models.mimi.layout import tensor_shapes
+from antiphon.models.mimi.transformers_layout import Renamed, open_checkpoint
 from antiphon.models.moshi.config import MoshiConfig
 
 INSTALL = "pip install einops && pip install --no-deps moshi==0.2.13"
@@ -28,7 +33,20 @@ def _loaders() -> Any:
 
 
 def mimi(path: Path, config: MimiConfig, codebooks: int, device: str = "cpu") -> Any:
-    return _loaders().get_mimi(path, config.as_json(), device=device, num_codebooks=codebooks)
+    with in_kyutais_layout(path, config) as file:
+        return _loaders().get_mimi(file, config.as_json(), device=device, num_codebooks=codebooks)
+
+
+@contextmanager
+def in_kyutais_layout(path: Path, config: MimiConfig) -> Iterator[Path]:
+    """Mimi's file, or a copy of it that Kyutai's packages can read."""
+    if not isinstance(file := open_checkpoint(path, config.heads), Renamed):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="antiphon-") as scratch:
+        copy = Path(scratch) / "mimi.safetensors"
+        save_file({name: file.take(name, *shape) for name, shape in tensor_shapes(config).items()}, copy)
+        yield copy
 
 
 def language_model(folder: Path, config: MoshiConfig, dtype: torch.dtype, device: str = "cpu") -> Any:

@@ -39,6 +39,7 @@ _COLUMNS = {
     "Quality": (
         "WER {live_wer_percent:.2f}% live",
         "WER {wer_percent:.2f}%",
+        "float32 {f32_wer_percent:.2f}%; the recordings themselves {original_wer_percent:.2f}%",
         "faster-whisper {peer_wer_percent:.2f}%",
         "whisper.cpp {whisper_cpp_wer_percent:.2f}%",
         "perplexity {perplexity:.2f}, float32 {f32_perplexity:.2f}",

@@ -38,6 +38,7 @@ class Row(NamedTuple):
 def rows(speech: Sequence[Path]) -> list[Row]:
     first, *others = speech or [None]  # type: ignore[list-item]
     base = Row("Whisper base, clip by clip", "transcription.clip_by_clip", "whisper-base", speech=first)
+    heard = Row("Mimi, round trip", "round_trip.run", "mimi", speech=first)
     return [
         base,
         base._replace(title="Whisper small, clip by clip", model="whisper-small"),
@@ -47,7 +48,10 @@ def rows(speech: Sequence[Path]) -> list[Row]:
         base._replace(title="Whisper base, live", function="transcription.calls", streams=4),
         Row("SmolLM2", "chat.run", "smollm2", 8),
         Row("Cascade", "cascade.run", "whisper-base", 3),
-        Row("Mimi", "frames.run", "mimi", 8, synthetic=True),
+        Row("Mimi", "frames.run", "mimi", 8),
+        heard,
+        heard._replace(title=f"{heard.title}, in noise", function="round_trip.in_noise"),
+        *(heard._replace(title=f"{heard.title}, {folder.resolve().name}", speech=folder) for folder in others),
         Row("Moshi 7B, int4", "frames.run", "moshiko", 8, "int4", synthetic=True),
         Row("Voxtral, int4", "voxtral.run", "voxtral", 8, "int4", synthetic=True),
         Row("VoxCPM2", "voxcpm.run", "voxcpm2", 4, synthetic=True),

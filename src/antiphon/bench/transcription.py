@@ -10,14 +10,12 @@ from functools import partial
 import numpy as np
 
 from antiphon.bench import live, machine, peers, whisper_cpp
-from antiphon.bench.corpus import SAMPLE_RATE, Clip, load_clips
+from antiphon.bench.corpus import SAMPLE_RATE, Clip, load_clips, with_noise
 from antiphon.bench.rig import Figures, Plan, Rig
 from antiphon.bench.wer import word_error_rate
-from antiphon.models import pace
 
 log = logging.getLogger(__name__)
 
-_NOISE_DB = 10  # below each clip's mean power
 _WARM_UP_S = 40
 
 Transcriber = Callable[[Clip], str]
@@ -43,12 +41,8 @@ def clip_by_clip(plan: Plan) -> Figures:
 
 
 def in_noise(plan: Plan) -> Figures:
-    def noisy(clip: Clip) -> Clip:
-        noise = pace.noise(clip.samples.size)
-        return replace(clip, samples=clip.samples + noise * (clip.samples.std() / noise.std() / 10 ** (_NOISE_DB / 20)))
-
     with Rig(plan) as rig:
-        return _race(rig, [noisy(clip) for clip in load_clips(plan.speech)], _clip_peers)
+        return _race(rig, list(map(with_noise, load_clips(plan.speech))), _clip_peers)
 
 
 def long_file(plan: Plan) -> Figures:

@@ -56,7 +56,7 @@ def _is_moshi(path: Path) -> bool:
 
 
 def _is_mimi(path: Path) -> bool:
-    return path.suffix == ".safetensors" or (path / MIMI_FILE).exists()
+    return path.suffix == ".safetensors" or (path / MIMI_FILE).exists() or _model_type_in("mimi")(path)
 
 
 # The first that recognises a path takes it.
@@ -74,6 +74,7 @@ FAMILIES = {
 JOBS: dict[Role, str] = {"asr": "transcribe", "llm": "chat", "tts": "speak", "duplex": "converse", "codec": "encode"}
 DEFAULTS: dict[Role, str] = {"asr": "whisper-base", "llm": "smollm2", "tts": "piper"}
 
+_MIMI_REPO = "kyutai/mimi"
 _WHISPER_SIZES = "tiny tiny.en base base.en small small.en medium medium.en large-v2 large-v3 large-v3-turbo"
 SHORT_NAMES: dict[str, tuple[Role, str]] = {
     **{f"whisper-{size}": ("asr", f"openai/whisper-{size}") for size in _WHISPER_SIZES.split()},
@@ -84,7 +85,7 @@ SHORT_NAMES: dict[str, tuple[Role, str]] = {
     "moshiko": ("duplex", "kyutai/moshiko-pytorch-bf16"),
     "moshika": ("duplex", "kyutai/moshika-pytorch-bf16"),
     "personaplex": ("duplex", "nvidia/personaplex-7b-v1"),
-    "mimi": ("codec", "kyutai/moshiko-pytorch-bf16"),
+    "mimi": ("codec", _MIMI_REPO),
 }
 _PIPER_VOICE = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(x_low|low|medium|high)")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -111,7 +112,9 @@ def locate(name: str, role: Role | None = None, *, download: bool = True) -> Loc
         locale, language, speaker, quality = voice.groups()
         graph = f"{language}/{locale}/{speaker}/{quality}/{source}.onnx"
         path = hub.fetch_files("rhasspy/piper-voices", [f"{graph}.json", graph], download)
-    elif _HUB_ID.fullmatch(source) and "codec" in (known_role, role):
+    elif source == _MIMI_REPO:
+        path = hub.fetch_files(source, ["config.json", "model.safetensors"], download).parent
+    elif _HUB_ID.fullmatch(source) and role == "codec":  # a Moshi's, without its 15 GB
         path = hub.fetch_files(source, [MIMI_FILE], download)
     elif _HUB_ID.fullmatch(source):
         path = hub.fetch_checkpoint(source, download)

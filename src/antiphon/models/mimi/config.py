@@ -1,4 +1,4 @@
-"""Mimi's sizes: the published ones, or those of a `moshi` package's Mimi config."""
+"""Mimi's sizes: the published ones, or those of a config from the `moshi` package or from `transformers`."""
 
 import math
 from dataclasses import dataclass
@@ -29,6 +29,10 @@ _FIXED: dict[str, dict[str, Any]] = {
     },
     "transformer": {"causal": True, "gating": "none", "norm": "layer_norm", "positional_embedding": "rope"},
 }
+_FIXED_IN_TRANSFORMERS = {
+    **{"sampling_rate": SAMPLE_RATE, "use_causal_conv": True, "pad_mode": "constant", "trim_right_ratio": 1},
+    **{"hidden_act": "gelu", "norm_eps": 1e-5},  # the rest show in the tensors' names and shapes
+}
 
 
 @dataclass(frozen=True)
@@ -54,14 +58,23 @@ class MimiConfig:
         odd = [
             key for part, fixed in _FIXED.items() for key in fixed if config[part].get(key, fixed[key]) != fixed[key]
         ]
-        if config["sample_rate"] != SAMPLE_RATE or FRAME_POSITIONS * math.prod(seanet["ratios"]) != FRAME_SAMPLES:
-            odd.append("the frame rate")
-        if odd:
-            raise ModelError(f"{path} departs from Mimi's architecture in {', '.join(odd)}")
+        _check(path, odd + ["sample_rate"] * (config["sample_rate"] != SAMPLE_RATE), seanet["ratios"])
         return cls(
             *(seanet["dimension"], seanet["n_filters"], tuple(seanet["ratios"])),
             *(transformer[key] for key in ("num_layers", "num_heads", "dim_feedforward", "context", "max_period")),
             *(quantizer[key] for key in ("n_q", "bins", "dimension")),
+        )
+
+    @classmethod
+    def read_transformers(cls, path: Path) -> Self:
+        config = read_json(path)
+        odd = [key for key, value in _FIXED_IN_TRANSFORMERS.items() if config.get(key, value) != value]
+        _check(path, odd, config["upsampling_ratios"])
+        return cls(
+            *(config["hidden_size"], config["num_filters"], tuple(config["upsampling_ratios"])),
+            *(config["num_hidden_layers"], config["num_attention_heads"], config["intermediate_size"]),
+            *(config["sliding_window"], config.get("rope_parameters", config)["rope_theta"]),
+            *(config.get("num_quantizers", cls.codebooks), config["codebook_size"], config["codebook_dim"]),
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -92,5 +105,13 @@ class MimiConfig:
 
 def find_weights(path: Path) -> tuple[Path, MimiConfig]:
     """The weights file and its sizes, from that file or a folder that holds it."""
+    described = (path if path.is_dir() else path.parent) / "config.json"
+    if read_json(described, optional=True).get("model_type") == "mimi":
+        return path / "model.safetensors" if path.is_dir() else path, MimiConfig.read_transformers(described)
     weights = path / WEIGHTS_NAME if path.is_dir() else path
     return weights, MimiConfig.read(weights.with_name(CONFIG_NAME))
+
+
+def _check(path: Path, odd_settings: list[str], ratios: list[int]) -> None:
+    if odd := odd_settings + ["the frame rate"] * (FRAME_POSITIONS * math.prod(ratios) != FRAME_SAMPLES):
+        raise ModelError(f"{path} departs from Mimi's architecture in {', '.join(odd)}")

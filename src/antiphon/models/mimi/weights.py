@@ -1,4 +1,4 @@
-"""Builds Mimi from its published file."""
+"""Builds Mimi from either of its published files."""
 
 from pathlib import Path
 
@@ -8,11 +8,11 @@ from torch import Tensor
 from antiphon.core.model import Width
 from antiphon.kernels.linear import Linear, Norm
 from antiphon.kernels.target import place
-from antiphon.models.checkpoint import Checkpoint
 from antiphon.models.mimi.config import FRAME_POSITIONS, MimiConfig
 from antiphon.models.mimi.layout import codebook_name, tensor_shapes
 from antiphon.models.mimi.net import Half, MimiNet, Quantiser, Residual
 from antiphon.models.mimi.projections import attention_weights, for_rope
+from antiphon.models.mimi.transformers_layout import open_checkpoint
 from antiphon.nn import rope
 from antiphon.nn.block import Block
 from antiphon.nn.cache import storage_dtype
@@ -28,7 +28,7 @@ def load_net(path: Path, config: MimiConfig, width: Width, codebooks: int | None
 
 class _Loader:
     def __init__(self, path: Path, config: MimiConfig, width: Width) -> None:
-        self.file, self.config, self.width = Checkpoint(path), config, width
+        self.file, self.config, self.width = open_checkpoint(path, config.heads), config, width
         self.shapes = tensor_shapes(config)
 
     def net(self, codebooks: int) -> MimiNet:
