@@ -114,7 +114,7 @@ def test_a_gated_or_unreachable_repo_names_the_remedy(monkeypatch):
         def fail(*_, error=error, **__):
             raise error
 
-        monkeypatch.setattr(huggingface_hub, "snapshot_download", fail)
+        monkeypatch.setattr(huggingface_hub, "list_repo_files", fail)
         with pytest.raises(ModelError, match=f"nvidia/personaplex-7b-v1.*{remedy}"):
             registry.locate("personaplex")
 

@@ -1,5 +1,6 @@
 """Downloads from the Hugging Face hub, with its progress bars. A complete copy in the cache needs no network."""
 
+import fnmatch
 import json
 from pathlib import Path
 
@@ -29,13 +30,24 @@ def fetch_checkpoint(repo: str, download: bool) -> Path:
         return weights.parent
     _check_allowed(repo, download)
     try:
+        names = huggingface_hub.list_repo_files(repo)
         # The weights come last, so that a folder which has them is whole.
-        for patterns in ([*_SMALL_FILES, _INDEX], ["model.safetensors", "model-*-of-*.safetensors"]):
-            folder = Path(huggingface_hub.snapshot_download(repo, allow_patterns=patterns))
-        if not _has_weights(folder) and (folder / "tekken.json").exists():
-            huggingface_hub.snapshot_download(repo, allow_patterns=[_MISTRAL_WEIGHTS])
+        folder = _download_matching(
+            repo, names, [*_SMALL_FILES, _INDEX, "model.safetensors", "model-*-of-*.safetensors"]
+        )
+        if folder and not _has_weights(folder) and (folder / "tekken.json").exists():
+            _download_matching(repo, names, [_MISTRAL_WEIGHTS], folder)
     except Exception as error:  # from the hub's client, its HTTP library or the disk
         raise _explained(repo, error) from None
+    if folder is None:
+        raise ModelError(f"{repo} holds neither a config nor safetensors weights")
+    return folder
+
+
+def _download_matching(repo: str, names: list[str], patterns: list[str], folder: Path | None = None) -> Path | None:
+    """All from the first file's commit. `snapshot_download` asks for the newest, which a mirror may not hold yet."""
+    for name in (name for pattern in patterns for name in fnmatch.filter(names, pattern) if "/" not in name):
+        folder = Path(huggingface_hub.hf_hub_download(repo, name, revision=folder.name if folder else None)).parent
     return folder
 
 
