@@ -72,7 +72,7 @@ def run(threads: int | None, speech: Sequence[Path], folder: Path) -> dict[str, 
         except AntiphonError as error:
             figures = {"error": str(error)}
         except BrokenProcessPool:
-            figures = {"error": "its process was killed; it may lack memory"}
+            figures = {"error": "its process died; it may lack memory, or a peer may have crashed"}
         for prefix in ("", "one_stream_"):
             figures |= machine.share_of_limit(limits, figures, prefix)
         results["rows"].append({"title": row.title, **figures})

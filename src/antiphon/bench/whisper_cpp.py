@@ -60,7 +60,10 @@ def serving(folder: Path, threads: int) -> Iterator[Callable[[Clip], str]]:
     def transcribe(clip: Clip) -> str:
         soundfile.write(wav := io.BytesIO(), clip.samples, SAMPLE_RATE, format="WAV")
         fields = {"language": clip.language, "audio_ctx": str(window_positions(clip.duration_s, most))}
-        return http.post("/inference", files={"file": wav.getvalue()}, data=fields).json()["text"]
+        try:
+            return http.post("/inference", files={"file": wav.getvalue()}, data=fields).json()["text"]
+        except httpx.TransportError as error:
+            raise ModelError(f"{_PROGRAM} stopped answering ({error}); rebuild it or take it off the PATH") from None
 
     with http, tempfile.NamedTemporaryFile() as file:
         _convert(folder, file)
