@@ -53,10 +53,17 @@ def load_clips(folder: Path | None) -> list[Clip]:
     rows = _rows(folder / "transcripts.tsv", 2)
     files = {path.stem: path for path in folder.iterdir() if path.suffix not in (".tsv", ".txt")}
     clips = []
-    for number, (name, *between, text) in rows:
+    has_languages = any(len(row) > 2 and row[2] for _, row in rows)
+    for number, (name, *cells) in rows:
+        language, text, *more = [*cells, ""] if has_languages else ["en", *cells]
+        if any(more) or not re.fullmatch("[A-Za-z]{2,3}", language):
+            raise InputError(
+                f"line {number} of {folder / 'transcripts.tsv'}: the columns must be name and text, "
+                "or in every line name, language code and text"
+            )
         if name not in files:
             raise InputError(f"line {number} of {folder / 'transcripts.tsv'}: the folder has no recording {name!r}")
-        language = between[0].lower() if between and re.fullmatch("[A-Za-z]{2}", between[0]) else "en"
+        language = language.lower() if len(language) == 2 else "en"  # the peers know no longer code, such as zxx
         clips.append(Clip(read_audio(files[name], SAMPLE_RATE), text, words[name], language))
     if not any(clip.text for clip in clips):
         raise InputError(f"{folder / 'transcripts.tsv'} holds no text")
@@ -74,9 +81,16 @@ def _rows(path: Path, columns: int) -> list[tuple[int, list[str]]]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     rows = [
-        (number, [cell.strip() for cell in line.split("\t")]) for number, line in enumerate(lines, 1) if line.strip()
+        (number, [_unquoted(cell.strip()) for cell in line.split("\t")])
+        for number, line in enumerate(lines, 1)
+        if line.strip()
     ]
     for number, row in rows:
         if len(row) < columns:
             raise InputError(f"line {number} of {path} has fewer than {columns} tab-separated columns")
     return rows
+
+
+def _unquoted(cell: str) -> str:
+    """As a spreadsheet saves it. A quote that only opens is text, which the `csv` module would carry past its line."""
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
