@@ -38,15 +38,11 @@ def test_one_long_file_is_as_good_as_its_clips(engine, clips, offline):
 
 
 def test_live_text_is_within_two_points_of_offline(clips, offline):
-    clips, heard = clips[::2], [transcript.text for transcript in offline[0][::2]]  # `antiphon bench` plays them all
     driver = Driver(registry.load(registry.locate("whisper-base"), LoadOptions()))
     stream = driver.open(TranscribeOptions())
     driver.play(stream, np.concatenate([clip.samples for clip in clips]))
     text = only(Transcript, driver.finish(stream))[0].text
-    assert (
-        word_error_rate([" ".join(clip.text for clip in clips)], [text])
-        <= word_error_rate([c.text for c in clips], heard) + 2
-    )
+    assert word_error_rate([" ".join(clip.text for clip in clips)], [text]) <= offline[1] + 2
 
 
 def test_word_times_agree_with_a_forced_alignment(clips, offline):

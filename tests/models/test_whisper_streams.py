@@ -63,6 +63,21 @@ def test_speech_longer_than_the_window_with_no_pause_loses_nothing(driver, say, 
     assert len(transcript.segments) >= 8
 
 
+def test_a_live_reading_that_jumps_over_words_heard_before_loses_none(driver, say, monkeypatch):
+    take, jumped = passages.Passages.take, []
+
+    def jump_once(self, heard, language):
+        if len(self.passage.guess) > 6 and not jumped:
+            jumped.append(heard := heard[-1:])
+            self.request = self.request._replace(purpose=passages.Purpose.FINAL)
+        take(self, heard, language)
+
+    monkeypatch.setattr(passages.Passages, "take", jump_once)
+    transcript, _ = hear(driver, replace(LIVE, delay_ms=2400), say(SENTENCES[1]), silence(1))
+    assert jumped
+    assert word_error_rate([SENTENCES[1]], [transcript.text]) < 10
+
+
 def test_a_live_stream_that_is_behind_skips_its_updates(driver, say):
     transcript, _ = hear(driver, LIVE, say(STORY), packet=10**6)
     assert words(transcript.text) == words(STORY)

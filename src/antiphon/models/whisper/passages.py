@@ -24,6 +24,7 @@ _LONG_LIVE = frames_in(10)  # reading costs more as a passage grows, so from her
 _LONGEST, _SHORTEST_CUT = frames_in(28), frames_in(12)
 _UNREAD_SPEECH = frames_in(2.0)  # this much after the last word means that the decoder stopped early
 _PROGRESS = frames_in(1.0)  # the rest is read again only after this much, which bounds the readings
+_LOST_WORDS = 5  # more than a change of mind about the last ones
 _DELAY_MS = 800  # how much new speech is gathered before the text is brought up to date
 _CONTEXT_TOKENS = 48
 _MAX_FORCED_TOKENS = 160  # leaves the decoder room, whatever the prompt
@@ -109,6 +110,9 @@ class Passages:
         request, passage, self.request = self.request, self.passage, None
         assert request is not None and passage is not None
         self._heard_language = language
+        if cut := self._cut_after_loss(request, passage, words):
+            self.request, passage.guess = Request(request.start, cut, Purpose.FINAL), []
+            return None
         if request.purpose is Purpose.FINAL:
             if not self.options.live and (cut := self._cut_after_skip(request, words)):
                 self.request = request._replace(end=cut)
@@ -216,6 +220,13 @@ class Passages:
                 if latest - _PROGRESS >= request.start + _PROGRESS:
                     return self.tape.best_cut(latest - _PROGRESS, latest)
         return None
+
+    def _cut_after_loss(self, request: Request, passage: Passage, words: list[Heard]) -> int | None:
+        """A live passage shows such a jump by losing words that its last reading heard."""
+        if not 0 < len(words) <= len(passage.guess) - _LOST_WORDS:
+            return None
+        latest = min(passage.guess[-1].end_frame + _PAUSE, passage.read_to, request.end)
+        return self.tape.best_cut(latest - _PROGRESS, latest) if latest - _PROGRESS > passage.committed_to else None
 
     def _finish_passage(self, passage: Passage, words: list[Heard], end: int) -> None:
         self._commit(passage, words)
