@@ -2,6 +2,7 @@
 
 Speech is cut at pauses into passages that fit the window, and silence between them is never read. A live passage is
 read again as it grows: words on which two readings in a row agree are committed, and forced in every later reading.
+Earlier passages are not given as a prompt, since Whisper may then continue their text and ignore the audio.
 """
 
 from dataclasses import dataclass, field
@@ -26,7 +27,6 @@ _UNREAD_SPEECH = frames_in(2.0)  # this much after the last word means that the 
 _PROGRESS = frames_in(1.0)  # the rest is read again only after this much, which bounds the readings
 _LOST_WORDS = 5  # more than a change of mind about the last ones
 _DELAY_MS = 800  # how much new speech is gathered before the text is brought up to date
-_CONTEXT_TOKENS = 48
 _MAX_FORCED_TOKENS = 160  # leaves the decoder room, whatever the prompt
 
 
@@ -60,7 +60,6 @@ class Passages:
         self.request: Request | None = None
         self.language: str | None = None  # of the last committed words
         self._heard_language = "en"  # of the last reading
-        self.context: list[int] = []
         self.turns_ended = 0
         self._events: list[Event] = []
         self._restart(Tape())
@@ -233,7 +232,6 @@ class Passages:
         progressed = passage.committed_to - passage.start >= _PROGRESS
         if progressed and sum(self.tape.speech(passage.committed_to, end)) >= _UNREAD_SPEECH:
             end = passage.committed_to
-        self.context = (self.context + passage.forced)[-_CONTEXT_TOKENS:]
         self._read_end = end
         unread = sum(self.tape.speech(end, self._cursor)) >= (1 if self._run else ONSET)
         self.passage = Passage(end, read_to=end, committed_to=end) if unread else None
@@ -244,8 +242,7 @@ class Passages:
         if not words:
             return
         self._announce()
-        if self.language != self._heard_language:
-            self.language, self.context = self._heard_language, []
+        self.language = self._heard_language
         self._events += self._turn.commit([heard.word for heard in words], self._heard_language)
         passage.forced += [token for heard in words for token in heard.tokens]
         passage.committed_to = max(passage.committed_to, words[-1].end_frame)
@@ -266,4 +263,3 @@ class Passages:
             self.drop_turn()
         self._turn, self._turn_start_s, self._turn_end = TurnText(), ending.at_s, None
         self.in_turn = self._drafted = self._hesitating = False
-        self.context = []  # turns are answers to someone else, and a short one would echo the last

@@ -53,7 +53,6 @@ class Reading:
     language: str | None  # the caller's, or the one heard last
     detect_language: bool
     prompt: list[int]  # the caller's
-    context: list[int]  # what was said just before, in `language`
     forced: list[int]  # text that has been committed already
     draft: list[int]  # the last reading's guess at what follows; checked in one pass, not generated again
     temperature: float
@@ -106,7 +105,7 @@ class Reading:
             heard = list(vocabulary.languages)[int(index)]
             sure = probability > _SWITCH_PROBABILITY and self.duration_s > _SWITCH_S
             if heard != self.language and (self.language is None or sure):
-                self.language, self.context, self.draft = heard, [], []
+                self.language, self.draft = heard, []
         self._begin(vocabulary)
 
     def take_predictions(self, feed: Feed, tokens: list[int], logprobs: list[float], vocabulary: Vocabulary) -> None:
@@ -127,7 +126,7 @@ class Reading:
     def _begin(self, vocabulary: Vocabulary) -> None:
         assert self.language is not None
         room = self.max_tokens // 2 - 4  # the other half is the text's
-        self.sequence = vocabulary.opening(self.language, (self.prompt[-room:] + self.context)[-room:], self.translate)
+        self.sequence = vocabulary.opening(self.language, self.prompt[-room:], self.translate)
         self.text_start = len(self.sequence)
         self.sequence += self.forced
         self.fed = 0
@@ -151,12 +150,11 @@ class Reading:
         if not self.careful or not (looped or unsure):
             return self._choose(attempt)
         hotter = [temperature for temperature in _RETRY_TEMPERATURES if temperature > self.temperature]
-        if self.positions < self.max_positions or self.context:
-            self.context, self.draft = [], []
-            if self.positions < self.max_positions:
-                self.positions, self.stage, self.encoded, self.sequence = self.max_positions, 0, False, []
-                return
-        elif looped and hotter:  # heat breaks loops, but does not make unclear speech clearer
+        if self.positions < self.max_positions:
+            self.positions, self.stage, self.encoded = self.max_positions, 0, False
+            self.sequence, self.draft = [], []
+            return
+        if looped and hotter:  # heat breaks loops, but does not make unclear speech clearer
             self.temperature, self.draft = hotter[0], []
         else:
             best = max(self.attempts, key=lambda attempt: (not attempt.looped, attempt.mean_logprob))

@@ -154,7 +154,6 @@ class WhisperStream:
             language=options.language or passages.language,
             detect_language=not options.language and not passage.forced,
             prompt=self._vocabulary.encode(options.prompt),
-            context=passages.context if options.live else [],
             forced=list(passage.forced),
             draft=[token for heard in passage.guess for token in heard.tokens],
             temperature=options.temperature,
