@@ -44,6 +44,7 @@ def nodes():
     if NODES == 1:
         yield ()
         return
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=os.urandom(32).hex())  # for the nodes and the server
     common = "--num-cpus=1", "--object-store-memory=200000000", "--disable-usage-stats"
     head = "--head", "--port=6379", "--node-ip-address=127.0.0.2"
     second = "--address=127.0.0.2:6379", "--node-ip-address=127.0.0.3", "--dashboard-agent-listen-port=0"
