@@ -19,7 +19,6 @@ from antiphon.core.model import LoadOptions
 from antiphon.kernels import backend, gpu, self_check, target
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.rows import Rows, Span
-from antiphon.kernels.weights import pack, unpack
 from antiphon.nn import rope
 from antiphon.nn.cache import KVCache
 from antiphon.runtime import registry
@@ -72,10 +71,13 @@ def test_attention_over_wrapped_rings_ragged_lengths_pins_and_padding(
 
 @pytest.mark.parametrize("width", ["int8", "int4"])
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 64, 32), (5, 200, 45), (70, 130, 100), (0, 64, 8)])
-def test_the_low_bit_product_and_its_fallback_use_the_same_weights_as_the_cpu(width, rows, inputs, outputs):
+def test_the_low_bit_product_and_its_fallback_use_the_quantised_weights(width, rows, inputs, outputs):
     torch.manual_seed(0)
     weight, x = torch.randn(outputs, inputs) / inputs**0.5, torch.randn(rows, inputs).bfloat16().float()
-    expected = x @ unpack(pack(weight, width))[:outputs].T
+    levels, scales = gpu.quantised(torch.nn.functional.pad(weight, (0, -inputs % 64)), width)
+    stored = ((levels.float() - (128 if width == "int8" else 8)) * scales[:, :, None]).flatten(1)[:, :inputs]
+    assert (stored - weight).norm() < (0.01 if width == "int8" else 0.12) * weight.norm()
+    expected = x @ stored.T
     for where, tolerance in ((TRITON, 1e-4), (target.Target(DEVICE), 0.04)):
         with target.using(where):
             product = gpu.Product(weight, width)

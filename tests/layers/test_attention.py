@@ -55,6 +55,18 @@ def test_attention_in_both_directions(each_backend, positions):
     torch.testing.assert_close(ring.attend(x, rows, 2, None), expected, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("window", [None, 200])
+@pytest.mark.parametrize("head_dim", [32, 64, 256])
+def test_many_blocks_of_narrow_keys_with_sharp_scores(each_backend, head_dim, window):
+    torch.manual_seed(0)
+    x, rows = (2 * torch.randn(301, 3 * head_dim)).bfloat16().float(), Rows([Span(0, 301, 301)])
+    ring = Ring(torch.full((1, 2, 1, 301, head_dim), torch.nan, dtype=torch.bfloat16))
+    ring.store(x, rows, 1)
+    expected = reference(x, 1, 1, head_dim, window, torch.zeros(head_dim // 2).double())
+    x[5, 0] = expected[5] = torch.nan
+    torch.testing.assert_close(ring.attend(x, rows, 1, window), expected, atol=0.02, rtol=0, equal_nan=True)
+
+
 @pytest.mark.parametrize("chunk", [1, 12])
 def test_pinned_positions_stay_in_view_as_if_just_before_the_rolling_ones(each_backend, chunk):
     torch.manual_seed(0)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from support.sound import FRANCE, wav
 
 from antiphon.core.model import WIDTHS
-from antiphon.kernels import backend
+from antiphon.kernels import backend, weights
 from antiphon.kernels.linear import Linear, Norm
 from antiphon.kernels.weights import pack, unpack
 
@@ -43,13 +43,43 @@ def test_odd_shapes_match_the_float_product(each_backend, width):
 
 
 @pytest.mark.parametrize("width", ["int8", "int4"])
-def test_integer_arithmetic_is_exact_at_the_extremes(each_backend, width):
-    """Whole numbers that the format holds exactly, the pairs that saturate 16 bits among them."""
-    top = 128 if width == "int8" else 8
-    weight, x = torch.randint(-top, top, (40, 192)).float(), torch.randint(-127, 128, (9, 192)).float()
-    weight[0], weight[1], x[0], x[1] = -top, top - 1, 127, -127
-    weight[:, ::32], x[:, ::32] = -top, 127
-    assert torch.equal(Linear(weight, width)(x), x @ weight.T)
+def test_integer_sums_hold_at_the_extremes(each_backend, width):
+    """Rows that mixing turns into the largest levels throughout, which saturate 16 bits where anything can."""
+    mixed = torch.cat([torch.ones(1, 1536), -torch.ones(1, 1536), torch.randn(38, 48).sign().repeat_interleave(32, 1)])
+    weight = weights._transformed(mixed) * weights._signs(1536) / 512
+    torch.testing.assert_close(Linear(weight, width)(weight[:9]), mixed[:9] @ mixed.T / 512, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("width", ["int8", "int4"])
+@pytest.mark.parametrize("inputs", [64, 128, 200, 576, 1536])
+def test_every_instruction_set_gives_the_same_integer_product_to_the_bit(width, inputs):
+    layer, x, results = Linear(torch.randn(70, inputs), width), torch.randn(300, inputs), []
+    try:
+        for name in backend.AVAILABLE[:-1]:
+            backend.select(name)
+            results.append(torch.cat([layer(x[:rows]) for rows in (1, 3, 16, 17, 33, 300)]))
+    finally:
+        backend.select()
+    assert all(torch.equal(result, results[0]) for result in results)
+
+
+def test_neither_one_large_input_nor_a_common_offset_drowns_the_rest(each_backend):
+    weight, x = torch.randn(64, 512), torch.randn(8, 512)
+    weight[:, 7] = 0
+    weight -= weight.mean(1, keepdim=True) * (torch.arange(512) != 7) * 512 / 511
+    layer = Linear(weight, "int8")
+    # Unmixed, the first would be 23% off; mixed without the signs, the second 15%.
+    assert relative_error(layer(x + 100 * (torch.arange(512) == 7)), x @ weight.T) < 0.05
+    assert relative_error(layer(x + 3), x @ weight.T) < 0.05
+
+
+@pytest.mark.parametrize("width", ["int8", "int4"])
+def test_weights_of_zero_stay_zero(each_backend, width):
+    weight = torch.randn(4, 128)
+    weight[1] = 0
+    out = Linear(weight, width)(torch.randn(5, 128))
+    assert out.isfinite().all()
+    assert not out[:, 1].any()
 
 
 @pytest.mark.parametrize("width", ["f32", "int8"])

@@ -24,7 +24,7 @@ def emulate(tmp_path_factory):
     if not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
         pytest.skip("needs aarch64-linux-gnu-gcc and qemu-aarch64")
     folder = tmp_path_factory.mktemp("neon")
-    sources = [Path(__file__).with_name("neon_runner.c"), CSRC / "neon.c", CSRC / "pool.c"]
+    sources = [Path(__file__).with_name("neon_runner.c"), CSRC / "neon.c", CSRC / "pool.c", CSRC / "signs.c"]
     compiler = ["aarch64-linux-gnu-gcc", "-O3", "-static", "-pthread", f"-I{CSRC}"]
     subprocess.run([*compiler, *sources, "-lm", "-o", folder / "runner"], check=True)
 
@@ -72,4 +72,5 @@ def test_attention(emulate, dtype):
     calls = [(1, (*common, rotation.data_ptr())), (2, (*common, 0, out.data_ptr(), 80))]
     emulated = emulate(calls, [x, out, table, rotation, ring.data], out)
     ring.store(x, rows, 4, rotation)
-    torch.testing.assert_close(emulated, ring.attend(x, rows, 4, 80), atol=1e-3, rtol=0)
+    rounds_queries = backend.name == "amx" and dtype == torch.bfloat16
+    torch.testing.assert_close(emulated, ring.attend(x, rows, 4, 80), atol=5e-3 if rounds_queries else 1e-3, rtol=0)

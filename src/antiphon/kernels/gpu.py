@@ -11,8 +11,8 @@ from torch import Tensor
 from antiphon.core.model import Width
 from antiphon.kernels import target
 from antiphon.kernels.rows import Layout
-from antiphon.kernels.weights import GROUP, quantised
 
+GROUP = {"int8": 64, "int4": 32}  # inputs that share a scale
 _STEP_INPUTS = 64  # of the low-bit kernel
 _CHUNK_ROWS = 4096  # quantised at a time
 
@@ -27,6 +27,16 @@ def launch(name: str, grid: tuple[int, ...], *tensors: Any, **settings: Any) -> 
 
 def _narrows() -> bool:
     return os.environ.get("TRITON_INTERPRET") != "1"  # the interpreter cannot multiply in bfloat16
+
+
+def quantised(weights: Tensor, width: Width) -> tuple[Tensor, Tensor]:
+    """float32 [..., inputs] -> unsigned levels [..., groups, group] and bfloat16 scales [..., groups]"""
+    groups, offset = weights.unflatten(-1, (-1, GROUP[width])), 128 if width == "int8" else 8
+    high, low = groups.amax(-1, keepdim=True), groups.amin(-1, keepdim=True)
+    # The weight of largest magnitude takes the one level that has no opposite, -offset, so none is wasted.
+    scales = (torch.where(high > -low, high, low) / -offset).bfloat16()
+    divisors = scales.float().masked_fill(scales == 0, 1)
+    return (groups / divisors).round_().clamp_(-offset, offset - 1).add_(offset).to(torch.uint8), scales.squeeze(-1)
 
 
 class Product:

@@ -4,14 +4,20 @@ Output columns come in panels of 32, so that a vector register holds one input's
 
     f32, bf16   [panels, inputs, 32]
     int8        [panels, inputs / 4, 32, 4]   each byte is the weight + 128
-    int4        [panels, inputs / 8, 32, 4]   low nibbles hold four inputs, high ones the next four; each + 8
-    scales      [panels, groups, 32] in bfloat16, one for each 64 (int8) or 32 (int4) inputs
+    int4        [panels, inputs / 64, 1088]   multipliers [2, 32], one for each 32 inputs; then levels [8, 32, 4],
+                                              whose low nibbles hold four inputs and high ones the next four, each + 8
+    scales      [panels, 32]
+
+An integer product has one scale for its row and one for its column, so its whole sum is made in integers. That would
+let one large input drown the rest. So both sides are first mixed by the same Hadamard transform, which spreads every
+input over up to 512 and leaves the product as it was.
 """
 
 import contextlib
 import math
 import mmap
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +26,8 @@ from torch import Tensor
 from antiphon.core.model import Width
 
 PANEL = 32
-GROUP = {"int8": 64, "int4": 32}
+_GROUP, _HALF_GROUP, _MIXED_INPUTS = 64, 32, 512  # as in csrc/kernels.h
+_LARGEST_MULTIPLIER = 15  # times a level, it fits a byte
 _HUGE_PAGE_BYTES = 2 << 20
 _CHUNK_WEIGHTS = 1 << 20  # converted at a time, so that loading never holds a large matrix in float32
 
@@ -53,18 +60,8 @@ def pack(weight: Tensor, width: Width) -> Packed:
     return Packed(width, inputs, data, scales)
 
 
-def quantised(weights: Tensor, width: Width) -> tuple[Tensor, Tensor]:
-    """float32 [..., inputs] -> unsigned levels [..., groups, group] and bfloat16 scales [..., groups]"""
-    groups, offset = weights.unflatten(-1, (-1, GROUP[width])), 128 if width == "int8" else 8
-    high, low = groups.amax(-1, keepdim=True), groups.amin(-1, keepdim=True)
-    # The weight of largest magnitude takes the one level that has no opposite, -offset, so none is wasted.
-    scales = (torch.where(high > -low, high, low) / -offset).bfloat16()
-    divisors = scales.float().masked_fill(scales == 0, 1)
-    return (groups / divisors).round_().clamp_(-offset, offset - 1).add_(offset).to(torch.uint8), scales.squeeze(-1)
-
-
 def _padded(inputs: int, width: Width) -> int:
-    return inputs + -inputs % GROUP.get(width, 1)
+    return inputs if width in ("f32", "bf16") else inputs + -inputs % _GROUP
 
 
 def _place(whole: Tensor | None, chunk: Tensor, first: int, panels: int) -> Tensor:
@@ -86,22 +83,79 @@ def _empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
 
 def _pack_panels(panels: Tensor, width: Width) -> tuple[Tensor, Tensor | None]:
     """panels: [panels, PANEL, inputs]"""
-    if width not in GROUP:
+    if width in ("f32", "bf16"):
         return panels.transpose(1, 2).to(torch.float32 if width == "f32" else torch.bfloat16), None
-    levels, scales = quantised(panels, width)
-    quads = levels.view(len(panels), PANEL, -1, 4).transpose(1, 2)  # [panels, inputs / 4, PANEL, 4]
-    if width == "int4":
-        quads = quads[:, 0::2] | quads[:, 1::2] << 4
-    return quads, scales.transpose(1, 2)
+    mixed, block = _transformed(panels * _signs(panels.shape[2])), _block(panels.shape[2])
+    if width == "int8":
+        scales = mixed.abs().amax(2, keepdim=True) / 127
+        return _quads(mixed.div_(scales.masked_fill(scales == 0, 1)).round_().add_(128)), scales[:, :, 0] / block
+    halves = mixed.unflatten(2, (-1, _HALF_GROUP))
+    high, low = halves.amax(3), halves.amin(3)
+    # The weight of largest magnitude takes the one level that has no opposite, -8, so none is wasted.
+    steps = torch.where(high > -low, high, low) / -8
+    scales = steps.abs().amax(2, keepdim=True) / _LARGEST_MULTIPLIER
+    halves /= scales.masked_fill(scales == 0, 1)[..., None]
+    below = torch.copysign((steps / scales).nan_to_num_().abs_().floor_().clamp_(1, _LARGEST_MULTIPLIER - 1), steps)
+    above = below + below.sign()
+    multipliers = torch.where(_int4_error(halves, below) < _int4_error(halves, above), below, above)
+    quads = _quads(_int4_levels(halves, multipliers).add_(8))
+    parts = multipliers.to(torch.int8).view(torch.uint8).transpose(1, 2), quads[:, 0::2] | quads[:, 1::2] << 4
+    groups = len(panels), panels.shape[2] // _GROUP, -1
+    return torch.cat([part.reshape(groups) for part in parts], dim=2), scales[:, :, 0] / block
+
+
+def _int4_levels(halves: Tensor, multipliers: Tensor) -> Tensor:
+    return (halves / multipliers[..., None]).round_().clamp_(-8, 7)
+
+
+def _int4_error(halves: Tensor, multipliers: Tensor) -> Tensor:
+    return _int4_levels(halves, multipliers).mul_(multipliers[..., None]).sub_(halves).norm(dim=-1)
+
+
+def _quads(levels: Tensor) -> Tensor:
+    """[panels, PANEL, inputs...] -> bytes [panels, inputs / 4, PANEL, 4]"""
+    words = levels.to(torch.uint8).flatten(2).view(torch.int32)
+    return words.transpose(1, 2).contiguous()[..., None].view(torch.uint8)
+
+
+def _block(inputs: int) -> int:
+    """How many are mixed with each other."""
+    return math.gcd(inputs, _MIXED_INPUTS)
+
+
+def _signs(inputs: int) -> Tensor:
+    """They look random. Without them, a block of like values would be gathered into one large one."""
+    return 1.0 - 2 * ((torch.arange(inputs) % _block(inputs)) ** 3 % 1019 % 2)
+
+
+def _transformed(x: Tensor) -> Tensor:
+    """The Hadamard transform of each block of the last dimension, as two small ones. It is not normalised."""
+    return (_hadamard(_block(x.shape[-1]) // 32) @ (x.reshape(-1, _block(x.shape[-1]) // 32, 32) @ _hadamard(32))).view(
+        x.shape
+    )
+
+
+@cache
+def _hadamard(size: int) -> Tensor:
+    return torch.tensor([[(-1.0) ** (row & column).bit_count() for column in range(size)] for row in range(size)])
 
 
 def unpack(packed: Packed) -> Tensor:
     """The float32 matrix [panels * PANEL, inputs] that `packed` stands for."""
     if packed.scales is None:
         return packed.data.transpose(1, 2).flatten(0, 1).float()
-    quads = packed.data
-    if packed.width == "int4":
-        quads = torch.stack([quads & 15, quads >> 4], dim=2).flatten(1, 2)
-    levels = quads.transpose(1, 2).flatten(2).float() - (128 if packed.width == "int8" else 8)
-    groups = levels.unflatten(2, (-1, GROUP[packed.width])) * packed.scales.transpose(1, 2).unsqueeze(3)
-    return groups.flatten(2).flatten(0, 1)[:, : packed.inputs]
+    if packed.width == "int8":
+        levels = packed.data.float() - 128
+    else:
+        multipliers = packed.data[:, :, : 2 * PANEL].view(torch.int8).reshape(len(packed.data), -1, 1, PANEL, 1)
+        nibbles = packed.data[:, :, 2 * PANEL :].reshape(len(packed.data), -1, _HALF_GROUP // 8, PANEL, 4)
+        levels = (
+            torch.stack([nibbles & 15, nibbles >> 4], dim=3)
+            .flatten(2, 3)
+            .float()
+            .sub_(8)
+            .mul_(multipliers)
+            .flatten(1, 2)
+        )
+    mixed = levels.transpose(1, 2).flatten(2) * packed.scales[:, :, None]
+    return (_transformed(mixed) * _signs(packed.padded_inputs)).flatten(0, 1)[:, : packed.inputs]

@@ -97,7 +97,7 @@ INLINE vf sum_each(vf dots[LANES]) {
 
 // Both passes fetch ahead, so that memory is busy during all the arithmetic.
 INLINE void prefetch_next_block(const char *vector, int64_t bytes) {
-    for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(vector + KEYS * bytes + at, 0, 2);
+    for (int64_t at = 0; at < bytes; at += 64) prefetch(vector + KEYS * bytes + at);
 }
 
 // scores[n][j] = q[n] . keys[j], up to the next multiple of LANES
@@ -259,10 +259,11 @@ INLINE void attend_block(const Attention *op, const Task *task, int width, int64
         for (int64_t d = 0; d < dim; d++) queries[n].out[d] = sum[d][n / LANES][n % LANES];
 }
 
+INLINE int rolls_past_pins(const Attention *op, const Task *task) { return task->span->pinned && task->span->end > op->window; }
+
 INLINE void attend_task_of_kind(const Attention *op, const Task *task, int width, int64_t dim) {
-    const int rolls_past_pins = task->span->pinned && task->span->end > op->window;
     const int64_t end = task->first + task->count;
-    if (task->count == 1 || rolls_past_pins)
+    if (task->count == 1 || rolls_past_pins(op, task))
         for (int64_t n = task->first; n < end; n++) attend_few(op, task, n, 1, width, dim);
     else if (task->count <= QUERIES / 2)
         for (int64_t n = task->first; n < end; n += FEW) attend_few(op, task, n, FEW, width, dim);

@@ -23,6 +23,8 @@ INLINE vf vmax(vf a, vf b) { return _mm256_max_ps(a, b); }
 INLINE vf pair_sums(vf a, vf b) { return (vf)_mm256_permute4x64_pd((__m256d)_mm256_hadd_ps(a, b), 0xd8); }
 INLINE vf load_bf16(const uint16_t *p) { return (vf)((vu)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)p)) << 16); }
 INLINE vf load_int8(const int8_t *p) { return to_float((vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)p))); }
+INLINE vi load_multipliers(const int8_t *p) { return (vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)p)) & 0xffff; }
+INLINE vi times_words(vi a, vi multipliers) { return (vi)_mm256_madd_epi16((__m256i)a, (__m256i)multipliers); }
 
 INLINE float vsum(vf a) {
     __m128 four = _mm256_castps256_ps128(a) + _mm256_extractf128_ps(a, 1), two = four + _mm_movehl_ps(four, four);

@@ -24,10 +24,18 @@ INLINE vi dot4(vi acc, vi weights, vi activations, int width) {
 #include "attention.h"
 #include "dot4.h"
 #include "linear.h"
+#ifdef HAS_AMX
+#include "amx.h"
+#include "amx_attention.h"
+#include "amx_linear.h"
+#endif
 
 #ifdef __clang__
 #pragma clang attribute pop
 #endif
 
 const Kernels avx512_kernels = {"avx512", supported, linear, store_keys, attend};
+#ifdef HAS_AMX
+const Kernels amx_kernels = {"amx", amx_supported, amx_linear, store_keys, amx_attend};
+#endif
 #endif

@@ -14,6 +14,8 @@ INLINE vf pair_sums(vf a, vf b) {
 }
 INLINE vf load_bf16(const uint16_t *p) { return (vf)((vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)p)) << 16); }
 INLINE vf load_int8(const int8_t *p) { return to_float((vi)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)p))); }
+INLINE vi load_multipliers(const int8_t *p) { return (vi)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)p)) & 0xffff; }
+INLINE vi times_words(vi a, vi multipliers) { return (vi)_mm512_madd_epi16((__m512i)a, (__m512i)multipliers); }
 
 INLINE vi store_int8(int8_t *p, vf a) {
     __m512i rounded = _mm512_cvtps_epi32(a);

@@ -7,7 +7,7 @@ INLINE vi store_values(char *p, vf a, int width) { return store_int8((int8_t *)p
 
 INLINE void group_sums(vi sum[][2], const uint8_t *w, Ahead *ahead, const char *a, int64_t row_bytes, int rows, int width) {
     const int step = width == INT8 ? 4 : 8;
-    _Pragma("GCC unroll 2") for (const char *end = a + group_size(width); a < end; a += step, w += 4 * PANEL) {
+    _Pragma("GCC unroll 2") for (const char *end = a + HALF_GROUP; a < end; a += step, w += 4 * PANEL) {
         prefetch_step(ahead);
         vi left = load_int(w), right = load_int(w + 4 * LANES);
         UNROLL for (int half = 0; half < step / 4; half++) {

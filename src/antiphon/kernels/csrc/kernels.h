@@ -5,8 +5,9 @@
 
 // Weights are stored in panels of PANEL output columns; ../weights.py packs them and gives the layouts.
 #define PANEL 32
-#define INT8_GROUP 64  // inputs that share a scale, in the weights and in each row of activations
-#define INT4_GROUP 32
+#define GROUP 64         // integer inputs come in whole groups
+#define HALF_GROUP 32    // int4 inputs that share a multiplier
+#define MIXED_INPUTS 512  // the most that are mixed with each other
 #define MAX_HEAD_DIM 256
 
 enum { F32, BF16, INT8, INT4 };
@@ -22,8 +23,7 @@ typedef struct {
     const float *residual;  // [rows, outputs] or NULL
     int64_t inputs, padded_inputs, outputs, panels, width;
     const uint8_t *weights;
-    const uint16_t *scales;  // bfloat16 [panels, groups, PANEL]
-    const float *bias;       // [panels, PANEL] or NULL
+    const float *scales, *bias;  // [panels, PANEL] or NULL
     int64_t activation, norm;
     const float *norm_weight, *norm_bias;
     float norm_eps;
@@ -62,7 +62,11 @@ typedef struct {
     int (*attend)(const Attention *);
 } Kernels;
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#define HAS_AMX
+extern const Kernels amx_kernels, avx512_kernels, avx512bw_kernels, avx2_kernels;
+#define ALL_KERNELS {&amx_kernels, &avx512_kernels, &avx512bw_kernels, &avx2_kernels}
+#elif defined(__x86_64__)
 extern const Kernels avx512_kernels, avx512bw_kernels, avx2_kernels;
 #define ALL_KERNELS {&avx512_kernels, &avx512bw_kernels, &avx2_kernels}
 #elif defined(__aarch64__)
@@ -71,6 +75,9 @@ extern const Kernels neon_kernels;
 #else
 #error "the kernels cover x86-64 and AArch64"
 #endif
+
+// signs.c
+extern float mixing_signs[MIXED_INPUTS];
 
 // pool.c
 void pool_set_threads(int threads);

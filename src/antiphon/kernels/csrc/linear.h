@@ -2,20 +2,24 @@
 // A row's arithmetic never depends on the rows beside it, so its result is the same to the bit in any batch.
 // The including file defines TILE_ROWS: how many rows by two vectors of columns fit the registers.
 
-#define BLOCK_ROWS (16 * TILE_ROWS)  // rows that pass over a panel while it is in the cache
-#define PREPARE_ROWS 16
-#define PREPARE_VALUES 8192
+#include "quantise.h"
 
-typedef struct {
-    float scale;
-    int32_t start;  // what the integer sum starts from: minus the weights' offset times the group's sum
-} Group;
+#define BLOCK_ROWS (16 * TILE_ROWS)  // rows that pass over a panel while it is in the cache
+#define MOST_TILE_ROWS 32            // a tile may read this many, whether or not they hold anything
+#define PREPARE_VALUES 8192          // in one task
 
 typedef struct {
     const Linear *op;
-    char *rows;  // per row: floats, or quantised values followed by their Groups
-    int64_t row_bytes, segment_rows, segment_bytes, panels_per_task, column_tasks;
+    char *rows;  // per row: floats, or quantised values followed by a RowEnd
+    int64_t row_bytes, segment_rows, segment_bytes, block_rows, panels_per_task, column_tasks;
 } Product;
+
+// Fills tile: [rows][PANEL]
+typedef void Multiply(const Product *product, const char *x, int64_t panel, Ahead ahead, float *tile, int rows);
+
+INLINE int64_t panel_bytes_of(const Linear *op) {
+    return op->width < INT8 ? 4 * PANEL * op->padded_inputs >> op->width : op->padded_inputs / GROUP * group_bytes(op->width);
+}
 
 INLINE void normalise(const Linear *op, const float *x, float *out) {
     int64_t n = op->inputs, whole = n - n % LANES, i;
@@ -42,28 +46,13 @@ INLINE void elu(const float *x, float *out, int64_t n) {
     for (; i < n; i++) out[i] = velu(splat(x[i]))[0];
 }
 
-INLINE void quantise(const float *x, int64_t n, char *row, int width) {
-    const int size = group_size(width), offset = SUBTRACTS_OFFSET(width) ? 0 : width == INT8 ? 128 : 8;
-    Group *group = (Group *)(row + n * VALUE_BYTES(width));
-    for (int64_t first = 0; first < n; first += size, group++) {
-        vf largest = {0}, poison = {0};
-        UNROLL for (int i = 0; i < size; i += LANES) {
-            largest = vmax(largest, vabs(load(x + first + i)));
-            poison += load(x + first + i) * 0.0f;  // integers cannot hold NaN, so the scale carries it
-        }
-        float peak = vlargest(largest), inverse = peak > 1e-30f ? 127 / peak : 0;
-        vi sum = {0};
-        UNROLL for (int i = 0; i < size; i += LANES)
-            sum += store_values(row + (first + i) * VALUE_BYTES(width), load(x + first + i) * inverse, width);
-        *group = (Group){peak / 127 + vsum(poison), -offset * (int32_t)vsum(to_float(sum))};
-    }
-}
+INLINE int64_t rows_per_task(const Linear *op) { return ceil_div(PREPARE_VALUES, op->padded_inputs); }
 
 static void prepare_rows(const void *job, int64_t index) {
     const Product *product = job;
     const Linear *op = product->op;
-    float buffer[op->padded_inputs];
-    for (int64_t r = index * PREPARE_ROWS; r < min64(op->rows, (index + 1) * PREPARE_ROWS); r++) {
+    _Alignas(64) float buffer[op->padded_inputs];
+    for (int64_t r = index * rows_per_task(op); r < min64(op->rows, (index + 1) * rows_per_task(op)); r++) {
         char *row = product->rows + r * product->row_bytes;
         float *values = op->width < INT8 ? (float *)row : buffer;
         const float *x = op->x + r / op->segment_rows * op->segment_stride + r % op->segment_rows * op->x_stride;
@@ -86,28 +75,36 @@ static void prepare_signal(const void *job, int64_t index) {
     elu(product->op->x + first, (float *)product->rows + first, count);
 }
 
+INLINE vf scaled(vi sums, const float *scales, const RowEnd *end) { return to_float(sums) * (load(scales) * end->scale); }
+
 // `rows` and `width` are constants wherever these are inlined, which keeps the sums in registers.
 INLINE void integer_tile(const Product *product, const char *x, int64_t panel, Ahead ahead, int column, float *tile,
                          int rows, int width) {
-    const int size = group_size(width), step = width == INT8 ? 4 : 8;
-    const int64_t inputs = product->op->padded_inputs, groups = inputs / size, row_bytes = product->row_bytes;
-    const uint8_t *w = product->op->weights + panel * inputs / step * 4 * PANEL + 4 * column;
-    const uint16_t *scales = product->op->scales + panel * groups * PANEL + column;
-    const char *row_groups = x + inputs * VALUE_BYTES(width);
-    vf total[TILE_ROWS][2] = {0};
-    for (int64_t g = 0; g < groups; g++, scales += PANEL) {
-        vi sum[TILE_ROWS][2];
-        UNROLL for (int r = 0; r < rows; r++)
-            sum[r][0] = sum[r][1] = splat_int(((const Group *)(row_groups + r * row_bytes))[g].start);
-        group_sums(sum, w + g * (size / step * 4 * PANEL), &ahead, x + g * size * VALUE_BYTES(width), row_bytes, rows, width);
+    const int64_t inputs = product->op->padded_inputs, row_bytes = product->row_bytes;
+    const uint8_t *w = product->op->weights + panel * (inputs / GROUP) * group_bytes(width);
+#define ROW_END(r) ((const RowEnd *)(x + (r) * row_bytes + inputs * VALUE_BYTES(width)))
+    vi total[TILE_ROWS][2];
+    UNROLL for (int r = 0; r < rows; r++) total[r][0] = total[r][1] = splat_int(width == INT8 ? ROW_END(r)->start : 0);
+    for (int64_t half = 0; half < inputs / HALF_GROUP; half++) {
+        const char *a = x + half * HALF_GROUP * VALUE_BYTES(width);
+        if (width == INT8) {
+            group_sums(total, w + half * HALF_GROUP * PANEL + 4 * column, &ahead, a, row_bytes, rows, width);
+            continue;
+        }
+        const uint8_t *group = w + half / 2 * group_bytes(width);
+        vi sum[TILE_ROWS][2];  // 32 products of 8 * 127 fit 16 bits
+        UNROLL for (int r = 0; r < rows; r++) sum[r][0] = sum[r][1] = splat_int(ROW_END(r)->halves[half]);
+        prefetch(ahead.next), ahead.next += ahead.pace / 2;  // for the multipliers
+        group_sums(sum, group + (2 + half % 2 * HALF_GROUP / 2) * PANEL + 4 * column, &ahead, a, row_bytes, rows, width);
         UNROLL for (int v = 0; v < 2; v++) {
-            vf scale = load_bf16(scales + v * LANES);
-            UNROLL for (int r = 0; r < rows; r++)
-                total[r][v] += to_float(sum[r][v]) * (scale * ((const Group *)(row_groups + r * row_bytes))[g].scale);
+            const vi multipliers = load_multipliers((const int8_t *)group + half % 2 * PANEL + column + v * LANES);
+            UNROLL for (int r = 0; r < rows; r++) total[r][v] += times_words(sum[r][v], multipliers);
         }
     }
     UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < 2; v++) store(tile + r * PANEL + column + v * LANES, total[r][v]);
+        UNROLL for (int v = 0, c = column; v < 2; v++, c += LANES)
+            store(tile + r * PANEL + c, scaled(total[r][v], product->op->scales + panel * PANEL + c, ROW_END(r)));
+#undef ROW_END
 }
 
 INLINE void float_tile(const Product *product, const char *x, int64_t panel, Ahead ahead, int column, float *tile,
@@ -175,16 +172,15 @@ INLINE void prefetch_outputs(const Linear *op, int64_t row, int rows, int64_t pa
         }
 }
 
-static void multiply_block(const void *job, int64_t index) {
-    const Product *product = job;
+INLINE void multiply_tiles(const Product *product, int64_t index, int tile_rows, Multiply multiply) {
     const Linear *op = product->op;
-    const int64_t block = index / product->column_tasks, blocks = ceil_div(product->segment_rows, BLOCK_ROWS);
-    const int64_t segment = block / blocks, first_row = block % blocks * BLOCK_ROWS;  // in its segment
-    const int64_t end_row = min64(product->segment_rows, first_row + BLOCK_ROWS);
+    const int64_t block = index / product->column_tasks, blocks = ceil_div(product->segment_rows, product->block_rows);
+    const int64_t segment = block / blocks, first_row = block % blocks * product->block_rows;  // in its segment
+    const int64_t end_row = min64(product->segment_rows, first_row + product->block_rows);
     const int64_t first_panel = index % product->column_tasks * product->panels_per_task;
     const char *x = product->rows + segment * product->segment_bytes;
-    const int64_t tiles = ceil_div(end_row - first_row, TILE_ROWS), panel_bytes = 4 * PANEL * op->padded_inputs >> op->width;
-    _Alignas(64) float tile[TILE_ROWS * PANEL];
+    const int64_t tiles = ceil_div(end_row - first_row, tile_rows), panel_bytes = panel_bytes_of(op);
+    _Alignas(64) float tile[MOST_TILE_ROWS * PANEL];
     for (int64_t panel = first_panel; panel < min64(op->panels, first_panel + product->panels_per_task); panel++) {
         // The tiles share the fetching of the next panel, so that memory and arithmetic are busy at the same time.
         const int64_t is_cold = panel == first_panel || tiles == 1, sharing = max64(1, tiles - is_cold);
@@ -201,6 +197,8 @@ static void multiply_block(const void *job, int64_t index) {
     }
 }
 
+static void multiply_block(const void *job, int64_t index) { multiply_tiles(job, index, TILE_ROWS, multiply); }
+
 // The windows of a convolution in floats are read where they lie, so a value that several share is prepared once.
 static int lay_out_signal(Product *product) {
     const Linear *op = product->op;
@@ -214,24 +212,25 @@ static int lay_out_signal(Product *product) {
 static int lay_out_rows(Product *product) {
     const Linear *op = product->op;
     const int64_t n = op->padded_inputs;
-    const int64_t integer_bytes = n * VALUE_BYTES(op->width) + n / group_size(op->width) * (int64_t)sizeof(Group);
-    const int64_t bytes = op->width < INT8 ? 4 * n : integer_bytes;
+    const int64_t bytes = op->width < INT8 ? 4 * n : quantised_row_bytes(n, op->width);
     product->row_bytes = (ceil_div(bytes, 64) | 1) * 64;  // odd, so rows use different cache sets
     product->segment_rows = op->rows;
-    if (!(product->rows = thread_scratch(op->rows * product->row_bytes))) return 1;
-    pool_run(prepare_rows, product, ceil_div(op->rows, PREPARE_ROWS));
+    if (!(product->rows = thread_scratch((op->rows + MOST_TILE_ROWS) * product->row_bytes))) return 1;
+    pool_run(prepare_rows, product, ceil_div(op->rows, rows_per_task(op)));
     return 0;
 }
 
-static int linear(const Linear *op) {
+static int linear_by(const Linear *op, void (*block)(const void *, int64_t), int64_t block_rows) {
     if (!op->rows) return 0;
     const int is_signal = op->width < INT8 && (op->norm == NO_NORM || op->norm == ELU) && op->x_stride <= op->inputs &&
                           op->segment_rows >= BLOCK_ROWS / 2;
-    Product product = {.op = op};
+    Product product = {.op = op, .block_rows = block_rows};
     if (is_signal ? lay_out_signal(&product) : lay_out_rows(&product)) return 1;
-    const int64_t row_blocks = op->rows / product.segment_rows * ceil_div(product.segment_rows, BLOCK_ROWS);
+    const int64_t row_blocks = op->rows / product.segment_rows * ceil_div(product.segment_rows, block_rows);
     product.panels_per_task = ceil_div(op->panels, ceil_div((row_blocks > 1 ? 16 : 4) * pool_threads(), row_blocks));
     product.column_tasks = ceil_div(op->panels, product.panels_per_task);
-    pool_run(multiply_block, &product, row_blocks * product.column_tasks);
+    pool_run(block, &product, row_blocks * product.column_tasks);
     return 0;
 }
+
+static int linear(const Linear *op) { return linear_by(op, multiply_block, BLOCK_ROWS); }

@@ -22,7 +22,7 @@ INLINE vx bytes_as_words(const uint8_t *p, int odd) {
 
 INLINE void group_sums(vi sum[][2], const uint8_t *w, Ahead *ahead, const char *a, int64_t row_bytes, int rows, int width) {
     if (width == INT8) {
-        _Pragma("GCC unroll 2") for (int quad = 0; quad < INT8_GROUP / 4; quad++, a += 8, w += 4 * PANEL) {
+        _Pragma("GCC unroll 2") for (int quad = 0; quad < HALF_GROUP / 4; quad++, a += 8, w += 4 * PANEL) {
             prefetch_step(ahead);
             UNROLL for (int odd = 0; odd < 2; odd++) {
                 vx left = bytes_as_words(w, odd);
@@ -36,9 +36,9 @@ INLINE void group_sums(vi sum[][2], const uint8_t *w, Ahead *ahead, const char *
         }
         return;
     }
-    // A group's 16 products of 15 * 127 fit 16 bits, so they are widened only once.
+    // A lane's 16 products of 15 * 127 fit 16 bits, so they are widened only once.
     vx words[TILE_ROWS][2] = {0};
-    for (int step = 0; step < INT4_GROUP / 8; step++, a += 8, w += 4 * PANEL) {
+    for (int step = 0; step < HALF_GROUP / 8; step++, a += 8, w += 4 * PANEL) {
         prefetch_step(ahead);
         UNROLL for (int half = 0; half < 2; half++) {
             vx left = (vx)(load_int(w) >> 4 * half & 0x0f0f0f0f);

@@ -31,7 +31,7 @@ static PyObject *linear(PyObject *module, PyObject *const *args, Py_ssize_t give
                  (void *)a[12], (void *)a[13], (void *)a[14], a[15], a[16], (void *)a[17], (void *)a[18],
                  PyFloat_AsDouble(args[19])};
     if (PyErr_Occurred()) return NULL;
-    const double weight_bytes[] = {4, 2, 1 + 2.0 / INT8_GROUP, 0.5 + 2.0 / INT4_GROUP};
+    const double weight_bytes[] = {4, 2, 1, 0.5 + 1.0 / HALF_GROUP};
     const double weights = op.inputs * op.outputs * (op.activation == SWIGLU ? 2 : 1);
     read_bytes += weights * weight_bytes[op.width], operations += 2 * weights * op.rows;
     RUN(chosen->linear(&op));

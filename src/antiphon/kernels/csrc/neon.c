@@ -25,6 +25,8 @@ INLINE float vlargest(vf a) { return vmaxvq_f32((float32x4_t)a); }
 INLINE vf pair_sums(vf a, vf b) { return vpaddq_f32(a, b); }
 INLINE vf load_bf16(const uint16_t *p) { return (vf)vshll_n_u16(vld1_u16(p), 16); }
 INLINE vf load_int8(const int8_t *p) { return to_float((vi){p[0], p[1], p[2], p[3]}); }
+INLINE vi load_multipliers(const int8_t *p) { return (vi){p[0], p[1], p[2], p[3]}; }
+INLINE vi times_words(vi a, vi multipliers) { return a * multipliers; }
 
 INLINE vi store_int8(int8_t *p, vf a) {
     int32x4_t rounded = vcvtnq_s32_f32((float32x4_t)a);

@@ -5,7 +5,7 @@
 #include "kernels.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define PREFETCH_BYTES 2048
+#define PREFETCH_BYTES 4096
 #define UNROLL _Pragma("GCC unroll 16")
 
 typedef float vf __attribute__((vector_size(4 * LANES)));
@@ -30,9 +30,13 @@ INLINE vf load_int8(const int8_t *p);
 INLINE vi store_int8(int8_t *p, vf a);
 // The same for a row of activations, in the form that group_sums reads: VALUE_BYTES(width) for each.
 INLINE vi store_values(char *p, vf a, int width);
-// Adds one group's products, for `rows` rows of activations and two vectors of a panel's columns. Weights are stored
+// Adds the products of half a group, for `rows` rows of activations and two vectors of a panel's columns. Weights are stored
 // with an offset that makes them unsigned. Where SUBTRACTS_OFFSET(width) is false, the caller subtracts it.
 INLINE void group_sums(vi sum[][2], const uint8_t *w, Ahead *ahead, const char *a, int64_t row_bytes, int rows, int width);
+// LANES signed bytes, each as the low 16 bits of its lane.
+INLINE vi load_multipliers(const int8_t *p);
+// The products of the lanes' low 16 bits, which are signed.
+INLINE vi times_words(vi a, vi multipliers);
 
 INLINE vf splat(float a) { return a - (vf){0}; }
 INLINE vi splat_int(int32_t a) { return a + (vi){0}; }
@@ -43,9 +47,10 @@ INLINE vf to_float(vi a) { return __builtin_convertvector(a, vf); }
 INLINE vf vabs(vf a) { return (vf)((vi)a & 0x7fffffff); }
 INLINE vf choose(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
 
-INLINE int group_size(int width) { return width == INT8 ? INT8_GROUP : INT4_GROUP; }
+INLINE int group_bytes(int width) { return width == INT4 ? (GROUP / 2 + 2) * PANEL : GROUP * PANEL; }  // of a panel
 INLINE vi four_bytes(const char *p) { int32_t word; memcpy(&word, p, 4); return splat_int(word); }
-INLINE void prefetch_line(Ahead *ahead) { __builtin_prefetch(ahead->next), ahead->next += ahead->pace; }
+INLINE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }  // to the second level, which has more fetches in flight
+INLINE void prefetch_line(Ahead *ahead) { prefetch(ahead->next), ahead->next += ahead->pace; }
 INLINE void prefetch_step(Ahead *ahead) { prefetch_line(ahead), prefetch_line(ahead); }
 
 INLINE vf load_any(const void *base, int64_t index, int width) {

@@ -1,0 +1,64 @@
+// Integer products on the matrix unit. A group of an int8 panel, as it is stored, is two tiles. Only the sums of whole
+// numbers move there, so every result is the same to the bit as without it.
+
+#define AMX_LEAST_ROWS 3  // fewer wait for memory either way
+#define WIDENED_GROUPS 4  // a tile cannot be loaded from stores that are still on their way, so those run ahead
+
+typedef uint16_t vw __attribute__((vector_size(4 * LANES)));
+
+// A group of an int4 panel as one of int8: (level - 8) * multiplier + 128, which never carries into the next byte.
+INLINE void widen(uint8_t *to, const uint8_t *w, Ahead *ahead) {
+    prefetch_line(ahead);
+    UNROLL for (int half = 0; half < 2; half++)
+        UNROLL for (int v = 0; v < 2; v++) {
+            const vu own = (vu)load_multipliers((const int8_t *)w + half * PANEL + v * LANES);
+            const vw multiplier = (vw)(own | own << 16), offset = 0x8080 - multiplier * 0x0808;
+            UNROLL for (int step = half * GROUP / 16; step < (half + 1) * GROUP / 16; step++) {
+                prefetch_line(ahead);
+                const vw levels = (vw)load_int(w + 2 * PANEL + step * 4 * PANEL + v * 4 * LANES);
+                UNROLL for (int high = 0; high < 2; high++)
+                    *(vw *)(to + (2 * step + high) * 4 * PANEL + v * 4 * LANES) =
+                        (levels >> 4 * high & 0x0f0f) * multiplier + offset;
+            }
+        }
+}
+
+INLINE void amx_sums(const Product *product, const char *x, const uint8_t *w, Ahead ahead, int halves, int width) {
+    const int64_t groups = product->op->padded_inputs / GROUP, row_bytes = product->row_bytes;
+    const int lead = width == INT4 ? WIDENED_GROUPS / 2 : 0;
+    _Alignas(64) uint8_t widened[WIDENED_GROUPS][GROUP * PANEL];
+    for (int64_t g = -lead; g < groups; g++) {
+        if (width == INT4 && g + lead < groups)
+            widen(widened[(g + lead) % WIDENED_GROUPS], w + (g + lead) * group_bytes(INT4), &ahead);
+        if (g < 0) continue;
+        const uint8_t *right = width == INT4 ? widened[g % WIDENED_GROUPS] : w + g * group_bytes(INT8);
+        TILE_STEP("tdpbsud", x + g * GROUP, row_bytes, SIDE * row_bytes, right, 4 * PANEL, halves);
+        if (width == INT8)
+            for (int64_t at = 0; at < 32 * ahead.pace; at += 64) prefetch(ahead.next + g * 32 * ahead.pace + at);
+    }
+}
+
+static void amx_multiply(const Product *product, const char *x, int64_t panel, Ahead ahead, float *tile, int rows) {
+    const Linear *op = product->op;
+    const uint8_t *w = op->weights + panel * panel_bytes_of(op);
+    const int halves = rows > SIDE ? 2 : 1;
+    zero_sums();
+    if (op->width == INT8) amx_sums(product, x, w, ahead, halves, INT8);
+    else amx_sums(product, x, w, ahead, halves, INT4);
+    store_sums(tile, PANEL, halves);
+    for (int r = 0; r < rows; r++) {
+        const RowEnd *end = (const RowEnd *)(x + r * product->row_bytes + op->padded_inputs);
+        UNROLL for (int c = 0; c < PANEL; c += LANES)
+            store(tile + r * PANEL + c, scaled(load_int(tile + r * PANEL + c) + end->start, op->scales + panel * PANEL + c, end));
+    }
+}
+
+static void amx_block(const void *job, int64_t index) {
+    take_tiles();
+    multiply_tiles(job, index, 2 * SIDE, amx_multiply);
+    release_tiles();
+}
+
+static int amx_linear(const Linear *op) {
+    return op->width < INT8 || op->rows < AMX_LEAST_ROWS ? linear(op) : linear_by(op, amx_block, 16 * SIDE);
+}
