@@ -1,10 +1,12 @@
 """Attention over slot-indexed rings of keys and values."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from antiphon.kernels import backend, gpu, target
+from antiphon.kernels.linear import address_of
 from antiphon.kernels.rows import Layout, Rows, Span
 
 _SCALE_BYTES = 4
@@ -25,11 +27,13 @@ class Ring:
         self.slots, _, self.kv_heads, self.capacity, size = data.shape
         self.head_dim = size - vector_size(0, data.dtype)
         self._on_gpu = target.current().attention_kernels and gpu.takes(self.head_dim)
-        self._fields: tuple[int, ...] | None = None
+        self.address = 0  # of its `Cache` in csrc/kernels.h, where the C kernels run it
         native = target.current().is_host and not target.current().attention_kernels and backend.name != backend.PLAIN
         if native and self.head_dim % 16 == 0 and self.head_dim <= 256:
             width, slot_bytes = _WIDTHS.index(data.dtype), data.stride(0) * data.itemsize
             self._fields = (data.data_ptr(), width, slot_bytes, self.kv_heads, self.capacity, self.head_dim)
+            self._struct = np.array(self._fields, np.int64)
+            self.address = self._struct.ctypes.data
 
     def store(self, x: Tensor, layout: Layout, heads: int, rotation: Tensor | None = None) -> None:
         """Rotates queries and keys in place, and writes the keys and values.
@@ -39,11 +43,10 @@ class Ring:
         if self._on_gpu:
             return gpu.store(self.data, self.head_dim, x, layout, heads, rotation)
         rows = layout.host
-        fields = self._checked(x, rows, heads, heads + 2 * self.kv_heads, rotation)
-        if rows.longest > self.capacity or any(span.count > span.end for span in rows.spans):
-            raise ValueError(f"{rows.spans} do not fit a ring of {self.capacity}")
-        if fields:
-            return backend.native.store(*fields)
+        self.check_store(rows, heads, rotation)
+        self._check_rows(x, rows, heads + 2 * self.kv_heads)
+        if self.address:
+            return backend.native.store(*self._attention(x, rows, heads, rotation), 0, 0)
         per_head = x.unflatten(1, (-1, self.head_dim))
         if rotation is not None:
             per_head[:, : heads + self.kv_heads] = _rotated(per_head[:, : heads + self.kv_heads], rotation)
@@ -63,14 +66,11 @@ class Ring:
         if self._on_gpu:
             return gpu.attend(self.data, self.head_dim, x, layout, heads, window, to_pinned)
         rows = layout.host
-        fields = self._checked(x, rows, heads, heads, to_pinned)
-        if rows.furthest > self.capacity and (window is None or window + rows.longest - 1 > self.capacity):
-            raise ValueError(f"a ring of {self.capacity} has lost positions that {rows.spans} attend to")
-        if rows.most_pinned >= (window or 1):
-            raise ValueError(f"a window of {window} has no room beside the pinned positions of {rows.spans}")
+        self.check_attend(rows, heads, window, to_pinned)
+        self._check_rows(x, rows, heads)
         out = x.new_empty((rows.total, heads * self.head_dim))
-        if fields:
-            backend.native.attend(*fields, out.data_ptr(), window or 0)
+        if self.address:
+            backend.native.attend(*self._attention(x, rows, heads, to_pinned), out.data_ptr(), window or 0)
             return out
         queries = x[:, : heads * self.head_dim].unflatten(1, (heads, -1))
         turned = queries if to_pinned is None else _rotated(queries, to_pinned)
@@ -113,21 +113,38 @@ class Ring:
             torch.float32
         )
 
-    def _checked(self, x: Tensor, rows: Rows, heads: int, heads_read: int, rotation: Tensor | None) -> tuple[int, ...]:
-        """`Attention` in csrc/kernels.h up to its rotation, sure to stay inside its tensors; empty for plain torch."""
-        count, columns = x.shape
-        if count != rows.total or columns < heads_read * self.head_dim or heads % self.kv_heads:
-            raise ValueError(f"rows of shape {tuple(x.shape)} do not fit {heads} heads and {rows.spans}")
-        if rows.slots_needed > self.slots or x.dtype != torch.float32 or not x.is_contiguous():
-            raise ValueError(f"expected contiguous float32 rows for at most {self.slots} slots")
+    def _attention(self, x: Tensor, rows: Rows, heads: int, rotation: Tensor | None) -> tuple[int, ...]:
+        """`Attention` in csrc/kernels.h, up to its rotation."""
+        return x.data_ptr(), x.shape[1], heads, rows.address, len(rows.spans), *self._fields, address_of(rotation)
+
+    # These make sure that a kernel stays inside its tensors.
+
+    def check_store(self, rows: Rows, heads: int, rotation: Tensor | None) -> None:
+        self._check(rows, heads, rotation)
+        if rows.longest > self.capacity or any(span.count > span.end for span in rows.spans):
+            raise ValueError(f"{rows.spans} do not fit a ring of {self.capacity}")
+
+    def check_attend(self, rows: Rows, heads: int, window: int | None, to_pinned: Tensor | None) -> None:
+        self._check(rows, heads, to_pinned)
+        if rows.furthest > self.capacity and (window is None or window + rows.longest - 1 > self.capacity):
+            raise ValueError(f"a ring of {self.capacity} has lost positions that {rows.spans} attend to")
+        if rows.most_pinned >= (window or 1):
+            raise ValueError(f"a window of {window} has no room beside the pinned positions of {rows.spans}")
+
+    def _check(self, rows: Rows, heads: int, rotation: Tensor | None) -> None:
+        if rows.slots_needed > self.slots or heads % self.kv_heads:
+            raise ValueError(f"expected at most {self.slots} slots, and heads in groups of {self.kv_heads}")
         if rows.most_pinned >= self.capacity or (
-            rotation is not None and rotation.shape != (count, 2, self.head_dim // 2)
+            rotation is not None and rotation.shape != (rows.total, 2, self.head_dim // 2)
         ):
             raise ValueError(f"the rotation or the pinned positions of {rows.spans} do not fit this ring")
-        if self._fields is None:
-            return ()
-        turn = 0 if rotation is None else rotation.data_ptr()
-        return x.data_ptr(), columns, heads, rows.address, len(rows.spans), *self._fields, turn
+
+    def _check_rows(self, x: Tensor, rows: Rows, heads: int) -> None:
+        count, columns = x.shape
+        if count != rows.total or columns < heads * self.head_dim:
+            raise ValueError(f"rows of shape {tuple(x.shape)} do not fit {heads} heads and {rows.spans}")
+        if x.dtype != torch.float32 or not x.is_contiguous():
+            raise ValueError(f"expected contiguous float32 rows, not {x.dtype}")
 
 
 def _rotated(vectors: Tensor, rotation: Tensor) -> Tensor:

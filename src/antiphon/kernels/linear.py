@@ -1,9 +1,11 @@
 """A linear layer with everything around it fused: activation(norm(x) @ weight.T + bias) + residual."""
 
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,6 +15,7 @@ from antiphon.kernels import backend, gpu, target, weight_cache
 from antiphon.kernels.weights import PANEL, Packed, pack
 
 Activation = Literal["gelu", "swiglu"] | None  # swiglu: the weight's first half gates its second
+_CONSTANT_FIELDS = struct.Struct("56x12qf4x")  # after those that each call brings
 
 
 @dataclass
@@ -65,7 +68,7 @@ class Linear:
         self._norm, self._activation = norm, activation
         if isinstance(norm, Norm) and norm.weight.shape != (self.inputs,):
             raise ValueError(f"a norm of shape {tuple(norm.weight.shape)} cannot feed {self.inputs} inputs")
-        self._fields: tuple[float, ...] | None = None
+        self.address = 0  # of its `Linear` in csrc/kernels.h, where the C kernels run it
         on_host = target.current().is_host and not target.current().matmul_kernel
         if on_host and backend.name != backend.PLAIN:
             self._pack(weight, width, bias)
@@ -76,7 +79,7 @@ class Linear:
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         """x: [rows, inputs], or [segments, rows in each, inputs], whose rows may overlap; residual: [rows, outputs]"""
-        if self._fields is None:
+        if not self.address:
             return self._plain(x.flatten(0, -2), residual)
         shape, strides = x.shape, x.stride()
         if shape[-1] != self.inputs or x.dtype != torch.float32 or len(shape) > 3:
@@ -90,7 +93,31 @@ class Linear:
                 raise ValueError(f"expected a float32 residual of {tuple(out.shape)}, not {tuple(residual.shape)}")
             residual = residual.contiguous()
         backend.native.linear(
-            x.data_ptr(), rows, strides[-2], shape[-2], strides[0], out.data_ptr(), _address(residual), *self._fields
+            self.address, x.data_ptr(), rows, strides[-2], shape[-2], strides[0], out.data_ptr(), address_of(residual)
+        )
+        return out
+
+    def convolve(self, x: Tensor, tail: Tensor) -> Tensor:
+        """Of windows that slide over `tail` and then `x`, each sharing a tail's length with the next. In C only.
+
+        x and tail: [streams, time, channels]; `tail` is updated in place -> [streams * windows, outputs]
+        """
+        (streams, time, channels), steps = x.shape, tail.shape[1]
+        values, hop = time * channels, self.inputs - steps * channels
+        fits = tail.shape == (streams, steps, channels) and hop > 0 and not values % hop
+        is_dense = not steps or tail.stride()[1:] == (channels, 1)
+        if not (fits and is_dense and x.dtype == tail.dtype == torch.float32):
+            raise ValueError(f"expected float32 that makes windows of {self.inputs}, not {tail.shape} and {x.shape}")
+        x, out = x.contiguous(), x.new_empty((streams * values // hop, self.outputs))
+        backend.native.convolve(
+            self.address,
+            x.data_ptr(),
+            streams,
+            values,
+            tail.data_ptr(),
+            tail.stride(0),
+            steps * channels,
+            out.data_ptr(),
         )
         return out
 
@@ -113,19 +140,20 @@ class Linear:
             bias = _pair_gates(bias[:, None])[:, 0]
         self._packed = packed = Packed(width, self.inputs, *weight_cache.kept(make))
         self._bias = None if bias is None else F.pad(_own_float32(bias), (0, -len(bias) % PANEL))
-        # The constant fields of `Linear` in csrc/kernels.h.
         self._fields = (
             *(self.inputs, packed.padded_inputs, self.outputs, len(packed.data), WIDTHS.index(width)),
-            *(_address(packed.data), _address(packed.scales), _address(self._bias)),
+            *(address_of(packed.data), address_of(packed.scales), address_of(self._bias)),
             (None, "gelu", "swiglu").index(self._activation),
             *_norm_fields(self._norm),
         )
+        self._struct = np.frombuffer(_CONSTANT_FIELDS.pack(*self._fields), np.int64).copy()
+        self.address = self._struct.ctypes.data
 
 
 def _norm_fields(norm: Norm | Literal["elu"] | None) -> tuple[float, ...]:
     if not isinstance(norm, Norm):
         return 3 if norm else 0, 0, 0, 0.0
-    return 1 if norm.kind == "rms" else 2, _address(norm.weight), _address(norm.bias), float(norm.eps)
+    return 1 if norm.kind == "rms" else 2, address_of(norm.weight), address_of(norm.bias), float(norm.eps)
 
 
 def _pair_gates(weight: Tensor) -> Tensor:
@@ -140,5 +168,5 @@ def _own_float32(tensor: Tensor) -> Tensor:
     return target.place(tensor, torch.float32)
 
 
-def _address(tensor: Tensor | None) -> int:
+def address_of(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()

@@ -1,22 +1,14 @@
 """The one transformer block. Each `Linear` carries the norm before it and the activation after it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 from torch import Tensor
 
 from antiphon.kernels.attention import Ring
+from antiphon.kernels.block import FusedBlock, Memory
 from antiphon.kernels.linear import Linear, Norm
 from antiphon.kernels.rows import Layout
-
-
-class Memory(NamedTuple):
-    """What cross-attention looks at."""
-
-    ring: Ring
-    rows: Layout  # the same spans as the block's, with `end` counting the memory's positions
-    on_queries: Callable[[Tensor], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +35,8 @@ class Block:
         keep: Tensor | None = None,
     ) -> Tensor:
         """x and scale: [rows, dim]. With `keep`, only those rows go on after the attention."""
+        if self._fused and ring.address and scale is None and keep is None and (not memory or memory.ring.address):
+            return self._fused(x, rows, ring, rotation, to_pinned, memory)
         qkv = self.qkv(x)
         if self.qk_norms:
             queries, keys, _ = qkv.view(len(x), -1, ring.head_dim).split([self.heads, ring.kv_heads, ring.kv_heads], 1)
@@ -59,3 +53,9 @@ class Block:
         return self.down(
             self.up(self.scaled_norm(x) * scale if self.scaled_norm and scale is not None else x), residual=x
         )
+
+    @cached_property
+    def _fused(self) -> FusedBlock | None:
+        layers = [self.qkv, self.out, self.up, self.down, *(self.cross or ())]
+        is_native = all(layer.address for layer in layers)
+        return FusedBlock(layers, self.heads, self.window) if is_native and not self.qk_norms else None

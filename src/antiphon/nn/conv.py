@@ -59,6 +59,11 @@ class Conv(Causal):
         conv.outputs = weight.shape[1]
         return conv
 
+    def stream(self, x: Tensor, tail: Tensor) -> Tensor:
+        if not self._linear.address:
+            return super().stream(x, tail)
+        return self._linear.convolve(x, tail).view(len(x), -1, self.outputs)
+
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         """[batch, time, inputs] -> [batch, (time - kernel) / stride + 1, outputs]. It pads nothing."""
         batch, time, inputs = x.shape

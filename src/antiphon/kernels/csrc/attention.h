@@ -292,7 +292,7 @@ static void attend_task(const void *job, int64_t index) {
 static int run_spans(const Attention *op, void (*task)(const void *, int64_t), int64_t heads, int64_t per_row) {
     int64_t count = 0, row = 0;
     for (int64_t s = 0; s < op->span_count; s++) count += heads * ceil_div(op->spans[s].count * per_row, QUERIES);
-    Task *tasks = thread_scratch(count * sizeof(Task)), *next = tasks;
+    Task *tasks = thread_scratch(KERNEL_SCRATCH, count * sizeof(Task)), *next = tasks;
     if (!tasks) return 1;
     for (const Span *span = op->spans; span < op->spans + op->span_count; row += span++->count)
         for (int64_t head = 0, items = span->count * per_row; head < heads; head++)

@@ -59,5 +59,5 @@ typedef __m256i vx;
 #pragma clang attribute pop
 #endif
 
-const Kernels avx2_kernels = {"avx2", supported, linear, store_keys, attend};
+const Kernels avx2_kernels = {"avx2", supported, linear, store_keys, attend, elu};
 #endif

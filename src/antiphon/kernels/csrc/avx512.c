@@ -34,8 +34,8 @@ INLINE vi dot4(vi acc, vi weights, vi activations, int width) {
 #pragma clang attribute pop
 #endif
 
-const Kernels avx512_kernels = {"avx512", supported, linear, store_keys, attend};
+const Kernels avx512_kernels = {"avx512", supported, linear, store_keys, attend, elu};
 #ifdef HAS_AMX
-const Kernels amx_kernels = {"amx", amx_supported, amx_linear, store_keys, amx_attend};
+const Kernels amx_kernels = {"amx", amx_supported, amx_linear, store_keys, amx_attend, elu};
 #endif
 #endif

@@ -29,5 +29,5 @@ typedef __m512i vx;
 #pragma clang attribute pop
 #endif
 
-const Kernels avx512bw_kernels = {"avx512bw", supported, linear, store_keys, attend};
+const Kernels avx512bw_kernels = {"avx512bw", supported, linear, store_keys, attend, elu};
 #endif

@@ -53,6 +53,32 @@ typedef struct {
     int64_t window;         // attend: how far back a query sees, itself included; 0 sees every position
 } Attention;
 
+// x + attention, + any cross-attention, + the feed-forward layers. Of each Linear only the constant fields count.
+typedef struct {
+    const Linear *qkv, *out_layer, *up, *down, *cross_query, *cross_out;
+    int64_t heads, window;
+    const float *x;  // [rows, dim]
+    int64_t rows;
+    float *out;  // [rows, dim]
+    const Cache *cache;
+    const Span *spans;
+    int64_t span_count;
+    const float *rotation, *to_pinned;
+    const Cache *memory;  // or NULL
+    const Span *memory_spans;
+    float *queries;  // [rows, heads * head_dim]: the cross-attention's are left here
+} Block;
+
+// The next chunk of a causal convolution. A window is the layer's inputs, and the next starts all but a tail later.
+typedef struct {
+    const Linear *layer;
+    const float *x;  // [streams, values]
+    int64_t streams, values;
+    float *tail;  // [streams, tail_values], `tail_stride` floats apart: what came before x; it is brought up to date
+    int64_t tail_stride, tail_values;
+    float *out;
+} Convolution;
+
 // One instruction set's kernels. They return nonzero when out of memory.
 typedef struct {
     const char *name;
@@ -60,6 +86,7 @@ typedef struct {
     int (*linear)(const Linear *);
     int (*store)(const Attention *);
     int (*attend)(const Attention *);
+    void (*elu)(const float *x, float *out, int64_t count);
 } Kernels;
 
 #if defined(__x86_64__) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
@@ -76,6 +103,14 @@ extern const Kernels neon_kernels;
 #error "the kernels cover x86-64 and AArch64"
 #endif
 
+// layers.c
+extern const Kernels *chosen;
+extern _Atomic long long read_bytes, operations;  // for the benchmarks
+int run_linear(const Linear *op);
+int run_attend(const Attention *op);
+int run_block(const Block *op);
+int run_convolution(const Convolution *op);
+
 // signs.c
 extern float mixing_signs[MIXED_INPUTS];
 
@@ -83,7 +118,8 @@ extern float mixing_signs[MIXED_INPUTS];
 void pool_set_threads(int threads);
 int pool_threads(void);
 void pool_run(void (*task)(const void *job, int64_t index), const void *job, int64_t count);
-void *thread_scratch(size_t bytes);
+enum { KERNEL_SCRATCH, LAYER_SCRATCH, SCRATCHES };
+void *thread_scratch(int kind, size_t bytes);
 
 static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }

@@ -40,7 +40,7 @@ INLINE void normalise(const Linear *op, const float *x, float *out) {
         for (i = 0; i < n; i++) out[i] += op->norm_bias[i];
 }
 
-INLINE void elu(const float *x, float *out, int64_t n) {
+static void elu(const float *x, float *out, int64_t n) {
     int64_t i = 0;
     for (; i + LANES <= n; i += LANES) store(out + i, velu(load(x + i)));
     for (; i < n; i++) out[i] = velu(splat(x[i]))[0];
@@ -204,7 +204,7 @@ static int lay_out_signal(Product *product) {
     const Linear *op = product->op;
     product->row_bytes = 4 * op->x_stride, product->segment_bytes = 4 * op->segment_stride;
     product->segment_rows = op->segment_rows;
-    if (!(product->rows = op->norm ? thread_scratch(4 * signal_values(op)) : (char *)op->x)) return 1;
+    if (!(product->rows = op->norm ? thread_scratch(KERNEL_SCRATCH, 4 * signal_values(op)) : (char *)op->x)) return 1;
     if (op->norm) pool_run(prepare_signal, product, ceil_div(signal_values(op), PREPARE_VALUES));
     return 0;
 }
@@ -215,7 +215,7 @@ static int lay_out_rows(Product *product) {
     const int64_t bytes = op->width < INT8 ? 4 * n : quantised_row_bytes(n, op->width);
     product->row_bytes = (ceil_div(bytes, 64) | 1) * 64;  // odd, so rows use different cache sets
     product->segment_rows = op->rows;
-    if (!(product->rows = thread_scratch((op->rows + MOST_TILE_ROWS) * product->row_bytes))) return 1;
+    if (!(product->rows = thread_scratch(KERNEL_SCRATCH, (op->rows + MOST_TILE_ROWS) * product->row_bytes))) return 1;
     pool_run(prepare_rows, product, ceil_div(op->rows, rows_per_task(op)));
     return 0;
 }

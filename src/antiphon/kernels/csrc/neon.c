@@ -45,5 +45,5 @@ INLINE vi dot4(vi acc, vi weights, vi activations, int width) {
 #include "dot4.h"
 #include "linear.h"
 
-const Kernels neon_kernels = {"neon", supported, linear, store_keys, attend};
+const Kernels neon_kernels = {"neon", supported, linear, store_keys, attend, elu};
 #endif

@@ -27,7 +27,7 @@ static struct {
     .wake = PTHREAD_COND_INITIALIZER,
 };
 static pthread_once_t once = PTHREAD_ONCE_INIT;
-static pthread_key_t scratch_key;
+static pthread_key_t scratch_keys[SCRATCHES];
 
 static inline void relax(void) {
 #if defined(__x86_64__)
@@ -87,7 +87,7 @@ static void forget_helpers(void) {  // a forked child has none of them
 }
 
 static void initialise(void) {
-    pthread_key_create(&scratch_key, free);
+    for (int kind = 0; kind < SCRATCHES; kind++) pthread_key_create(scratch_keys + kind, free);
     pthread_atfork(NULL, NULL, forget_helpers);
 }
 
@@ -118,14 +118,14 @@ void pool_run(void (*task)(const void *, int64_t), const void *job, int64_t coun
     pthread_mutex_unlock(&pool.in_use);
 }
 
-// At least `bytes`, aligned to 64, valid until the calling thread asks again.
-void *thread_scratch(size_t bytes) {
+// At least `bytes`, aligned to 64, valid until the calling thread asks for that kind again.
+void *thread_scratch(int kind, size_t bytes) {
     pthread_once(&once, initialise);
-    size_t *block = pthread_getspecific(scratch_key);
+    size_t *block = pthread_getspecific(scratch_keys[kind]);
     if (!block || *block < bytes) {
         free(block);
         if (posix_memalign((void **)&block, 64, bytes + 64)) block = NULL;
-        pthread_setspecific(scratch_key, block);
+        pthread_setspecific(scratch_keys[kind], block);
         if (!block) return NULL;
         *block = bytes;
     }

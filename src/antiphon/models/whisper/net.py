@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from antiphon.core.events import Samples
+from antiphon.kernels.block import Memory
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.models.mel import HOP_SAMPLES
 from antiphon.models.whisper.features import LogMel
-from antiphon.nn.block import Block, Memory
+from antiphon.nn.block import Block
 from antiphon.nn.cache import KVCache, slot_bytes
 from antiphon.nn.conv import Conv
 

@@ -1,0 +1,87 @@
+// Whole layers in one call. For a small model, the Python between two kernels takes as long as one of them.
+#include <stdatomic.h>
+#include <string.h>
+
+#include "kernels.h"
+
+#define JOINED_VALUES 16384  // in one task
+
+const Kernels *chosen;
+atomic_llong read_bytes, operations;
+
+int run_linear(const Linear *op) {
+    const double weight_bytes[] = {4, 2, 1, 0.5 + 1.0 / HALF_GROUP};
+    const int64_t weights = op->inputs * op->outputs * (op->activation == SWIGLU ? 2 : 1);
+    read_bytes += (int64_t)(weights * weight_bytes[op->width]);
+    operations += 2 * weights * op->rows;
+    return chosen->linear(op);
+}
+
+int run_attend(const Attention *op) {
+    for (const Span *span = op->spans; span < op->spans + op->span_count; span++) {
+        const int64_t values = 2 * min64(span->end, op->window ? op->window : span->end) * op->cache.head_dim;
+        read_bytes += values * op->cache.kv_heads * (4 >> op->cache.width);
+        operations += 2 * values * op->heads * span->count;
+    }
+    return chosen->attend(op);
+}
+
+static int apply(const Linear *layer, const float *x, int64_t rows, float *out, const float *residual) {
+    Linear op = *layer;
+    op.x = x, op.rows = op.segment_rows = rows, op.x_stride = op.inputs, op.out = out, op.residual = residual;
+    return run_linear(&op);
+}
+
+int run_block(const Block *op) {
+    const int64_t rows = op->rows, wide_values = rows * max64(op->qkv->outputs, op->up->outputs);
+    float *wide = thread_scratch(LAYER_SCRATCH, 4 * (wide_values + rows * op->out_layer->inputs));
+    if (!wide) return 1;
+    float *attended = wide + wide_values;
+    Attention own = {wide, op->qkv->outputs, op->heads, op->spans, op->span_count, *op->cache, op->rotation, attended, op->window};
+    if (apply(op->qkv, op->x, rows, wide, NULL) || chosen->store(&own)) return 1;
+    own.rotation = op->to_pinned;
+    if (run_attend(&own) || apply(op->out_layer, attended, rows, op->out, op->x)) return 1;
+    if (op->memory) {
+        const Attention other = {op->queries, op->cross_query->outputs, op->heads, op->memory_spans, op->span_count,
+                                 *op->memory, NULL, attended, 0};
+        if (apply(op->cross_query, op->out, rows, op->queries, NULL) || run_attend(&other)) return 1;
+        if (apply(op->cross_out, attended, rows, op->out, op->out)) return 1;
+    }
+    return apply(op->up, op->out, rows, wide, NULL) || apply(op->down, wide, rows, op->out, op->out);
+}
+
+typedef struct {
+    const Convolution *op;
+    float *joined;  // [streams, tail_values + values]
+    int64_t parts;  // of each stream
+} Joining;
+
+static void copy(const Convolution *op, const float *from, float *to, int64_t count) {
+    op->layer->norm == ELU ? chosen->elu(from, to, count) : (void)memcpy(to, from, 4 * count);
+}
+
+static void join(const void *job, int64_t index) {
+    const Joining *joining = job;
+    const Convolution *op = joining->op;
+    const int64_t stream = index / joining->parts, first = index % joining->parts * JOINED_VALUES;
+    const float *x = op->x + stream * op->values;
+    float *joined = joining->joined + stream * (op->tail_values + op->values), *tail = op->tail + stream * op->tail_stride;
+    copy(op, x + first, joined + op->tail_values + first, min64(JOINED_VALUES, op->values - first));
+    if (first) return;
+    copy(op, tail, joined, op->tail_values);
+    const int64_t fresh = min64(op->values, op->tail_values), kept = op->tail_values - fresh;
+    memmove(tail, tail + fresh, 4 * kept);
+    memcpy(tail + kept, x + op->values - fresh, 4 * fresh);
+}
+
+int run_convolution(const Convolution *op) {
+    const int64_t length = op->tail_values + op->values;
+    Joining joining = {op, thread_scratch(LAYER_SCRATCH, 4 * op->streams * length), ceil_div(op->values, JOINED_VALUES)};
+    if (!joining.joined) return 1;
+    pool_run(join, &joining, op->streams * joining.parts);
+    Linear product = *op->layer;
+    product.x = joining.joined, product.out = op->out, product.norm = NO_NORM;
+    product.x_stride = product.inputs - op->tail_values, product.segment_stride = length;
+    product.segment_rows = op->values / product.x_stride, product.rows = op->streams * product.segment_rows;
+    return run_linear(&product);
+}
