@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from antiphon.nn.conv import Conv, Tails
+from antiphon.nn.conv import Conv, Depthwise, Tails
 from antiphon.nn.sampling import Draw, as_rows, sample
 
 
@@ -30,6 +30,24 @@ def test_a_streamed_transposed_convolution_equals_torch(each_backend, kernel, st
     torch.testing.assert_close(
         actual, F.conv_transpose1d(x.mT, weight, bias, stride).mT[:, : 120 * stride], atol=1e-5, rtol=0
     )
+
+
+def test_a_stream_may_have_chunks_shorter_than_its_tail_or_longer_than_a_task(each_backend):
+    torch.manual_seed(0)
+    weight, x = torch.randn(3, 16, 7) / 4, torch.randn(3, 2510, 16)
+    actual = streamed(Conv(weight, None, "f32"), x, [1, 2, 2500, 1, 6])
+    torch.testing.assert_close(actual, F.conv1d(F.pad(x.mT, (6, 0)), weight).mT, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("has_snake", [False, True])
+@pytest.mark.parametrize(("channels", "dilation"), [(48, 1), (16, 9), (5, 3)])
+def test_a_streamed_depthwise_convolution_and_its_snake_equal_torch(each_backend, channels, dilation, has_snake):
+    torch.manual_seed(0)
+    weight, bias, x = torch.randn(channels, 1, 7), torch.randn(channels), torch.randn(2, 700, channels)
+    alpha = torch.logspace(-2, 2, channels)
+    actual = streamed(Depthwise(weight, bias, dilation, alpha if has_snake else None), x, [1, 99, 600])
+    y = F.conv1d(F.pad(x.mT, (6 * dilation, 0)), weight, bias, dilation=dilation, groups=channels).mT
+    torch.testing.assert_close(actual, y + has_snake * (alpha * y).sin() ** 2 / alpha, atol=2e-5, rtol=0)
 
 
 def test_each_row_samples_as_it_would_alone():

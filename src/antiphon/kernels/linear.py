@@ -36,19 +36,25 @@ class Norm:
 
 
 @dataclass(frozen=True)
-class Stacked:
-    """Matrices one above the other. Joining reads them, so it is left undone where the weights come from the cache."""
+class Deferred:
+    """Weights that take work to arrange. That reads them, so it is left undone where they come from the cache."""
 
-    parts: Sequence[Tensor]
-    reorder: Callable[[Tensor], Tensor] | None = None  # of the joined rows
+    shape: tuple[int, ...]
+    make: Callable[[], Tensor]
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return sum(map(len, self.parts)), self.parts[0].shape[1]
 
-    def joined(self) -> Tensor:
-        weight = self.parts[0] if len(self.parts) == 1 else torch.cat(list(self.parts))
-        return self.reorder(weight) if self.reorder else weight
+def made(weight: Tensor | Deferred) -> Tensor:
+    return weight.make() if isinstance(weight, Deferred) else weight
+
+
+def stacked(parts: Sequence[Tensor], reorder: Callable[[Tensor], Tensor] | None = None) -> Deferred:
+    """Matrices one above the other."""
+
+    def join() -> Tensor:
+        weight = parts[0] if len(parts) == 1 else torch.cat(list(parts))
+        return reorder(weight) if reorder else weight
+
+    return Deferred((sum(map(len, parts)), parts[0].shape[1]), join)
 
 
 class Linear:
@@ -56,13 +62,12 @@ class Linear:
 
     def __init__(
         self,
-        weight: Tensor | Stacked,  # [outputs, inputs]
+        weight: Tensor | Deferred,  # [outputs, inputs]
         width: Width,
         bias: Tensor | None = None,
         norm: Norm | Literal["elu"] | None = None,
         activation: Activation = None,
     ) -> None:
-        weight = weight if isinstance(weight, Stacked) else Stacked([weight])
         self.inputs = weight.shape[1]
         self.outputs = weight.shape[0] // (2 if activation == "swiglu" else 1)
         self._norm, self._activation = norm, activation
@@ -74,7 +79,7 @@ class Linear:
             self._pack(weight, width, bias)
         else:
             # torch has no fast low-bit product for every CPU, so there the plain path keeps to float32.
-            self._product = gpu.Product(weight.joined(), "f32" if on_host else width)
+            self._product = gpu.Product(made(weight), "f32" if on_host else width)
             self._bias = None if bias is None else _own_float32(bias)
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
@@ -131,10 +136,10 @@ class Linear:
             out = F.silu(out[:, : self.outputs]) * out[:, self.outputs :]
         return out if residual is None else out + residual
 
-    def _pack(self, weight: Stacked, width: Width, bias: Tensor | None) -> None:
+    def _pack(self, weight: Tensor | Deferred, width: Width, bias: Tensor | None) -> None:
         def make() -> list[Tensor]:
-            made = pack(_pair_gates(weight.joined()) if self._activation == "swiglu" else weight.joined(), width)
-            return [made.data] if made.scales is None else [made.data, made.scales]
+            own = pack(_pair_gates(made(weight)) if self._activation == "swiglu" else made(weight), width)
+            return [own.data] if own.scales is None else [own.data, own.scales]
 
         if self._activation == "swiglu" and bias is not None:
             bias = _pair_gates(bias[:, None])[:, 0]

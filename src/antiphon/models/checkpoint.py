@@ -3,7 +3,7 @@
 import json
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -13,6 +13,7 @@ from torch import Tensor
 from antiphon.core.errors import ModelError
 
 _REMEDY = "download the model again, or check that its files belong together"
+_FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 
 
 def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
@@ -36,6 +37,24 @@ def read_tokenizer(folder: Path) -> Tokenizer:
     return tokenizer
 
 
+class _Stored(NamedTuple):
+    file: Path
+    dtype: str
+    shape: list[int]
+    start: int  # bytes into the file
+    end: int
+
+
+def _contents(path: Path) -> dict[str, _Stored]:
+    with safe_open(path, "pt") as checked, path.open("rb") as file:  # the library checks the header against the file
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        entries, data = {name: header[name] for name in checked.keys()}, file.tell()  # noqa: SIM118
+    return {
+        name: _Stored(path, entry["dtype"], entry["shape"], *(data + offset for offset in entry["data_offsets"]))
+        for name, entry in entries.items()
+    }
+
+
 class Checkpoint:
     """Every tensor must be taken or skipped by name, and have the shape that the config implies."""
 
@@ -44,30 +63,28 @@ class Checkpoint:
         self._path = path
         index = path.with_name(f"{path.name}.index.json")
         shards = set(read_json(index)["weight_map"].values()) if index.exists() and not path.exists() else {path.name}
-        self._files: dict[str, Path] = {}
-        self.size = 0  # how many numbers it holds
+        self._files: dict[str, _Stored] = {}
         for file in (path.with_name(shard) for shard in shards):
             try:
-                with safe_open(file, "pt") as tensors:
-                    self._files |= dict.fromkeys(tensors.keys(), file)
-                    self.size += sum(math.prod(tensors.get_slice(name).get_shape()) for name in tensors.keys())  # noqa: SIM118
+                self._files |= _contents(file)
             except OSError:
                 raise ModelError(f"{file} is missing or unreadable; {_REMEDY}") from None
             except SafetensorError as error:
                 raise ModelError(f"{file} is cut off or damaged ({error}); {_REMEDY}") from None
-        self._unused = set(self._files)
+        self.size = sum(math.prod(stored.shape) for stored in self._files.values())  # how many numbers it holds
+        self._names, self._unused = set(self._files), set(self._files)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._files
+        return name in self._names
 
     def take(self, name: str, *shape: int) -> Tensor:
         """A view of the mapped file. Its pages leave memory with it, so copy what is kept."""
-        if name not in self._files:
+        if name not in self:
             raise ModelError(f"{self._path} lacks the tensor {name}; {_REMEDY}")
         tensor = self._read(name)
         if tensor.shape != shape:
             raise ModelError(f"{name} in {self._path} is {list(tensor.shape)}, not {list(shape)}; {_REMEDY}")
-        if tensor.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        if tensor.dtype not in _FLOATS.values():
             raise ModelError(f"{name} in {self._path} is {tensor.dtype}; use the model's unquantised release")
         self._unused.discard(name)
         return tensor
@@ -81,8 +98,12 @@ class Checkpoint:
             raise ModelError(f"{self._path} has {len(self._unused)} unknown tensors, such as {names}; {_REMEDY}")
 
     def _read(self, name: str) -> Tensor:
-        with safe_open(self._files[name], "pt") as tensors:
-            return tensors.get_tensor(name)
+        """Each has a mapping of its own. The library would parse the whole header again to make one."""
+        file, dtype, shape, start, end = self._files[name]
+        if dtype not in _FLOATS or start == end or start % _FLOATS[dtype].itemsize:
+            with safe_open(file, "pt") as tensors:
+                return tensors.get_tensor(name)
+        return torch.from_file(str(file), False, end, dtype=torch.uint8)[start:].view(_FLOATS[dtype]).view(shape)
 
 
 class PickledCheckpoint(Checkpoint):
@@ -96,7 +117,7 @@ class PickledCheckpoint(Checkpoint):
             raise ModelError(f"{path} is missing; {_REMEDY}") from None
         except Exception:  # torch raises a dozen kinds, and its message advises turning the protection off
             raise ModelError(f"{path} is damaged, or holds more than tensors; {_REMEDY}") from None
-        self._path, self._files, self._unused = path, dict.fromkeys(self._tensors, path), set(self._tensors)
+        self._path, self._names, self._unused = path, set(self._tensors), set(self._tensors)
 
     def _read(self, name: str) -> Tensor:
         return self._tensors[name]

@@ -15,12 +15,8 @@ from antiphon.nn.cache import storage_dtype
 _CPU_SLOTS, _GPU_SLOTS, _SMALL_GPU_SLOTS = 16, 256, 64
 # Of a GPU's free memory, for the caches of a flagship model and of a small one. The rest is for steps and other models.
 _GPU_SHARE, _SMALL_GPU_SHARE = 0.75, 0.1
-_BYTES_PER_WEIGHT: dict[Width, float] = {
-    "f32": 4,
-    "bf16": 2,
-    "int8": 1 + 2 / 64,
-    "int4": 0.5 + 2 / 32,
-}  # a CPU takes a little less
+# On a GPU. The integers take a little less on a CPU.
+_BYTES_PER_WEIGHT: dict[Width, float] = {"f32": 4, "bf16": 2, "int8": 1 + 2 / 64, "int4": 0.5 + 2 / 32}
 _SCRATCH_SHARE = 0.1  # of the weights: copies while loading, and then the cached prompts
 _CGROUP, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _LIMITS = {  # by controller: the limit's file, and the line of memory.stat that counts what cannot be reclaimed

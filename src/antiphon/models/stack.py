@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from antiphon.core.model import Width
-from antiphon.kernels.linear import Activation, Linear, Norm, Stacked
+from antiphon.kernels.linear import Activation, Linear, Norm, stacked
 from antiphon.nn import rope
 from antiphon.nn.block import Block
 from antiphon.nn.cache import KVCache, slot_bytes
@@ -75,7 +75,7 @@ class Stack:
             if adjacent_pairs and "self_attn.q" in names:
                 reorder = partial(rope.from_adjacent_pairs, head_dim=self.head_dim, heads=self.heads + self.kv_heads)
                 bias = None if bias is None else reorder(bias)
-            return Linear(Stacked(weights, reorder), width, bias, norm, then)
+            return Linear(stacked(weights, reorder), width, bias, norm, then)
 
         def block(layer: str) -> Block:
             first, second = (self.norm(take, f"{layer}.{name}_layernorm") for name in ("input", "post_attention"))

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from antiphon.core.model import Width
 from antiphon.kernels import target
-from antiphon.kernels.linear import Activation, Linear
+from antiphon.kernels.filter import Filter
+from antiphon.kernels.linear import Activation, Deferred, Linear, made
 from antiphon.kernels.rows import Layout
 
 
@@ -34,7 +35,7 @@ class Causal(ABC):
 class Conv(Causal):
     def __init__(
         self,
-        weight: Tensor,  # [outputs, inputs, kernel]
+        weight: Tensor | Deferred,  # [outputs, inputs, kernel]
         bias: Tensor | None,
         width: Width,
         stride: int = 1,
@@ -43,7 +44,8 @@ class Conv(Causal):
     ) -> None:
         self.outputs, self.inputs, self.kernel = weight.shape
         self.stride = stride
-        self._linear = Linear(weight.transpose(1, 2).flatten(1), width, bias, "elu" if elu_first else None, activation)
+        windows = Deferred((self.outputs, self.kernel * self.inputs), lambda: made(weight).transpose(1, 2).flatten(1))
+        self._linear = Linear(windows, width, bias, "elu" if elu_first else None, activation)
 
     @classmethod
     def transposed(
@@ -54,9 +56,13 @@ class Conv(Causal):
         Those depend on the last kernel / stride inputs, so this is a plain convolution with `stride` times the
         outputs. It carries inputs from chunk to chunk, not partial sums.
         """
-        plain = weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 0, 2).flatten(0, 1)
+        inputs, outputs, kernel = weight.shape
+        plain = Deferred(
+            (stride * outputs, inputs, kernel // stride),
+            lambda: weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 0, 2).flatten(0, 1),
+        )
         conv = cls(plain, None if bias is None else bias.repeat(stride), width, elu_first=elu_first)
-        conv.outputs = weight.shape[1]
+        conv.outputs = outputs
         return conv
 
     def stream(self, x: Tensor, tail: Tensor) -> Tensor:
@@ -76,17 +82,13 @@ class Conv(Causal):
 class Depthwise(Causal):
     """Each channel has a filter of its own."""
 
-    def __init__(self, weight: Tensor, bias: Tensor, dilation: int = 1) -> None:
-        """weight: [channels, 1, taps]"""
-        self._taps, self._bias, self._dilation = target.place(weight[:, 0].T), target.place(bias), dilation
-        self.inputs, self.kernel, self.stride = len(weight), (weight.shape[2] - 1) * dilation + 1, 1
+    def __init__(self, weight: Tensor, bias: Tensor, dilation: int = 1, snake: Tensor | None = None) -> None:
+        """weight: [channels, 1, taps]; snake: [channels], the alpha of that activation"""
+        self._filter = Filter(weight[:, 0].T, bias, dilation, snake)
+        self.inputs, self.kernel, self.stride = len(weight), self._filter.reach, 1
 
     def __call__(self, x: Tensor) -> Tensor:
-        steps = x.shape[1] - self.kernel + 1
-        out = torch.addcmul(self._bias, x[:, :steps], self._taps[0])
-        for n in range(1, len(self._taps)):
-            out.addcmul_(x[:, n * self._dilation :][:, :steps], self._taps[n])
-        return out
+        return self._filter(x)
 
 
 class Tails:

@@ -53,11 +53,12 @@ typedef __m256i vx;
 
 #include "attention.h"
 #include "madd.h"
+#include "filter.h"
 #include "linear.h"
 
 #ifdef __clang__
 #pragma clang attribute pop
 #endif
 
-const Kernels avx2_kernels = {"avx2", supported, linear, store_keys, attend, elu};
+const Kernels avx2_kernels = {"avx2", supported, linear, store_keys, attend, elu, filter};
 #endif

@@ -23,6 +23,7 @@ INLINE vi dot4(vi acc, vi weights, vi activations, int width) {
 
 #include "attention.h"
 #include "dot4.h"
+#include "filter.h"
 #include "linear.h"
 #ifdef HAS_AMX
 #include "amx.h"
@@ -34,8 +35,8 @@ INLINE vi dot4(vi acc, vi weights, vi activations, int width) {
 #pragma clang attribute pop
 #endif
 
-const Kernels avx512_kernels = {"avx512", supported, linear, store_keys, attend, elu};
+const Kernels avx512_kernels = {"avx512", supported, linear, store_keys, attend, elu, filter};
 #ifdef HAS_AMX
-const Kernels amx_kernels = {"amx", amx_supported, amx_linear, store_keys, amx_attend, elu};
+const Kernels amx_kernels = {"amx", amx_supported, amx_linear, store_keys, amx_attend, elu, filter};
 #endif
 #endif

@@ -23,11 +23,12 @@ typedef __m512i vx;
 
 #include "attention.h"
 #include "madd.h"
+#include "filter.h"
 #include "linear.h"
 
 #ifdef __clang__
 #pragma clang attribute pop
 #endif
 
-const Kernels avx512bw_kernels = {"avx512bw", supported, linear, store_keys, attend, elu};
+const Kernels avx512bw_kernels = {"avx512bw", supported, linear, store_keys, attend, elu, filter};
 #endif

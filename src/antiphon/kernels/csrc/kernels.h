@@ -79,6 +79,13 @@ typedef struct {
     float *out;
 } Convolution;
 
+typedef struct {
+    const float *x;  // [streams, steps + (tap_count - 1) * dilation, channels]
+    float *out;      // [streams, steps, channels]
+    const float *taps, *bias, *alpha, *inverse;  // [tap_count, channels], and [channels]; the last two may be NULL
+    int64_t streams, steps, channels, tap_count, dilation;  // channels are a multiple of 16
+} Filter;
+
 // One instruction set's kernels. They return nonzero when out of memory.
 typedef struct {
     const char *name;
@@ -87,6 +94,7 @@ typedef struct {
     int (*store)(const Attention *);
     int (*attend)(const Attention *);
     void (*elu)(const float *x, float *out, int64_t count);
+    void (*filter)(const Filter *);
 } Kernels;
 
 #if defined(__x86_64__) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 12)

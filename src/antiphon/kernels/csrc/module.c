@@ -57,6 +57,11 @@ static PyObject *convolve(PyObject *module, PyObject *const *args, Py_ssize_t gi
     RUN(run_convolution(&op));
 }
 
+static PyObject *filter(PyObject *module, PyObject *const *args, Py_ssize_t given) {
+    READ(Filter, op);
+    RUN((chosen->filter(&op), 0));
+}
+
 static PyObject *work(PyObject *module, PyObject *unused) { return Py_BuildValue("dd", (double)read_bytes, (double)operations); }
 
 static PyObject *supported(PyObject *module, PyObject *unused) {
@@ -92,6 +97,7 @@ static PyMethodDef methods[] = {
     {"attend", (PyCFunction)(void (*)(void))attend, METH_FASTCALL, "The fields of Attention, in order."},
     {"block", (PyCFunction)(void (*)(void))block, METH_FASTCALL, "The fields of Block, in order."},
     {"convolve", (PyCFunction)(void (*)(void))convolve, METH_FASTCALL, "The fields of Convolution, in order."},
+    {"filter", (PyCFunction)(void (*)(void))filter, METH_FASTCALL, "The fields of Filter, in order."},
     {"work", work, METH_NOARGS, "The bytes of weights and cache read so far, and the multiplications and additions."},
     {"supported", supported, METH_NOARGS, "The instruction sets that this processor runs, fastest first."},
     {"choose", choose, METH_O, "Selects an instruction set."},

@@ -43,7 +43,8 @@ INLINE vi dot4(vi acc, vi weights, vi activations, int width) {
 
 #include "attention.h"
 #include "dot4.h"
+#include "filter.h"
 #include "linear.h"
 
-const Kernels neon_kernels = {"neon", supported, linear, store_keys, attend, elu};
+const Kernels neon_kernels = {"neon", supported, linear, store_keys, attend, elu, filter};
 #endif

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from antiphon.core.errors import ModelError
 from antiphon.core.model import KVWidth, Width
-from antiphon.kernels.linear import Activation, Linear, Norm, Stacked
+from antiphon.kernels.linear import Activation, Linear, Norm, stacked
 from antiphon.kernels.target import place
 from antiphon.models import memory
 from antiphon.models.checkpoint import Checkpoint, read_json
@@ -86,7 +86,7 @@ class _Loader:
         self, at: str, outputs: dict[str, int], inputs: int, norm: Norm | None = None, then: Activation = None
     ) -> Linear:
         """The named projections, one above the other."""
-        weight = Stacked([self.file.take(f"{at}.{part}_proj.weight", size, inputs) for part, size in outputs.items()])
+        weight = stacked([self.file.take(f"{at}.{part}_proj.weight", size, inputs) for part, size in outputs.items()])
         bias = None
         if any(f"{at}.{part}_proj.bias" in self.file for part in outputs):
             bias = torch.cat([self.file.take(f"{at}.{part}_proj.bias", size) for part, size in outputs.items()])

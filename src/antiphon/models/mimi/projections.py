@@ -5,7 +5,7 @@ from functools import partial
 
 from torch import Tensor
 
-from antiphon.kernels.linear import Stacked
+from antiphon.kernels.linear import Deferred, stacked
 from antiphon.models.checkpoint import Checkpoint
 from antiphon.nn import rope
 
@@ -23,5 +23,5 @@ def attention_weights(file: Checkpoint, at: str, dim: int, steps: int = 1) -> It
         yield from zip(qkv.chunk(steps), file.take(f"{at}.out_proj.weight", steps * dim, dim).chunk(steps), strict=True)
 
 
-def for_rope(qkv: Tensor, heads: int) -> Stacked:
-    return Stacked([qkv], partial(rope.from_adjacent_pairs, head_dim=qkv.shape[1] // heads, heads=2 * heads))
+def for_rope(qkv: Tensor, heads: int) -> Deferred:
+    return stacked([qkv], partial(rope.from_adjacent_pairs, head_dim=qkv.shape[1] // heads, heads=2 * heads))

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from antiphon.core.model import Width
-from antiphon.kernels.linear import Linear, Norm
-from antiphon.kernels.target import place
+from antiphon.kernels import target, weight_cache
+from antiphon.kernels.linear import Linear, Norm, stacked
 from antiphon.models.mimi.config import FRAME_POSITIONS, MimiConfig
 from antiphon.models.mimi.layout import codebook_name, tensor_shapes
 from antiphon.models.mimi.net import Half, MimiNet, Quantiser, Residual
@@ -49,7 +49,7 @@ class _Loader:
         net = MimiNet(
             config,
             storage_dtype(self.width),
-            place(rope.frequencies(config.dim // config.heads, config.theta)),
+            target.place(rope.frequencies(config.dim // config.heads, config.theta)),
             Half([*down, self.conv(f"encoder.model.{last}")], self.blocks("encoder"), downsample),
             self.quantiser(codebooks),
             Half(
@@ -86,29 +86,36 @@ class _Loader:
             heads=config.heads,
             window=config.window,
             qkv=Linear(for_rope(qkv, config.heads), width, norm=norms[0]),
-            out=Linear(out * scales[0], width),
+            out=Linear(stacked([out], scales[0].mul), width),
             up=Linear(self.take(f"{at}.linear1.weight"), width, norm=norms[1], activation="gelu"),
-            down=Linear(self.take(f"{at}.linear2.weight") * scales[1], width),
+            down=Linear(stacked([self.take(f"{at}.linear2.weight")], scales[1].mul), width),
         )
 
     def quantiser(self, codebooks: int) -> Quantiser:
         """In float32: its choices are discrete, so a small error is a different code."""
-        entries = torch.stack([self.codebook(number) for number in range(self.config.codebooks)][:codebooks])
+        books = [self.codebook(number) for number in range(self.config.codebooks)][:codebooks]
+
+        def make() -> tuple[Tensor, Tensor]:
+            means = torch.stack([sums.float() / usage.float().clamp(min=1e-5)[:, None] for sums, usage in books])
+            return means, means.square().sum(2) / -2
+
+        entries, biases = weight_cache.kept(make)
         into, out_of = (
             [self.take(f"quantizer.{group}.{end}_proj.weight")[:, :, 0] for group in ("rvq_first", "rvq_rest")]
             for end in ("input", "output")
         )
-        nearness = [Linear(book, "f32", book.square().sum(1) / -2) for book in entries]
+        nearness = [Linear(book, "f32", bias) for book, bias in zip(entries, biases, strict=True)]
         return Quantiser(
-            Linear(torch.cat(into), "f32"), nearness, place(entries), Linear(torch.cat(out_of, dim=1), "f32")
+            Linear(torch.cat(into), "f32"),
+            nearness,
+            entries.to(target.current().device),
+            Linear(torch.cat(out_of, dim=1), "f32"),
         )
 
-    def codebook(self, number: int) -> Tensor:
+    def codebook(self, number: int) -> tuple[Tensor, Tensor]:
         at = codebook_name(number)
         self.file.skip(f"{at}._initialized")  # a flag for training
-        return (
-            self.take(f"{at}.embedding_sum").float() / self.take(f"{at}.cluster_usage").float().clamp(min=1e-5)[:, None]
-        )
+        return self.take(f"{at}.embedding_sum"), self.take(f"{at}.cluster_usage")
 
     def width_for(self, weight: Tensor) -> Width:
         return "f32" if weight.numel() <= _FLOAT_WEIGHTS else self.width

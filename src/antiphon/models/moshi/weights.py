@@ -8,7 +8,7 @@ from torch import Tensor
 
 from antiphon.core.model import Width
 from antiphon.kernels import target
-from antiphon.kernels.linear import Linear, Norm, Stacked
+from antiphon.kernels.linear import Deferred, Linear, Norm, stacked
 from antiphon.models.checkpoint import Checkpoint
 from antiphon.models.mimi.projections import attention_weights, for_rope
 from antiphon.models.moshi.config import MoshiConfig
@@ -41,7 +41,7 @@ class _Loader:
             embedding=embedding,
             first_tokens=target.place(torch.tensor(starts[:-1])),
             text_head=Linear(self.take("text_linear.weight"), self.width, norm=out_norm),
-            to_depth=Linear(Stacked([to_depth.pop(0) for _ in range(config.codebooks)]), self.width, norm=out_norm),
+            to_depth=Linear(stacked([to_depth.pop(0) for _ in range(config.codebooks)]), self.width, norm=out_norm),
             blocks=[self.temporal_block(f"transformer.layers.{layer}") for layer in range(config.layers)],
             depth_steps=self.depth_steps(),
         )
@@ -72,7 +72,7 @@ class _Loader:
             for step in range(config.codebooks)
         ]
 
-    def block(self, at: str, gating: str, qkv: Tensor | Stacked, out: Tensor, heads: int, window: int) -> Block:
+    def block(self, at: str, gating: str, qkv: Tensor | Deferred, out: Tensor, heads: int, window: int) -> Block:
         return Block(
             heads=heads,
             window=window,

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from antiphon.kernels.target import place
+from antiphon.kernels.filter import Filter
 from antiphon.models.checkpoint import Checkpoint, PickledCheckpoint
 from antiphon.models.voxcpm.config import VaeConfig
 from antiphon.models.voxcpm.layout import BOUNDARIES, DILATIONS, vae_shapes
@@ -15,22 +15,9 @@ from antiphon.nn.conv import Causal, Conv, Depthwise, Tails
 
 
 @dataclass(frozen=True)
-class Snake:
-    alpha: Tensor  # [channels]
-    inverse: Tensor
-    before: tuple[Tensor, Tensor] | None = None  # a scale and a bias
-
-    def __call__(self, x: Tensor) -> Tensor:
-        if self.before:
-            x = torch.addcmul(self.before[1], x, self.before[0])
-        return torch.addcmul(x, (x * self.alpha).sin_().square_(), self.inverse)
-
-
-@dataclass(frozen=True)
 class Unit:
-    first: Snake
-    depthwise: Depthwise
-    second: Snake
+    snake: Filter
+    depthwise: Depthwise  # with the second Snake
     pointwise: Conv
 
 
@@ -38,7 +25,7 @@ class Unit:
 class Half:
     """The encoder or the decoder."""
 
-    layers: list[Snake | Unit | Causal]
+    layers: list[Filter | Unit | Causal]
 
     def new_tails(self, slots: int) -> Tails:
         convs = [layer.depthwise if isinstance(layer, Unit) else layer for layer in self.layers]
@@ -48,10 +35,10 @@ class Half:
         """[batch, time, channels]; the tails are updated in place"""
         for layer in self.layers:
             if isinstance(layer, Unit):
-                mixed = layer.depthwise.stream(layer.first(x), tails[layer.depthwise])
-                x = layer.pointwise(layer.second(mixed), residual=x)
+                mixed = layer.depthwise.stream(layer.snake(x), tails[layer.depthwise])
+                x = layer.pointwise(mixed, residual=x)
             else:
-                x = layer(x) if isinstance(layer, Snake) else layer.stream(x, tails[layer])
+                x = layer(x) if isinstance(layer, Filter) else layer.stream(x, tails[layer])
         return x
 
 
@@ -68,36 +55,34 @@ def load_vae(folder: Path, config: VaeConfig) -> tuple[Half, Half]:
         direction = take(f"{at}.weight_v")
         return direction.mul_(take(f"{at}.weight_g") / direction.norm(dim=(1, 2), keepdim=True)), take(f"{at}.bias")
 
-    def snake(at: str, before: tuple[Tensor, Tensor] | None = None) -> Snake:
-        alpha = place(take(f"{at}.alpha").flatten())
-        return Snake(alpha, 1 / (alpha + 1e-9), before)
+    def snake(at: str, scale: Tensor | float = 1, bias: Tensor | float = 0) -> Filter:
+        alpha = take(f"{at}.alpha").flatten()
+        return Filter(scale * torch.ones(1, len(alpha)), bias + torch.zeros(len(alpha)), alpha=alpha)
 
     def unit(at: str, dilation: int) -> Unit:
-        depthwise, pointwise = Depthwise(*weights(f"{at}.1"), dilation), Conv(*weights(f"{at}.3"), "f32")
-        return Unit(snake(f"{at}.0"), depthwise, snake(f"{at}.2"), pointwise)
+        depthwise = Depthwise(*weights(f"{at}.1"), dilation, take(f"{at}.2.alpha").flatten())
+        return Unit(snake(f"{at}.0"), depthwise, Conv(*weights(f"{at}.3"), "f32"))
 
     def units(at: str, first: int) -> list[Unit]:
         return [unit(f"{at}.block.{n}.block", dilation) for n, dilation in enumerate(DILATIONS, first)]
 
-    encoder: list[Snake | Unit | Causal] = [Conv(*weights("encoder.block.0"), "f32")]
+    encoder: list[Filter | Unit | Causal] = [Conv(*weights("encoder.block.0"), "f32")]
     for n, stride in enumerate(config.encoder_rates, 1):
         at = f"encoder.block.{n}"
         encoder += [*units(at, 0), snake(f"{at}.block.3"), Conv(*weights(f"{at}.block.4"), "f32", stride)]
     encoder.append(Conv(*weights("encoder.fc_mu"), "f32"))
     weights("encoder.fc_logvar")  # only training samples
 
-    decoder: list[Snake | Unit | Causal] = [
+    decoder: list[Filter | Unit | Causal] = [
         Depthwise(*weights("decoder.model.0")),
         Conv(*weights("decoder.model.1"), "f32"),
     ]
     rate_row = sum(boundary < config.out_sample_rate for boundary in config.sr_bin_boundaries)
     for n, stride in enumerate(config.decoder_rates, 2):
-        scale, bias = (
-            place(take(f"decoder.sr_cond_model.{n}.{name}_embed.weight")[rate_row]) for name in ("scale", "bias")
-        )
+        scale, bias = (take(f"decoder.sr_cond_model.{n}.{name}_embed.weight")[rate_row] for name in ("scale", "bias"))
         at = f"decoder.model.{n}"
         widen = Conv.transposed(*weights(f"{at}.block.1"), "f32", stride)
-        decoder += [snake(f"{at}.block.0", (scale, bias)), widen, *units(at, 2)]
+        decoder += [snake(f"{at}.block.0", scale, bias), widen, *units(at, 2)]
     last = len(config.decoder_rates) + 2
     decoder += [snake(f"decoder.model.{last}"), Conv(*weights(f"decoder.model.{last + 1}"), "f32")]
     file.skip(BOUNDARIES)  # the config has them too

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from antiphon.core.errors import ModelError
 from antiphon.core.model import Width
-from antiphon.kernels.linear import Activation, Linear, Norm, Stacked
+from antiphon.kernels.linear import Activation, Linear, Norm, stacked
 from antiphon.kernels.target import place
 from antiphon.models import memory
 from antiphon.models.checkpoint import Checkpoint, read_json
@@ -93,7 +93,7 @@ class _Loader:
     def projections(self, at: str, parts: str, norm: Norm) -> Linear:
         weights = [self.take(f"{at}.{part}_proj.weight", self.dim, self.dim) for part in parts]
         biases = [torch.zeros(self.dim) if p == "k" else self.take(f"{at}.{p}_proj.bias", self.dim) for p in parts]
-        return Linear(Stacked(weights), self.width, torch.cat(biases), norm)
+        return Linear(stacked(weights), self.width, torch.cat(biases), norm)
 
     def linear(self, at: str, outputs: int, inputs: int, norm: Norm | None = None, then: Activation = None) -> Linear:
         return Linear(
