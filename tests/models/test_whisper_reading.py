@@ -18,7 +18,7 @@ def vocabulary():
 
 def read(vocabulary, script, careful=True, draft=""):
     """script: reading -> (text, log-probability of each token). Returns the text, the windows used and the steps."""
-    reading = Reading(silence(5), 1500, 448, "en", False, [], [], vocabulary.encode(draft), 0.0, careful)
+    reading = Reading(0, silence(5), 1500, 448, "en", False, [], [], vocabulary.encode(draft), 0.0, careful)
     tries, steps = [], 0
     while not reading.done:
         feed, steps = reading.feed(vocabulary), steps + 1

@@ -268,4 +268,4 @@ def test_an_update_that_has_waited_its_turn_reads_the_newest_audio_and_keeps_its
 
     assert listen(0, 1.2).due == listen(1.2, 2.2).due
     whisper.step("encode", [stream])
-    assert stream.reading.duration_s > 2.1
+    assert stream.readings[0].duration_s > 2.1

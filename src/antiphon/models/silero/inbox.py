@@ -48,6 +48,17 @@ class Inbox:
             return 0
         return 1 + min(self.sample_count, _STEP_SAMPLES) // FRAME_SAMPLES
 
+    def has_audio_next(self, tape: Tape) -> bool:
+        """Whether `take` has work that hands out no mark."""
+        if not self.work_size(tape):
+            return False
+        return isinstance(self._queue[0][0], np.ndarray) or (self.has_end_next and tape.unjudged_samples > 0)
+
+    @property
+    def has_end_next(self) -> bool:
+        """Of a turn, or of the stream."""
+        return bool(self._queue) and isinstance(self._queue[0][0], Flush | End)
+
     def take(self, tape: Tape, detector: Detector, threshold: float) -> Mark | None:
         """Puts audio on the tape, or hands out the mark that follows it. Before a flush the tape is filled up."""
         item, self.arrived = self._queue[0]

@@ -1,5 +1,6 @@
 """The recent audio of a stream, with the voice detector's verdict on each frame."""
 
+import copy
 from itertools import groupby
 
 import numpy as np
@@ -40,13 +41,20 @@ class Tape:
         """With `final` the last frame is filled up, and the tape takes no more."""
         self.sample_count += samples.size
         self._samples = np.concatenate([self._samples, samples])
-        if final:  # with the mean, because zeros after a DC offset are a click
-            self._samples = np.pad(self._samples, (0, -self.sample_count % FRAME_SAMPLES), "mean")
+        if final:  # with the last frame's mean, because zeros after a DC offset are a click
+            missing = -self.sample_count % FRAME_SAMPLES
+            self._samples = np.pad(self._samples, (0, missing), "mean", stat_length=FRAME_SAMPLES)
         new = self._samples[len(self._speech) * FRAME_SAMPLES : self._samples.size // FRAME_SAMPLES * FRAME_SAMPLES]
         for probability in detector(new, self._detector_state) if new.size else ():
             speaking = bool(self._speech) and self._speech[-1]
             self._speech.append(probability > threshold * (_HYSTERESIS if speaking else 1))
             self._probabilities.append(probability)
+
+    def view(self) -> "Tape":
+        """One that may forget without this one doing so. It must record nothing."""
+        view = copy.copy(self)
+        view._speech, view._probabilities = self._speech.copy(), self._probabilities.copy()
+        return view
 
     def forget_before(self, frame: int) -> None:
         count = max(0, min(frame, self.end - 1) - self._first)

@@ -15,6 +15,7 @@ from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.kernels.target import place
 from antiphon.models import memory, pace
 from antiphon.models.silero.detector import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, Detector, DetectorState
+from antiphon.models.whisper.ahead import MOST_AHEAD, Spares
 from antiphon.models.whisper.net import POSITION_SAMPLES
 from antiphon.models.whisper.stream import WhisperStream
 from antiphon.models.whisper.vocabulary import Vocabulary
@@ -23,6 +24,7 @@ from antiphon.nn.graphs import Graphs
 from antiphon.nn.sampling import Draw, as_rows, sample
 
 _SLOTS = 16
+_SPARE_BYTES = 256 << 20  # of caches for reading ahead
 # A usual update of live text: the window, then the language, the known text with the draft, and the new words.
 _UPDATE_POSITIONS, _UPDATE_TOKENS = 625, (1, 64, 1, 1, 1, 1, 1)
 # A word is committed a round and a half of updates after it was said, plus the last update's own time: two thirds of a
@@ -37,7 +39,12 @@ class Whisper:
         self.net = load_net(folder, options.width, name)
         self._detector, self._suppression = Detector(), place(self.vocabulary.suppression)
         slots = memory.small_model_slots(_SLOTS, self.net.slot_bytes)
-        self._caches = self.net.new_caches(slots + 1)
+        # On a GPU they would outgrow the batches that were captured.
+        spares = min(MOST_AHEAD, _SPARE_BYTES // self.net.slot_bytes) if options.device == "cpu" else 0
+        self._spares, self._caches = (
+            Spares(range(slots + 1, slots + 1 + spares)),
+            self.net.new_caches(slots + 1 + spares),
+        )
         self._caches.audio.restore(slots, self._caches.audio.snapshot(slots, 1).zero_())  # what padding listens to
         self.graphs, padding = Graphs(slots), Rows([Span(slots, 1, 1)])
         self._step = self.graphs.add(
@@ -60,7 +67,7 @@ class Whisper:
         )
 
     def open(self, slot: int, options: TranscribeOptions) -> WhisperStream:
-        return WhisperStream(self.net, self.vocabulary, self._detector, self._caches, slot, options)
+        return WhisperStream(self.net, self.vocabulary, self._detector, self._caches, slot, self._spares, options)
 
     def step(self, kind: str, streams: Sequence[WhisperStream]) -> list[Outcome] | Pending:
         if kind == "decode":
@@ -116,11 +123,12 @@ class Whisper:
         return results if openings is None else [*results, logits[openings]]
 
     def _decode(self, streams: Sequence[WhisperStream]) -> list[Outcome] | Pending:
-        readings = [stream.reading for stream in streams]
+        readings = [reading for stream in streams for reading in stream.readings]
+        shares = list(itertools.pairwise([0, *itertools.accumulate(len(stream.readings) for stream in streams)]))
         feeds = [reading.feed(self.vocabulary) for reading in readings]
-        rows = Rows([Span(s.slot, len(feed.tokens), feed.end) for s, feed in zip(streams, feeds, strict=True)])
+        rows = Rows([Span(r.slot, len(feed.tokens), feed.end) for r, feed in zip(readings, feeds, strict=True)])
         heard = Rows([span._replace(end=own.positions) for span, own in zip(rows.spans, readings, strict=True)])
-        firsts = [0, *itertools.accumulate(feed.predictions for feed in feeds)]  # of each stream's predictions
+        firsts = [0, *itertools.accumulate(feed.predictions for feed in feeds)]  # of each reading's predictions
         openings = [number for number, reading in enumerate(readings) if not reading.sequence]
         wanted, draws, must_speak = list[int](), list[Draw](), list[bool]()
         for reading, feed, (_, own) in zip(readings, feeds, rows.slices(), strict=True):
@@ -133,14 +141,20 @@ class Whisper:
         def record(
             chosen: Tensor, logprobs: Tensor, finite: Tensor, opening_logits: Sequence[Tensor] = ()
         ) -> list[Outcome]:
-            def one(number: int) -> list[Event]:
+            def take(number: int) -> None:
                 reading, own = readings[number], slice(firsts[number], firsts[number + 1])
                 check_finite(self.info, bool(finite[own].all()))
                 if number in openings:
                     reading.take_opening(opening_logits[openings.index(number)], self.vocabulary)
-                    return []
-                reading.take_predictions(feeds[number], chosen[own].tolist(), logprobs[own].tolist(), self.vocabulary)
-                return streams[number].finish_reading() if reading.done else []
+                else:
+                    reading.take_predictions(
+                        feeds[number], chosen[own].tolist(), logprobs[own].tolist(), self.vocabulary
+                    )
+
+            def one(stream: int) -> list[Event]:
+                for number in range(*shares[stream]):
+                    take(number)
+                return streams[stream].finish_reading() if readings[shares[stream][0]].done else []
 
             return each(one, range(len(streams)))
 

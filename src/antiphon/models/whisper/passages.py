@@ -5,6 +5,7 @@ read again as it grows: words on which two readings in a row agree are committed
 Earlier passages are not given as a prompt, since Whisper may then continue their text and ignore the audio.
 """
 
+import copy
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -85,6 +86,11 @@ class Passages:
         self._announce()
         self._end_turn(TurnEnded((self.tape.origin_samples + self.tape.sample_count) / SAMPLE_RATE, "flush"))
 
+    @property
+    def is_ending_turn(self) -> bool:
+        """The tape may be dropped after this, so no more audio must go on it."""
+        return self._turn_end is not None
+
     def advance(self, caught_up: bool) -> list[Event]:
         """Goes on until something has to be read or the tape ends. A stream that is behind skips the live updates."""
         while self.request is None:
@@ -128,6 +134,24 @@ class Passages:
         passage.settled = request.purpose is Purpose.PAUSE
         if passage.settled:
             self._draft(passage.guess)
+
+    def foresee(self, count: int, then_flush: bool) -> list[Request]:
+        """The requests that will follow the current one on this much tape, unless the words change them."""
+        ghost, requests = copy.copy(self), list[Request]()
+        ghost.tape, ghost.passage, ghost._turn, ghost._events = (
+            self.tape.view(),
+            copy.copy(self.passage),
+            TurnText(),
+            [],
+        )
+        while ghost.request and len(requests) < count:
+            ghost.take([], self._heard_language)
+            ghost.advance(caught_up=False)
+            if ghost.request is None and ghost.passage and then_flush:
+                ghost.flush()
+                ghost.advance(caught_up=False)
+            requests += [ghost.request] if ghost.request else []
+        return requests
 
     def _hear_frame(self) -> None:
         is_speech = self.tape.is_speech(self._cursor)

@@ -47,6 +47,7 @@ class Attempt(NamedTuple):
 
 @dataclass
 class Reading:
+    slot: int  # of the caches
     samples: Samples
     max_positions: int
     max_tokens: int

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from antiphon.core.events import Event, TurnDropped
@@ -9,14 +10,17 @@ from antiphon.core.inputs import Clear, End, Flush, Item, TranscribeOptions
 from antiphon.core.model import Work
 from antiphon.models.silero.detector import FRAME_S, Detector
 from antiphon.models.silero.inbox import Inbox
+from antiphon.models.silero.tape import frames_in
+from antiphon.models.whisper.ahead import MOST_AHEAD, Ahead, Guess, Spares
 from antiphon.models.whisper.net import POSITION_SAMPLES, Caches, WhisperNet
-from antiphon.models.whisper.passages import Passages, Purpose
+from antiphon.models.whisper.passages import Passage, Passages, Purpose
 from antiphon.models.whisper.reading import Reading, window_positions
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.models.whisper.words import timed_words
 
 # From the audio's arrival. Someone is waiting for an answer after a pause, but not after an update.
 _LISTEN_BUDGET_S, _PAUSE_BUDGET_S, _UPDATE_BUDGET_S = 0.05, 0.3, 1.0
+_TAPE_AHEAD = frames_in(30 * (1 + MOST_AHEAD))
 
 
 @dataclass
@@ -35,16 +39,19 @@ class WhisperStream:
         detector: Detector,
         caches: Caches,
         slot: int,
+        spares: Spares,
         options: TranscribeOptions,
     ) -> None:
         self._net, self._vocabulary, self._detector, self._caches = net, vocabulary, detector, caches
         self.slot, self._max_positions = slot, len(net.audio_positions)
         self._state = _State(Passages(options))
+        self._ahead, self._has_planned = Ahead(slot, spares), False  # only a saving, so no part of a snapshot
 
     @property
-    def reading(self) -> Reading:
+    def readings(self) -> list[Reading]:
+        """Those under way, the current one first."""
         assert self._state.reading is not None
-        return self._state.reading
+        return [self._state.reading, *(own for own in self._ahead.readings.values() if not own.done)]
 
     def wants_input(self) -> bool:
         return self._state.inbox.has_room
@@ -66,60 +73,74 @@ class WhisperStream:
         )
         if reading is None:
             return Work("encode", window_positions((request.end - request.start) * FRAME_S, self._max_positions), due)
-        if reading.encoded:
-            return Work("decode", len(reading.feed(self._vocabulary).tokens), due)
-        return Work("encode", reading.positions, due)
+        if self._looks_ahead(reading) and (self._listens_ahead() or not self._has_planned):
+            return Work("listen", max(1, size))
+        if waiting := [own for own in self.readings if not own.encoded]:
+            return Work("encode", waiting[0].positions, due)
+        return Work("decode", sum(len(own.feed(self._vocabulary).tokens) for own in self.readings), due)
 
     def interrupt(self) -> None:
         self._state.passages.drop_turn(skipped_samples=self._state.inbox.sample_count)
         self._state = _State(self._state.passages)
+        self._ahead.readings.clear()
 
     def snapshot(self) -> Any:
         reading, caches = self._state.reading, self._caches
-        tokens, positions = (reading.fed, reading.positions) if reading else (0, 0)
-        tensors = caches.tokens.snapshot(self.slot, tokens), caches.audio.snapshot(self.slot, positions)
-        return copy.deepcopy(self._state), *tensors, caches.queries[self.slot, :tokens].clone()
+        slot, tokens, positions = (reading.slot, reading.fed, reading.positions) if reading else (self.slot, 0, 0)
+        tensors = caches.tokens.snapshot(slot, tokens), caches.audio.snapshot(slot, positions)
+        return copy.deepcopy(self._state), *tensors, caches.queries[slot, :tokens].clone()
 
     def restore(self, snapshot: Any) -> None:
         state, tokens, audio, queries = snapshot
         self._state = copy.deepcopy(state)
+        self._ahead.readings.clear()
+        if self._state.reading:
+            self._state.reading.slot = self.slot
         self._caches.tokens.restore(self.slot, tokens)
         self._caches.audio.restore(self.slot, audio)
         self._caches.queries[self.slot, : len(queries)] = queries
 
     def listen(self) -> list[Event]:
+        if self._state.reading:
+            return self._look_ahead()
         passages = self._state.passages
         passages.request = None  # an update, if any; it is asked for again
         item = self._state.inbox.take(passages.tape, self._detector, passages.options.vad_threshold)
         if isinstance(item, Clear):
             passages.drop_turn()
+            self._ahead.readings.clear()
             self._state.wanted_since = None
             return [TurnDropped()]
         if isinstance(item, TranscribeOptions):
             passages.options = item
+            self._ahead.readings.clear()
         elif isinstance(item, Flush) or (isinstance(item, End) and self._has_open_turn()):
             passages.flush()
         return self._advance()
 
     def encode(self) -> list[Event]:
-        reading = self._state.reading = self._state.reading or self._new_reading()
+        if self._state.reading is None and self._take_up_request().done:
+            return self.finish_reading()
+        reading = next((own for own in self.readings if not own.encoded), None)
+        if reading is None:
+            return []
         if reading.hidden is None:
             reading.hidden = self._net.embed_audio(reading.samples, reading.positions)
             return []
-        reading.hidden = self._net.encode(reading.stage, reading.hidden, self.slot, self._caches)
+        reading.hidden = self._net.encode(reading.stage, reading.hidden, reading.slot, self._caches)
         reading.stage += 1
         if reading.stage == self._net.encoder_stages:
             reading.hidden, reading.encoded = None, True
         return []
 
     def finish_reading(self) -> list[Event]:
-        reading, passages = self.reading, self._state.passages
+        reading, passages = self.readings[0], self._state.passages
         assert passages.request is not None and reading.result is not None and reading.language is not None
         words = []
         if reading.result.tokens:
             tokens = slice(reading.text_start - 1, len(reading.sequence))  # each row predicts the next token
             scores = self._net.alignment_scores(
-                self.slot, tokens, reading.samples.size // POSITION_SAMPLES, self._caches
+                reading.slot, tokens, reading.samples.size // POSITION_SAMPLES, self._caches
             )
             words = timed_words(reading, scores, self._vocabulary, passages.tape, *passages.request[:2])
         passages.take(words, reading.language)
@@ -143,19 +164,50 @@ class WhisperStream:
             state.wanted_since = None
         return events
 
-    def _new_reading(self) -> Reading:
+    def _look_ahead(self) -> list[Event]:
+        state, passages = self._state, self._state.passages
+        if self._listens_ahead():
+            state.inbox.take(passages.tape, self._detector, passages.options.vad_threshold)
+            self._has_planned = False
+            return []
+        current, requests = self.readings[0], passages.foresee(MOST_AHEAD, state.inbox.has_end_next)
+        guesses = [Guess(passages.tape.origin_samples, request, current.language) for request in requests]
+        self._ahead.plan(guesses, current, partial(self._new_reading, passage=None))
+        self._has_planned = True
+        return []
+
+    def _looks_ahead(self, current: Reading) -> bool:
+        """In a file, once the language of the current passage is known."""
+        return not self._state.passages.options.live and bool(current.sequence) and self._ahead.has_room(current)
+
+    def _listens_ahead(self) -> bool:
         passages = self._state.passages
-        options, passage, request = passages.options, passages.passage, passages.request
-        assert passage is not None and request is not None
+        assert passages.request is not None
+        has_room = not passages.is_ending_turn and passages.tape.end - passages.request.start < _TAPE_AHEAD
+        return has_room and self._state.inbox.has_audio_next(passages.tape)
+
+    def _take_up_request(self) -> Reading:
+        passages = self._state.passages
+        assert passages.request is not None
+        language = passages.options.language or passages.language
+        wanted = Guess(passages.tape.origin_samples, passages.request, language)
+        self._state.reading = self._ahead.take(wanted, partial(self._new_reading, passage=passages.passage))
+        self._has_planned = False
+        return self._state.reading
+
+    def _new_reading(self, wanted: Guess, slot: int, passage: Passage | None) -> Reading:
+        passages, options, request = self._state.passages, self._state.passages.options, wanted.request
+        forced, guess = (passage.forced, passage.guess) if passage else ([], [])
         return Reading(
+            slot=slot,
             samples=passages.tape.samples(request.start, request.end),
             max_positions=self._max_positions,
             max_tokens=len(self._net.token_positions),
-            language=options.language or passages.language,
-            detect_language=not options.language and not passage.forced,
+            language=wanted.language,
+            detect_language=not options.language and not forced,
             prompt=self._vocabulary.encode(options.prompt),
-            forced=list(passage.forced),
-            draft=[token for heard in passage.guess for token in heard.tokens],
+            forced=list(forced),
+            draft=[token for heard in guess for token in heard.tokens],
             temperature=options.temperature,
             careful=request.purpose is not Purpose.UPDATE,
             translate=options.translate,
