@@ -15,7 +15,8 @@ int main(int argc, char **argv) {
         for (int field = 0; field < 20; field++)  // the second word marks the fields that are offsets into the file
             if (call[1] >> field & 1) call[2 + field] += (int64_t)words;
         void *op = call + 2;
-        if (call[0] == 0 ? neon_kernels.linear(op) : call[0] == 1 ? neon_kernels.store(op) : neon_kernels.attend(op))
+        if (call[0] == 3) neon_kernels.filter(op);
+        else if (call[0] == 0 ? neon_kernels.linear(op) : call[0] == 1 ? neon_kernels.store(op) : neon_kernels.attend(op))
             return 1;
     }
     rewind(file);

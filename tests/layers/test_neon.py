@@ -10,6 +10,7 @@ import torch
 
 from antiphon.core.model import WIDTHS
 from antiphon.kernels import backend
+from antiphon.kernels.filter import Filter
 from antiphon.kernels.linear import Linear, Norm
 from antiphon.kernels.rows import Rows, Span
 from antiphon.nn import rope
@@ -74,3 +75,11 @@ def test_attention(emulate, dtype):
     ring.store(x, rows, 4, rotation)
     rounds_queries = backend.name == "amx" and dtype == torch.bfloat16
     torch.testing.assert_close(emulated, ring.attend(x, rows, 4, 80), atol=5e-3 if rounds_queries else 1e-3, rtol=0)
+
+
+def test_filter(emulate):
+    torch.manual_seed(0)
+    layer, x = Filter(torch.randn(7, 32), torch.randn(32), 3, torch.rand(32) + 0.5), torch.randn(2, 40, 32)
+    tensors = [x, torch.zeros(2, 22, 32), layer._taps, layer._bias, layer._alpha, layer._inverse]
+    emulated = emulate([(3, (*(tensor.data_ptr() for tensor in tensors), 2, 22, 32, 7, 3))], tensors, tensors[1])
+    torch.testing.assert_close(emulated, layer(x), atol=1e-5, rtol=0)

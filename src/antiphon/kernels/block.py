@@ -24,13 +24,8 @@ class FusedBlock:
     def __init__(self, layers: Sequence[Linear], heads: int, window: int | None) -> None:
         """layers: qkv, out, up and down, and then any cross-attention's query and output"""
         qkv, out, up, down, *cross = layers
-        self._dim, self._heads, self._window, self._projected, self._attended = (
-            qkv.inputs,
-            heads,
-            window,
-            qkv.outputs,
-            out.inputs,
-        )
+        self._layers, self._heads, self._window = layers, heads, window  # the kernel is given only their addresses
+        self._dim, self._projected, self._attended = qkv.inputs, qkv.outputs, out.inputs
         shapes = [(out.outputs, down.outputs, up.inputs, down.inputs)]
         fitting = [(self._dim, self._dim, self._dim, up.outputs)]
         if cross:
@@ -53,10 +48,8 @@ class FusedBlock:
         rows, x = layout.host, x.contiguous()
         if x.shape != (rows.total, self._dim) or x.dtype != torch.float32:
             raise ValueError(f"expected float32 rows of {self._dim} for {rows.spans}, not {x.dtype} {tuple(x.shape)}")
-        if (self._attended, self._projected) != (
-            self._heads * ring.head_dim,
-            (self._heads + 2 * ring.kv_heads) * ring.head_dim,
-        ):
+        attended = self._heads * ring.head_dim
+        if (self._attended, self._projected) != (attended, attended + 2 * ring.kv_heads * ring.head_dim):
             raise ValueError(f"this block's {self._heads} heads do not fit the ring")
         ring.check_store(rows, self._heads, rotation)
         ring.check_attend(rows, self._heads, self._window, to_pinned)

@@ -113,5 +113,7 @@ def find_weights(path: Path) -> tuple[Path, MimiConfig]:
 
 
 def _check(path: Path, odd_settings: list[str], ratios: list[int]) -> None:
-    if odd := odd_settings + ["the frame rate"] * (FRAME_POSITIONS * math.prod(ratios) != FRAME_SAMPLES):
-        raise ModelError(f"{path} departs from Mimi's architecture in {', '.join(odd)}")
+    if FRAME_POSITIONS * math.prod(ratios) != FRAME_SAMPLES:
+        odd_settings = [*odd_settings, "the frame rate"]
+    if odd_settings:
+        raise ModelError(f"{path} departs from Mimi's architecture in {', '.join(odd_settings)}")
