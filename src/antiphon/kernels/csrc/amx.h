@@ -8,6 +8,9 @@
 #define TILE_ZERO(tile) __asm__ volatile("tilezero %%tmm" #tile ::)
 #define TILE_LOAD(tile, from, stride) \
     __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile ::"r"(from), "r"((int64_t)(stride)) : "memory")
+// The same for what is read once, so that it pushes nothing out of the first-level cache.
+#define TILE_STREAM(tile, from, stride) \
+    __asm__ volatile("tileloaddt1 (%0,%1,1), %%tmm" #tile ::"r"(from), "r"((int64_t)(stride)) : "memory")
 #define TILE_STORE(tile, to, stride) \
     __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" ::"r"(to), "r"((int64_t)(stride)) : "memory")
 #define TILE_ADD(instruction, sum, left, right) \
@@ -27,20 +30,6 @@ INLINE void take_tiles(void) {
 }
 
 INLINE void release_tiles(void) { __asm__ volatile("tilerelease"); }
-
-// Adds the products of one or two left tiles, `below` bytes apart, and two right ones, side by side.
-#define TILE_STEP(instruction, left, left_stride, below, right, right_stride, halves) \
-    do {                                                                              \
-        TILE_LOAD(4, left, left_stride);                                              \
-        TILE_LOAD(6, right, right_stride);                                            \
-        TILE_ADD(instruction, 0, 4, 6);                                               \
-        TILE_LOAD(7, (const char *)(right) + 64, right_stride);                       \
-        TILE_ADD(instruction, 1, 4, 7);                                               \
-        if ((halves) < 2) break;                                                      \
-        TILE_LOAD(5, (const char *)(left) + (below), left_stride);                    \
-        TILE_ADD(instruction, 2, 5, 6);                                               \
-        TILE_ADD(instruction, 3, 5, 7);                                               \
-    } while (0)
 
 INLINE void zero_sums(void) { TILE_ZERO(0); TILE_ZERO(1); TILE_ZERO(2); TILE_ZERO(3); }
 

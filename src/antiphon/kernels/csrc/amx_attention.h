@@ -71,6 +71,26 @@ INLINE void pair_values(uint32_t *paired, const char *values, int64_t count, int
         }
 }
 
+// to: [halves * SIDE queries][dim]
+INLINE void weigh_values(float *to, vi (*shares)[AMX_KEYS / PAIRED], const uint32_t *paired, int64_t steps, int halves,
+                         int64_t dim) {
+    for (int64_t d = 0; d < dim; d += 2 * SIDE) {
+        zero_sums();
+        for (int64_t step = 0; step < steps; step++) {
+            TILE_LOAD(4, shares[0] + step, sizeof *shares);
+            TILE_LOAD(6, paired + step * SIDE * dim + d, 4 * dim);
+            TILE_ADD("tdpbf16ps", 0, 4, 6);
+            TILE_LOAD(7, paired + step * SIDE * dim + d + SIDE, 4 * dim);
+            TILE_ADD("tdpbf16ps", 1, 4, 7);
+            if (halves < 2) continue;
+            TILE_LOAD(5, shares[SIDE] + step, sizeof *shares);
+            TILE_ADD("tdpbf16ps", 2, 5, 6);
+            TILE_ADD("tdpbf16ps", 3, 5, 7);
+        }
+        store_sums(to + d, dim, halves);
+    }
+}
+
 INLINE void amx_attend_block(const Attention *op, const Task *task, int halves, int64_t dim) {
     const Cache *cache = &op->cache;
     const float scale = 1.44269504f / sqrtf(dim);  // so that the softmax is in powers of two
@@ -120,12 +140,7 @@ INLINE void amx_attend_block(const Attention *op, const Task *task, int halves, 
                 UNROLL for (int i = 0; i < SIDE; i++) shares[v * SIDE + i][step] = pairs[i];
             }
         }
-        for (int64_t d = 0; d < dim; d += 2 * SIDE) {
-            zero_sums();
-            for (int64_t step = 0; step < steps; step++)
-                TILE_STEP("tdpbf16ps", &shares[0][step], sizeof *shares, SIDE * sizeof *shares, values + step * SIDE * dim + d, 4 * dim, halves);
-            store_sums(added[0] + d, dim, halves);
-        }
+        weigh_values(added[0], shares, values, steps, halves, dim);
         for (int n = 0; n < task->count; n++)
             for (int64_t d = 0; d < dim; d += LANES) store(sum[n] + d, load(sum[n] + d) * fade[n / LANES][n % LANES] + load(added[n] + d));
     }

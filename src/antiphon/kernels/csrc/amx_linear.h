@@ -23,6 +23,13 @@ INLINE void widen(uint8_t *to, const uint8_t *w, Ahead *ahead) {
         }
 }
 
+// What a quarter of an int8 group owes. All at once, the fetches would hold up the tiles' own loads.
+INLINE void prefetch_quarter(Ahead *ahead, int width) {
+    if (width != INT8) return;
+    for (int64_t at = 0; at < 8 * ahead->pace; at += 64) prefetch(ahead->next + at);
+    ahead->next += 8 * ahead->pace;
+}
+
 INLINE void amx_sums(const Product *product, const char *x, const uint8_t *w, Ahead ahead, int halves, int width) {
     const int64_t groups = product->op->padded_inputs / GROUP, row_bytes = product->row_bytes;
     const int lead = width == INT4 ? WIDENED_GROUPS / 2 : 0;
@@ -31,10 +38,22 @@ INLINE void amx_sums(const Product *product, const char *x, const uint8_t *w, Ah
         if (width == INT4 && g + lead < groups)
             widen(widened[(g + lead) % WIDENED_GROUPS], w + (g + lead) * group_bytes(INT4), &ahead);
         if (g < 0) continue;
-        const uint8_t *right = width == INT4 ? widened[g % WIDENED_GROUPS] : w + g * group_bytes(INT8);
-        TILE_STEP("tdpbsud", x + g * GROUP, row_bytes, SIDE * row_bytes, right, 4 * PANEL, halves);
-        if (width == INT8)
-            for (int64_t at = 0; at < 32 * ahead.pace; at += 64) prefetch(ahead.next + g * 32 * ahead.pace + at);
+        TILE_LOAD(4, x + g * GROUP, row_bytes);
+        if (width == INT4) TILE_LOAD(6, widened[g % WIDENED_GROUPS], 4 * PANEL);
+        else TILE_STREAM(6, w + g * group_bytes(INT8), 4 * PANEL);
+        prefetch_quarter(&ahead, width);
+        TILE_ADD("tdpbsud", 0, 4, 6);
+        if (width == INT4) TILE_LOAD(7, widened[g % WIDENED_GROUPS] + 4 * SIDE, 4 * PANEL);
+        else TILE_STREAM(7, w + g * group_bytes(INT8) + 4 * SIDE, 4 * PANEL);
+        prefetch_quarter(&ahead, width);
+        TILE_ADD("tdpbsud", 1, 4, 7);
+        prefetch_quarter(&ahead, width);
+        if (halves > 1) {
+            TILE_LOAD(5, x + g * GROUP + SIDE * row_bytes, row_bytes);
+            TILE_ADD("tdpbsud", 2, 5, 6);
+            TILE_ADD("tdpbsud", 3, 5, 7);
+        }
+        prefetch_quarter(&ahead, width);
     }
 }
 
