@@ -130,9 +130,8 @@ def _signs(inputs: int) -> Tensor:
 
 def _transformed(x: Tensor) -> Tensor:
     """The Hadamard transform of each block of the last dimension, as two small ones. It is not normalised."""
-    return (_hadamard(_block(x.shape[-1]) // 32) @ (x.reshape(-1, _block(x.shape[-1]) // 32, 32) @ _hadamard(32))).view(
-        x.shape
-    )
+    side = _block(x.shape[-1]) // 32
+    return (_hadamard(side) @ (x.reshape(-1, side, 32) @ _hadamard(32))).view(x.shape)
 
 
 @cache
