@@ -10,9 +10,8 @@ from torch import Tensor
 
 from antiphon.core.errors import InputError
 from antiphon.core.model import LoadOptions, Width
-from antiphon.kernels import target
+from antiphon.kernels import gpu, target
 from antiphon.kernels.attention import Ring, vector_size
-from antiphon.kernels.linear import Linear
 from antiphon.kernels.rows import Rows, Span
 from antiphon.kernels.target import Target
 
@@ -85,5 +84,5 @@ def _products() -> Tensor:
     generator = torch.Generator().manual_seed(0)
     weight, x = torch.randn(72, 200, generator=generator) / 200**0.5, torch.randn(70, 200, generator=generator)
     widths: tuple[Width, ...] = ("int8", "int4")
-    layers = [Linear(weight, width) for width in widths]
+    layers = [gpu.Product(weight, width) for width in widths]
     return torch.cat([layer(target.place(x[:rows])) for layer in layers for rows in (1, 70)])

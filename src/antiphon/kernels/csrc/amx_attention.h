@@ -10,7 +10,8 @@ INLINE void transpose(vi v[SIDE]) {
         const vi low = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
         vi next[SIDE];
         UNROLL for (int i = 0; i < SIDE; i++)
-            next[i] = (vi)_mm512_permutex2var_epi32((__m512i)v[i / 2], (__m512i)(low + i % 2 * 8), (__m512i)v[i / 2 + SIDE / 2]);
+            next[i] = (vi)_mm512_permutex2var_epi32((__m512i)v[i / 2], (__m512i)(low + i % 2 * 8),
+                                                    (__m512i)v[i / 2 + SIDE / 2]);
         UNROLL for (int i = 0; i < SIDE; i++) v[i] = next[i];
     }
 }
@@ -28,7 +29,8 @@ INLINE void pair_queries(vi (*paired)[2], const Query *queries, int halves, int6
         for (int64_t d = 0; d < dim; d += PAIRED) {
             vi v[SIDE];
             UNROLL for (int n = 0; n < SIDE; n++)
-                UNROLL for (int i = 0; i < PAIRED; i += LANES) store_any(v + n, i, load(queries[half * SIDE + n].q + d + i), BF16);
+                UNROLL for (int i = 0; i < PAIRED; i += LANES)
+                    store_any(v + n, i, load(queries[half * SIDE + n].q + d + i), BF16);
             transpose(v);
             UNROLL for (int i = 0; i < SIDE; i++) paired[d / 2 + i][half] = v[i];
         }
@@ -67,7 +69,8 @@ INLINE void pair_values(uint32_t *paired, const char *values, int64_t count, int
             const __m512i even = _mm512_maskz_loadu_epi32(-(j < count), values + 2 * (j * dim + d));
             const __m512i odd = _mm512_maskz_loadu_epi32(-(j + 1 < count), values + 2 * ((j + 1) * dim + d));
             UNROLL for (int i = 0; i < PAIRED; i += LANES)
-                _mm512_store_si512(paired + j / 2 * dim + d + i, _mm512_permutex2var_epi16(even, (__m512i)(low + i * 0x10001), odd));
+                _mm512_store_si512(paired + j / 2 * dim + d + i,
+                                   _mm512_permutex2var_epi16(even, (__m512i)(low + i * 0x10001), odd));
         }
 }
 
@@ -112,14 +115,14 @@ INLINE void amx_attend_block(const Attention *op, const Task *task, int halves, 
     for (int64_t position = first->first_key, count; position < last->end_key; position += count) {
         const int64_t index = index_of(cache, task->span, position);
         count = min64(AMX_KEYS, min64(last->end_key - position, cache->capacity - index));
-        const int64_t steps = ceil_div(count, PAIRED), at = index * 2 * dim;
+        const int64_t steps = ceil_div(count, PAIRED), at = index * 2 * dim, offset = position - first->first_key;
         amx_scores(scores, key_ring + at, count, q, halves, dim);
         pair_values(values, value_ring + at, count, dim);
         for (int v = 0; v < halves; v++) {
             for (int64_t j = 0; j < min64(count, last->first_key - position); j++)
-                scores[j][v] = choose(splat_int(position + j - first->first_key) >= first_key[v], scores[j][v], splat(-INFINITY));
+                scores[j][v] = choose(splat_int(offset + j) >= first_key[v], scores[j][v], splat(-INFINITY));
             for (int64_t j = max64(0, first->end_key - position); j < count; j++)
-                scores[j][v] = choose(splat_int(position + j - first->first_key) < end_key[v], scores[j][v], splat(-INFINITY));
+                scores[j][v] = choose(splat_int(offset + j) < end_key[v], scores[j][v], splat(-INFINITY));
             for (int64_t j = count; j < steps * PAIRED; j++) scores[j][v] = splat(-INFINITY);
             vf tops[4] = {top[v], top[v], top[v], top[v]};
             for (int64_t j = 0; j < count; j += 4)
@@ -132,7 +135,8 @@ INLINE void amx_attend_block(const Attention *op, const Task *task, int halves, 
                 vi pairs[SIDE];
                 UNROLL for (int i = 0; i < SIDE; i++) {
                     const int64_t j = step * PAIRED + 2 * i;
-                    const vu even = share_of((scores[j][v] - highest) * scale), odd = share_of((scores[j + 1][v] - highest) * scale);
+                    const vu even = share_of((scores[j][v] - highest) * scale);
+                    const vu odd = share_of((scores[j + 1][v] - highest) * scale);
                     weight[v] += (vf)even + (vf)odd;
                     pairs[i] = (vi)(even >> 16 | odd);
                 }
@@ -142,10 +146,12 @@ INLINE void amx_attend_block(const Attention *op, const Task *task, int halves, 
         }
         weigh_values(added[0], shares, values, steps, halves, dim);
         for (int n = 0; n < task->count; n++)
-            for (int64_t d = 0; d < dim; d += LANES) store(sum[n] + d, load(sum[n] + d) * fade[n / LANES][n % LANES] + load(added[n] + d));
+            for (int64_t d = 0; d < dim; d += LANES)
+                store(sum[n] + d, load(sum[n] + d) * fade[n / LANES][n % LANES] + load(added[n] + d));
     }
     for (int n = 0; n < task->count; n++)
-        for (int64_t d = 0; d < dim; d += LANES) store(queries[n].out + d, load(sum[n] + d) * (1 / weight[n / LANES][n % LANES]));
+        for (int64_t d = 0; d < dim; d += LANES)
+            store(queries[n].out + d, load(sum[n] + d) * (1 / weight[n / LANES][n % LANES]));
 }
 
 static void amx_attend_task(const void *job, int64_t index) {

@@ -67,8 +67,9 @@ static void amx_multiply(const Product *product, const char *x, int64_t panel, A
     store_sums(tile, PANEL, halves);
     for (int r = 0; r < rows; r++) {
         const RowEnd *end = (const RowEnd *)(x + r * product->row_bytes + op->padded_inputs);
+        float *sums = tile + r * PANEL;
         UNROLL for (int c = 0; c < PANEL; c += LANES)
-            store(tile + r * PANEL + c, scaled(load_int(tile + r * PANEL + c) + end->start, op->scales + panel * PANEL + c, end));
+            store(sums + c, scaled(load_int(sums + c) + end->start, op->scales + panel * PANEL + c, end));
     }
 }
 

@@ -11,8 +11,8 @@ atomic_llong read_bytes, operations;
 
 int run_linear(const Linear *op) {
     const double weight_bytes[] = {4, 2, 1, 0.5 + 1.0 / HALF_GROUP};
-    const int64_t weights = op->inputs * op->outputs * (op->activation == SWIGLU ? 2 : 1);
-    read_bytes += (int64_t)(weights * weight_bytes[op->width]);
+    const int64_t columns = op->outputs * (op->activation == SWIGLU ? 2 : 1), weights = op->inputs * columns;
+    read_bytes += (int64_t)(weights * weight_bytes[op->width]) + (op->scales ? 4 * columns : 0);
     operations += 2 * weights * op->rows;
     return chosen->linear(op);
 }
@@ -37,7 +37,8 @@ int run_block(const Block *op) {
     float *wide = thread_scratch(LAYER_SCRATCH, 4 * (wide_values + rows * op->out_layer->inputs));
     if (!wide) return 1;
     float *attended = wide + wide_values;
-    Attention own = {wide, op->qkv->outputs, op->heads, op->spans, op->span_count, *op->cache, op->rotation, attended, op->window};
+    Attention own = {wide, op->qkv->outputs, op->heads, op->spans, op->span_count,
+                     *op->cache, op->rotation, attended, op->window};
     if (apply(op->qkv, op->x, rows, wide, NULL) || chosen->store(&own)) return 1;
     own.rotation = op->to_pinned;
     if (run_attend(&own) || apply(op->out_layer, attended, rows, op->out, op->x)) return 1;
