@@ -20,6 +20,14 @@ pytestmark = pytest.mark.slow
 CSRC = Path(backend.__file__).parent / "csrc"
 
 
+@pytest.fixture(autouse=True)
+def without_amx():
+    """Its attention rounds the queries."""
+    backend.select(next(name for name in backend.AVAILABLE if name != "amx"))
+    yield
+    backend.select()
+
+
 @pytest.fixture(scope="module")
 def emulate(tmp_path_factory):
     if not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
@@ -73,8 +81,7 @@ def test_attention(emulate, dtype):
     calls = [(1, (*common, rotation.data_ptr())), (2, (*common, 0, out.data_ptr(), 80))]
     emulated = emulate(calls, [x, out, table, rotation, ring.data], out)
     ring.store(x, rows, 4, rotation)
-    rounds_queries = backend.name == "amx" and dtype == torch.bfloat16
-    torch.testing.assert_close(emulated, ring.attend(x, rows, 4, 80), atol=5e-3 if rounds_queries else 1e-3, rtol=0)
+    torch.testing.assert_close(emulated, ring.attend(x, rows, 4, 80), atol=1e-3, rtol=0)
 
 
 def test_filter(emulate):

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from antiphon.kernels import backend, gpu, target
-from antiphon.kernels.linear import address_of
+from antiphon.kernels.backend import address_of
 from antiphon.kernels.rows import Layout, Rows, Span
 
 _SCALE_BYTES = 4
@@ -28,12 +28,13 @@ class Ring:
         self.head_dim = size - vector_size(0, data.dtype)
         self._on_gpu = target.current().attention_kernels and gpu.takes(self.head_dim)
         self.address = 0  # of its `Cache` in csrc/kernels.h, where the C kernels run it
-        native = target.current().is_host and not target.current().attention_kernels and backend.name != backend.PLAIN
+        native = backend.is_native() and not target.current().attention_kernels
         if native and self.head_dim % 16 == 0 and self.head_dim <= 256:
             width, slot_bytes = _WIDTHS.index(data.dtype), data.stride(0) * data.itemsize
             self._fields = (data.data_ptr(), width, slot_bytes, self.kv_heads, self.capacity, self.head_dim)
             self._struct = np.array(self._fields, np.int64)
             self.address = self._struct.ctypes.data
+        self.sizes = self.slots, self.kv_heads, self.capacity, self.head_dim, bool(self.address)
 
     def store(self, x: Tensor, layout: Layout, heads: int, rotation: Tensor | None = None) -> None:
         """Rotates queries and keys in place, and writes the keys and values.

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from antiphon.core.errors import InputError
+from antiphon.kernels import target
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,15 @@ def select(choice: str | None = None) -> None:
     if choice != PLAIN:
         native.choose(choice)
     name = choice
+
+
+def is_native() -> bool:
+    """Whether the layers that are being built can run on the C kernels."""
+    return target.current().is_host and name != PLAIN
+
+
+def address_of(tensor: torch.Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
 
 
 def usable_cores() -> int:

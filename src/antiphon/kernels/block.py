@@ -1,6 +1,7 @@
-"""A transformer block as one call of the C kernels."""
+"""Transformer blocks in turn, as one call of the C kernels."""
 
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,63 +9,73 @@ from torch import Tensor
 
 from antiphon.kernels import backend
 from antiphon.kernels.attention import Ring
-from antiphon.kernels.linear import Linear, address_of
+from antiphon.kernels.backend import address_of
+from antiphon.kernels.linear import Linear
 from antiphon.kernels.rows import Layout
 
 
 class Memory(NamedTuple):
     """What cross-attention looks at."""
 
-    ring: Ring
-    rows: Layout  # the same spans as the block's, with `end` counting the memory's positions
-    on_queries: Callable[[Tensor], None] | None = None
+    rings: Sequence[Ring]  # one for each block
+    rows: Layout  # the same spans as the blocks', with `end` counting the memory's positions
+    queries: Tensor  # [blocks, rows, heads * head_dim]: they are left here
 
 
-class FusedBlock:
-    def __init__(self, layers: Sequence[Linear], heads: int, window: int | None) -> None:
-        """layers: qkv, out, up and down, and then any cross-attention's query and output"""
-        qkv, out, up, down, *cross = layers
-        self._layers, self._heads, self._window = layers, heads, window  # the kernel is given only their addresses
-        self._dim, self._projected, self._attended = qkv.inputs, qkv.outputs, out.inputs
-        shapes = [(out.outputs, down.outputs, up.inputs, down.inputs)]
-        fitting = [(self._dim, self._dim, self._dim, up.outputs)]
-        if cross:
-            shapes.append((cross[0].inputs, cross[0].outputs, cross[1].inputs, cross[1].outputs))
-            fitting.append((self._dim, self._attended, self._attended, self._dim))
-        if shapes != fitting:
-            raise ValueError(f"layers of {[(layer.inputs, layer.outputs) for layer in layers]} do not make a block")
-        self._has_cross = bool(cross)
-        self._fields = (*(layer.address for layer in layers), *(0, 0)[len(cross) :], heads, window or 0)
+class FusedBlocks:
+    def __init__(self, blocks: Sequence[Sequence[Linear]], heads: int, window: int | None) -> None:
+        """Each block is its qkv, out, up and down, and then any cross-attention's query and output."""
+        self._blocks, self._heads, self._window = blocks, heads, window  # the kernel is given only their addresses
+        qkv, out, up, _, *cross = blocks[0]
+        dim, attended = self._dim, self._attended = qkv.inputs, out.inputs
+        self._projected, self._has_cross = qkv.outputs, bool(cross)
+        fitting = [(dim, qkv.outputs), (attended, dim), (dim, up.outputs), (up.outputs, dim)]
+        fitting += [(dim, attended), (attended, dim)] if cross else []
+        for layers in blocks:
+            if (shapes := [(layer.inputs, layer.outputs) for layer in layers]) != fitting:
+                raise ValueError(f"layers of {shapes} do not make a block of {fitting}")
+        # `Block` in csrc/kernels.h
+        self._structs = array("q", [a for own in blocks for a in [*(layer.address for layer in own), 0, 0][:6]])
 
     def __call__(
         self,
         x: Tensor,
         layout: Layout,
-        ring: Ring,
+        rings: Sequence[Ring],
         rotation: Tensor | None,
         to_pinned: Tensor | None,
         memory: Memory | None,
     ) -> Tensor:
-        rows, x = layout.host, x.contiguous()
+        """Runs the first blocks, one for each ring."""
+        rows, x, ring, caches = layout.host, x.contiguous(), rings[0], self._addresses(rings)
         if x.shape != (rows.total, self._dim) or x.dtype != torch.float32:
             raise ValueError(f"expected float32 rows of {self._dim} for {rows.spans}, not {x.dtype} {tuple(x.shape)}")
-        attended = self._heads * ring.head_dim
-        if (self._attended, self._projected) != (attended, attended + 2 * ring.kv_heads * ring.head_dim):
-            raise ValueError(f"this block's {self._heads} heads do not fit the ring")
+        if self._projected != self._attended + 2 * ring.kv_heads * ring.head_dim:
+            raise ValueError(f"these blocks' keys do not fit the ring's {ring.kv_heads} heads")
         ring.check_store(rows, self._heads, rotation)
         ring.check_attend(rows, self._heads, self._window, to_pinned)
-        out, queries, remembered = torch.empty_like(x), None, (0, 0)
+        out, remembered = torch.empty_like(x), (0, 0, 0)
         if memory and self._has_cross:
-            heard, queries = memory.rows.host, x.new_empty((rows.total, self._attended))
-            if (heard.total, len(heard.spans), memory.ring.head_dim) != (rows.total, len(rows.spans), ring.head_dim):
+            heard, queries, memories = memory.rows.host, memory.queries, self._addresses(memory.rings)
+            if (heard.total, len(heard.spans), len(memories)) != (rows.total, len(rows.spans), len(rings)):
                 raise ValueError(f"the memory's {heard.spans} do not match {rows.spans}")
-            memory.ring.check_attend(heard, self._heads, None, None)
-            remembered = memory.ring.address, heard.address
-        # `Block` in csrc/kernels.h
-        backend.native.block(
-            *self._fields, x.data_ptr(), rows.total, out.data_ptr(), ring.address, rows.address, len(rows.spans),
-            address_of(rotation), address_of(to_pinned), *remembered, address_of(queries),
+            wanted = (len(rings), rows.total, self._attended)
+            if (queries.shape, queries.dtype) != (wanted, torch.float32) or not queries.is_contiguous():
+                raise ValueError(f"expected room for float32 queries of {wanted}, not {tuple(queries.shape)}")
+            memory.rings[0].check_attend(heard, self._heads, None, None)
+            remembered = memories.buffer_info()[0], heard.address, queries.data_ptr()
+        # `Blocks` in csrc/kernels.h
+        backend.native.blocks(
+            self._structs.buffer_info()[0], len(rings), self._heads, self._window or 0, x.data_ptr(), rows.total,
+            out.data_ptr(), caches.buffer_info()[0], rows.address, len(rows.spans), address_of(rotation),
+            address_of(to_pinned), *remembered,
         )  # fmt: skip
-        if memory and memory.on_queries and queries is not None:
-            memory.on_queries(queries)
         return out
+
+    def _addresses(self, rings: Sequence[Ring]) -> "array[int]":
+        """They must be alike, so that what is checked of the first holds for all."""
+        if len(rings) > len(self._blocks) or any(ring.sizes != rings[0].sizes for ring in rings):
+            raise ValueError(f"expected at most {len(self._blocks)} rings of one shape")
+        if self._attended != self._heads * rings[0].head_dim:
+            raise ValueError(f"these blocks' {self._heads} heads do not fit the ring")
+        return array("q", [ring.address for ring in rings])

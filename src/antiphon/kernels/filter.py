@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from antiphon.kernels import backend, target
-from antiphon.kernels.linear import address_of
+from antiphon.kernels.backend import address_of
 
 
 class Filter:
@@ -17,7 +17,7 @@ class Filter:
         self.reach = (len(taps) - 1) * dilation + 1
         if any(own.shape != (self.channels,) for own in (bias, alpha) if own is not None):
             raise ValueError(f"expected a bias and an alpha for each of {self.channels} channels")
-        self._is_native = target.current().is_host and backend.name != backend.PLAIN and self.channels % 16 == 0
+        self._is_native = backend.is_native() and self.channels % 16 == 0
 
     def __call__(self, x: Tensor) -> Tensor:
         """[batch, time, channels] -> [batch, time - reach + 1, channels]"""

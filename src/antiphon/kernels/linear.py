@@ -12,6 +12,7 @@ from torch import Tensor
 
 from antiphon.core.model import WIDTHS, Width
 from antiphon.kernels import backend, gpu, target, weight_cache
+from antiphon.kernels.backend import address_of
 from antiphon.kernels.weights import PANEL, Packed, pack
 
 Activation = Literal["gelu", "swiglu"] | None  # swiglu: the weight's first half gates its second
@@ -75,7 +76,7 @@ class Linear:
             raise ValueError(f"a norm of shape {tuple(norm.weight.shape)} cannot feed {self.inputs} inputs")
         self.address = 0  # of its `Linear` in csrc/kernels.h, where the C kernels run it
         on_host = target.current().is_host and not target.current().matmul_kernel
-        if on_host and backend.name != backend.PLAIN:
+        if on_host and backend.is_native():
             self._pack(weight, width, bias)
         else:
             # torch has no fast low-bit product for every CPU, so there the plain path keeps to float32.
@@ -171,7 +172,3 @@ def _pair_gates(weight: Tensor) -> Tensor:
 
 def _own_float32(tensor: Tensor) -> Tensor:
     return target.place(tensor, torch.float32)
-
-
-def address_of(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()

@@ -85,10 +85,17 @@ def _pack_panels(panels: Tensor, width: Width) -> tuple[Tensor, Tensor | None]:
     """panels: [panels, PANEL, inputs]"""
     if width in ("f32", "bf16"):
         return panels.transpose(1, 2).to(torch.float32 if width == "f32" else torch.bfloat16), None
-    mixed, block = _transformed(panels * _signs(panels.shape[2])), _block(panels.shape[2])
-    if width == "int8":
-        scales = mixed.abs().amax(2, keepdim=True) / 127
-        return _quads(mixed.div_(scales.masked_fill(scales == 0, 1)).round_().add_(128)), scales[:, :, 0] / block
+    inputs = panels.shape[2]
+    data, scales = (_as_int8 if width == "int8" else _as_int4)(_transformed(panels * _signs(inputs)))
+    return data, scales[:, :, 0] / _block(inputs)
+
+
+def _as_int8(mixed: Tensor) -> tuple[Tensor, Tensor]:
+    scales = mixed.abs().amax(2, keepdim=True) / 127
+    return _quads(mixed.div_(scales.masked_fill(scales == 0, 1)).round_().add_(128)), scales
+
+
+def _as_int4(mixed: Tensor) -> tuple[Tensor, Tensor]:
     halves = mixed.unflatten(2, (-1, _HALF_GROUP))
     high, low = halves.amax(3), halves.amin(3)
     # The weight of largest magnitude takes the one level that has no opposite, -8, so none is wasted.
@@ -100,8 +107,8 @@ def _pack_panels(panels: Tensor, width: Width) -> tuple[Tensor, Tensor | None]:
     multipliers = torch.where(_int4_error(halves, below) < _int4_error(halves, above), below, above)
     quads = _quads(_int4_levels(halves, multipliers).add_(8))
     parts = multipliers.to(torch.int8).view(torch.uint8).transpose(1, 2), quads[:, 0::2] | quads[:, 1::2] << 4
-    groups = len(panels), panels.shape[2] // _GROUP, -1
-    return torch.cat([part.reshape(groups) for part in parts], dim=2), scales[:, :, 0] / block
+    groups = len(mixed), mixed.shape[2] // _GROUP, -1
+    return torch.cat([part.reshape(groups) for part in parts], dim=2), scales
 
 
 def _int4_levels(halves: Tensor, multipliers: Tensor) -> Tensor:
@@ -123,6 +130,7 @@ def _block(inputs: int) -> int:
     return math.gcd(inputs, _MIXED_INPUTS)
 
 
+@cache
 def _signs(inputs: int) -> Tensor:
     """They look random. Without them, a block of like values would be gathered into one large one."""
     return 1.0 - 2 * ((torch.arange(inputs) % _block(inputs)) ** 3 % 1019 % 2)

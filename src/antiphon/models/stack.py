@@ -10,7 +10,7 @@ from torch import Tensor
 from antiphon.core.model import Width
 from antiphon.kernels.linear import Activation, Linear, Norm, stacked
 from antiphon.nn import rope
-from antiphon.nn.block import Block
+from antiphon.nn.block import Block, Blocks
 from antiphon.nn.cache import KVCache, slot_bytes
 
 Take = Callable[[str], Tensor]
@@ -59,7 +59,7 @@ class Stack:
         window: int | None,
         conditioned: bool = False,
         adjacent_pairs: bool = False,
-    ) -> list[Block]:
+    ) -> Blocks:
         """The feed-forward input of a conditioned block is scaled row by row, so its norm is not fused."""
 
         def linear(layer: str, names: list[str], norm: Norm | None = None, then: Activation = None) -> Linear:
@@ -89,4 +89,4 @@ class Stack:
                 scaled_norm=second if conditioned else None,
             )
 
-        return [block(f"{at}.layers.{n}") for n in range(self.layers)]
+        return Blocks([block(f"{at}.layers.{n}") for n in range(self.layers)])

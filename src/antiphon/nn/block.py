@@ -1,12 +1,12 @@
-"""The one transformer block. Each `Linear` carries the norm before it and the activation after it."""
+"""The one transformer. Each `Linear` carries the norm before it and the activation after it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from torch import Tensor
 
 from antiphon.kernels.attention import Ring
-from antiphon.kernels.block import FusedBlock, Memory
+from antiphon.kernels.block import FusedBlocks, Memory
 from antiphon.kernels.linear import Linear, Norm
 from antiphon.kernels.rows import Layout
 
@@ -23,39 +23,53 @@ class Block:
     cross: tuple[Linear, Linear] | None = None  # query and output
     scaled_norm: Norm | None = None  # before `up`, where each row brings a scale of its own
 
-    def __call__(
-        self,
-        x: Tensor,
-        rows: Layout,
-        ring: Ring,
-        rotation: Tensor | None = None,
-        memory: Memory | None = None,
-        to_pinned: Tensor | None = None,
-        scale: Tensor | None = None,
-        keep: Tensor | None = None,
-    ) -> Tensor:
-        """x and scale: [rows, dim]. With `keep`, only those rows go on after the attention."""
-        if self._fused and ring.address and scale is None and keep is None and (not memory or memory.ring.address):
-            return self._fused(x, rows, ring, rotation, to_pinned, memory)
+    def attend(self, x: Tensor, rows: Layout, ring: Ring, rotation: Tensor | None, to_pinned: Tensor | None) -> Tensor:
         qkv = self.qkv(x)
         if self.qk_norms:
             queries, keys, _ = qkv.view(len(x), -1, ring.head_dim).split([self.heads, ring.kv_heads, ring.kv_heads], 1)
             queries.copy_(self.qk_norms[0](queries))
             keys.copy_(self.qk_norms[1](keys))
         ring.store(qkv, rows, self.heads, rotation)
-        attended = ring.attend(qkv, rows, self.heads, self.window, to_pinned)
-        x = self.out(attended, residual=x) if keep is None else self.out(attended[keep], residual=x[keep])
-        if self.cross and memory:
-            queries = self.cross[0](x)
-            if memory.on_queries:
-                memory.on_queries(queries)
-            x = self.cross[1](memory.ring.attend(queries, memory.rows, self.heads, None), residual=x)
-        return self.down(
-            self.up(self.scaled_norm(x) * scale if self.scaled_norm and scale is not None else x), residual=x
-        )
+        return ring.attend(qkv, rows, self.heads, self.window, to_pinned)
 
-    @cached_property
-    def _fused(self) -> FusedBlock | None:
-        layers = [self.qkv, self.out, self.up, self.down, *(self.cross or ())]
-        is_native = all(layer.address for layer in layers)
-        return FusedBlock(layers, self.heads, self.window) if is_native and not self.qk_norms else None
+
+class Blocks:
+    """Blocks of one shape, in turn."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self._blocks, self.heads = blocks, blocks[0].heads
+        layers = [[own.qkv, own.out, own.up, own.down, *(own.cross or ())] for own in blocks]
+        is_native = all(layer.address for own in layers for layer in own)
+        fuses = is_native and not any(own.qk_norms or own.scaled_norm for own in blocks)
+        self._fused = FusedBlocks(layers, self.heads, blocks[0].window) if fuses else None
+
+    def __len__(self) -> int:
+        return len(self._blocks)
+
+    def __call__(
+        self,
+        x: Tensor,
+        rows: Layout,
+        rings: Sequence[Ring],
+        rotation: Tensor | None = None,
+        memory: Memory | None = None,
+        to_pinned: Tensor | None = None,
+        scales: Tensor | None = None,
+        keep: Tensor | None = None,
+    ) -> Tensor:
+        """x: [rows, dim]; scales: [blocks, rows, dim]. With `keep`, only those rows go on after the last attention."""
+        if len(rings) != len(self):
+            raise ValueError(f"expected {len(self)} rings, not {len(rings)}")
+        done, whole = 0, len(self) - (keep is not None)
+        if self._fused and whole and rings[0].address and (not memory or memory.rings[0].address):
+            first = memory and Memory(memory.rings[:whole], memory.rows, memory.queries[:whole])
+            done, x = whole, self._fused(x, rows, rings[:whole], rotation, to_pinned, first)
+        for number, block in enumerate(self._blocks[done:], done):
+            attended = block.attend(x, rows, rings[number], rotation, to_pinned)
+            x = block.out(attended, residual=x) if number < whole else block.out(attended[keep], residual=x[keep])
+            if block.cross and memory:
+                memory.queries[number] = queries = block.cross[0](x)
+                x = block.cross[1](memory.rings[number].attend(queries, memory.rows, self.heads, None), residual=x)
+            scaled = block.scaled_norm(x) * scales[number] if block.scaled_norm and scales is not None else x
+            x = block.down(block.up(scaled), residual=x)
+        return x

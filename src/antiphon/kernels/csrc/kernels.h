@@ -55,19 +55,24 @@ typedef struct {
 
 // x + attention, + any cross-attention, + the feed-forward layers. Of each Linear only the constant fields count.
 typedef struct {
-    const Linear *qkv, *out_layer, *up, *down, *cross_query, *cross_out;
-    int64_t heads, window;
+    const Linear *qkv, *out, *up, *down, *cross_query, *cross_out;
+} Block;
+
+// Blocks of one shape, in turn. Each has a cache and any memory of its own.
+typedef struct {
+    const Block *blocks;
+    int64_t count, heads, window;
     const float *x;  // [rows, dim]
     int64_t rows;
     float *out;  // [rows, dim]
-    const Cache *cache;
+    const Cache *const *caches;
     const Span *spans;
     int64_t span_count;
     const float *rotation, *to_pinned;
-    const Cache *memory;  // or NULL
+    const Cache *const *memories;  // or NULL
     const Span *memory_spans;
-    float *queries;  // [rows, heads * head_dim]: the cross-attention's are left here
-} Block;
+    float *queries;  // [count, rows, heads * head_dim]: the cross-attention's are left here
+} Blocks;
 
 // The next chunk of a causal convolution. A window is the layer's inputs, and the next starts all but a tail later.
 typedef struct {
@@ -116,7 +121,7 @@ extern const Kernels *chosen;
 extern _Atomic long long read_bytes, operations;  // for the benchmarks
 int run_linear(const Linear *op);
 int run_attend(const Attention *op);
-int run_block(const Block *op);
+int run_blocks(const Blocks *op);
 int run_convolution(const Convolution *op);
 
 // signs.c

@@ -32,23 +32,31 @@ static int apply(const Linear *layer, const float *x, int64_t rows, float *out, 
     return run_linear(&op);
 }
 
-int run_block(const Block *op) {
-    const int64_t rows = op->rows, wide_values = rows * max64(op->qkv->outputs, op->up->outputs);
-    float *wide = thread_scratch(LAYER_SCRATCH, 4 * (wide_values + rows * op->out_layer->inputs));
-    if (!wide) return 1;
-    float *attended = wide + wide_values;
-    Attention own = {wide, op->qkv->outputs, op->heads, op->spans, op->span_count,
-                     *op->cache, op->rotation, attended, op->window};
-    if (apply(op->qkv, op->x, rows, wide, NULL) || chosen->store(&own)) return 1;
+static int run_block(const Blocks *op, int64_t number, float *wide, float *attended) {
+    const Block *block = op->blocks + number;
+    const int64_t rows = op->rows;
+    const float *x = number ? op->out : op->x;
+    Attention own = {wide, block->qkv->outputs, op->heads, op->spans, op->span_count,
+                     *op->caches[number], op->rotation, attended, op->window};
+    if (apply(block->qkv, x, rows, wide, NULL) || chosen->store(&own)) return 1;
     own.rotation = op->to_pinned;
-    if (run_attend(&own) || apply(op->out_layer, attended, rows, op->out, op->x)) return 1;
-    if (op->memory) {
-        const Attention other = {op->queries, op->cross_query->outputs, op->heads, op->memory_spans, op->span_count,
-                                 *op->memory, NULL, attended, 0};
-        if (apply(op->cross_query, op->out, rows, op->queries, NULL) || run_attend(&other)) return 1;
-        if (apply(op->cross_out, attended, rows, op->out, op->out)) return 1;
+    if (run_attend(&own) || apply(block->out, attended, rows, op->out, x)) return 1;
+    if (op->memories) {
+        float *queries = op->queries + number * rows * block->cross_query->outputs;
+        const Attention other = {queries, block->cross_query->outputs, op->heads, op->memory_spans, op->span_count,
+                                 *op->memories[number], NULL, attended, 0};
+        if (apply(block->cross_query, op->out, rows, queries, NULL) || run_attend(&other)) return 1;
+        if (apply(block->cross_out, attended, rows, op->out, op->out)) return 1;
     }
-    return apply(op->up, op->out, rows, wide, NULL) || apply(op->down, wide, rows, op->out, op->out);
+    return apply(block->up, op->out, rows, wide, NULL) || apply(block->down, wide, rows, op->out, op->out);
+}
+
+int run_blocks(const Blocks *op) {
+    const int64_t wide_values = op->rows * max64(op->blocks->qkv->outputs, op->blocks->up->outputs);
+    float *wide = thread_scratch(LAYER_SCRATCH, 4 * (wide_values + op->rows * op->blocks->out->inputs));
+    for (int64_t number = 0; wide && number < op->count; number++)
+        if (run_block(op, number, wide, wide + wide_values)) return 1;
+    return !wide;
 }
 
 typedef struct {

@@ -81,7 +81,7 @@ INLINE vf scaled(vi sums, const float *scales, const RowEnd *end) { return to_fl
 INLINE void integer_tile(const Product *product, const char *x, int64_t panel, Ahead ahead, int column, float *tile,
                          int rows, int width) {
     const int64_t inputs = product->op->padded_inputs, row_bytes = product->row_bytes;
-    const uint8_t *w = product->op->weights + panel * (inputs / GROUP) * group_bytes(width);
+    const uint8_t *w = product->op->weights + panel * panel_bytes_of(product->op);
 #define ROW_END(r) ((const RowEnd *)(x + (r) * row_bytes + inputs * VALUE_BYTES(width)))
     vi total[TILE_ROWS][2];
     UNROLL for (int r = 0; r < rows; r++) total[r][0] = total[r][1] = splat_int(width == INT8 ? ROW_END(r)->start : 0);

@@ -47,9 +47,9 @@ static PyObject *attend(PyObject *module, PyObject *const *args, Py_ssize_t give
     RUN(run_attend(&op));
 }
 
-static PyObject *block(PyObject *module, PyObject *const *args, Py_ssize_t given) {
-    READ(Block, op);
-    RUN(run_block(&op));
+static PyObject *blocks(PyObject *module, PyObject *const *args, Py_ssize_t given) {
+    READ(Blocks, op);
+    RUN(run_blocks(&op));
 }
 
 static PyObject *convolve(PyObject *module, PyObject *const *args, Py_ssize_t given) {
@@ -95,7 +95,7 @@ static PyMethodDef methods[] = {
     {"linear", (PyCFunction)(void (*)(void))linear, METH_FASTCALL, "A Linear's address, and its fields up to residual."},
     {"store", (PyCFunction)(void (*)(void))store, METH_FASTCALL, "The fields of Attention, in order."},
     {"attend", (PyCFunction)(void (*)(void))attend, METH_FASTCALL, "The fields of Attention, in order."},
-    {"block", (PyCFunction)(void (*)(void))block, METH_FASTCALL, "The fields of Block, in order."},
+    {"blocks", (PyCFunction)(void (*)(void))blocks, METH_FASTCALL, "The fields of Blocks, in order."},
     {"convolve", (PyCFunction)(void (*)(void))convolve, METH_FASTCALL, "The fields of Convolution, in order."},
     {"filter", (PyCFunction)(void (*)(void))filter, METH_FASTCALL, "The fields of Filter, in order."},
     {"work", work, METH_NOARGS, "The bytes of weights and cache read so far, and the multiplications and additions."},

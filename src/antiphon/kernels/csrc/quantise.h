@@ -60,9 +60,13 @@ INLINE void mix_blocks(float *x, int64_t n, int groups) {
     }
 }
 
+// The size of a block is a constant in each call, which keeps it in registers.
 static void mix(float *x, int64_t n) {
-    UNROLL for (int groups = MIXED_INPUTS / GROUP; groups; groups /= 2)
-        if (n % (groups * GROUP) == 0) return mix_blocks(x, n, groups);
+    _Static_assert(MIXED_INPUTS == 8 * GROUP, "every size of block has its call");
+    if (n % (8 * GROUP) == 0) mix_blocks(x, n, 8);
+    else if (n % (4 * GROUP) == 0) mix_blocks(x, n, 4);
+    else if (n % (2 * GROUP) == 0) mix_blocks(x, n, 2);
+    else mix_blocks(x, n, 1);
 }
 
 // x: n values, which it overwrites

@@ -51,7 +51,7 @@ class Llama:
             rows, tokens = Rows([Span(slot, 1, 1) for slot in slots]), torch.tensor([0] * len(slots))
             return lambda: finished(self._step(rows, tokens, as_rows([Draw()] * len(slots)), then=lambda *_: []))
 
-        attention = pace.Attention(self._cache, self.net.blocks[0].heads)
+        attention = pace.Attention(self._cache, self.net.blocks.heads)
         return Pace(pace.in_batches(self.info, TOKEN_S, replying, [attention]))
 
     def _choose(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.rows import Layout
-from antiphon.nn.block import Block
+from antiphon.nn.block import Blocks
 from antiphon.nn.cache import KVCache, slot_bytes
 from antiphon.nn.rope import rotation
 
@@ -18,7 +18,7 @@ class LlamaNet:
     context: int  # positions
     frequencies: Tensor  # [head_dim / 2]
     embedding: Tensor  # [vocabulary, dim]
-    blocks: list[Block]
+    blocks: Blocks
     head: Linear
 
     def new_cache(self, slots: int, dtype: torch.dtype | None = None) -> KVCache:
@@ -31,7 +31,4 @@ class LlamaNet:
     def __call__(self, tokens: Tensor, rows: Layout, cache: KVCache) -> Tensor:
         """[rows] -> [rows, dim], for `head`"""
         x = self.embedding[tokens].float()
-        turn = rotation(self.frequencies, rows.positions)
-        for block, ring in zip(self.blocks, cache.rings, strict=True):
-            x = block(x, rows, ring, turn)
-        return x
+        return self.blocks(x, rows, cache.rings, rotation(self.frequencies, rows.positions))

@@ -14,7 +14,7 @@ from antiphon.models import memory
 from antiphon.models.checkpoint import Checkpoint, read_json
 from antiphon.models.llama.net import LlamaNet
 from antiphon.nn import rope
-from antiphon.nn.block import Block
+from antiphon.nn.block import Block, Blocks
 from antiphon.nn.cache import cache_dtype, slot_bytes
 from antiphon.nn.embedding import stored_table
 
@@ -54,7 +54,7 @@ class _Loader:
             context=self.context,
             frequencies=place(self.frequencies()),
             embedding=stored_table([embedding], self.width),
-            blocks=[self.block(layer) for layer in range(self.config["num_hidden_layers"])],
+            blocks=Blocks([self.block(layer) for layer in range(self.config["num_hidden_layers"])]),
             head=Linear(head, self.width, norm=self.norm("model.norm", self.dim)),
         )
         self.file.skip("rotary_emb.inv_freq")  # older checkpoints store what the config implies

@@ -11,7 +11,7 @@ from antiphon.kernels.linear import Linear
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.models.mimi.config import FRAME_POSITIONS, MimiConfig
 from antiphon.nn import rope
-from antiphon.nn.block import Block
+from antiphon.nn.block import Blocks
 from antiphon.nn.cache import KVCache
 from antiphon.nn.conv import Carried, Causal, Conv, Tails
 
@@ -28,7 +28,7 @@ class Half:
     """The encoder or the decoder: convolutions at the audio's end, a transformer, and one at the codes' end."""
 
     convs: list[Conv | Residual]
-    blocks: list[Block]
+    blocks: Blocks
     resample: Conv
 
     def convolve(self, x: Tensor, tails: dict[Causal, Tensor]) -> Tensor:
@@ -122,8 +122,5 @@ class MimiNet:
         return self.decoder.convolve(self._transform(self.decoder, x, chunk), chunk.tails)[:, :, 0]
 
     def _transform(self, half: Half, x: Tensor, chunk: Pass) -> Tensor:
-        rows, packed = chunk.rows, x.flatten(0, 1)
-        turn = rope.rotation(self.frequencies, rows.positions)
-        for block, ring in zip(half.blocks, chunk.cache.rings, strict=True):
-            packed = block(packed, rows, ring, turn)
-        return packed.view_as(x)
+        turn = rope.rotation(self.frequencies, chunk.rows.positions)
+        return half.blocks(x.flatten(0, 1), chunk.rows, chunk.cache.rings, turn).view_as(x)

@@ -14,7 +14,7 @@ from antiphon.models.mimi.net import Half, MimiNet, Quantiser, Residual
 from antiphon.models.mimi.projections import attention_weights, for_rope
 from antiphon.models.mimi.transformers_layout import open_checkpoint
 from antiphon.nn import rope
-from antiphon.nn.block import Block
+from antiphon.nn.block import Block, Blocks
 from antiphon.nn.cache import storage_dtype
 from antiphon.nn.conv import Conv
 
@@ -72,8 +72,8 @@ class _Loader:
     def residual(self, at: str) -> Residual:
         return Residual(self.conv(f"{at}.block.1"), self.conv(f"{at}.block.3"))
 
-    def blocks(self, side: str) -> list[Block]:
-        return [self.block(f"{side}_transformer.transformer.layers.{layer}") for layer in range(self.config.layers)]
+    def blocks(self, side: str) -> Blocks:
+        return Blocks([self.block(f"{side}_transformer.transformer.layers.{n}") for n in range(self.config.layers)])
 
     def block(self, at: str) -> Block:
         config, width = self.config, self.width

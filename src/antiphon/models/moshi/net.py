@@ -10,14 +10,14 @@ from antiphon.kernels.linear import Linear
 from antiphon.kernels.rows import Layout, side_by_side
 from antiphon.models.moshi.config import MoshiConfig
 from antiphon.nn import rope
-from antiphon.nn.block import Block
+from antiphon.nn.block import Blocks
 from antiphon.nn.cache import KVCache
 
 
 @dataclass(frozen=True)
 class DepthStep:
     embedding: Tensor  # [tokens, depth_dim], of the token before this step's
-    blocks: list[Block]
+    blocks: Blocks
     head: Linear
 
 
@@ -27,7 +27,7 @@ class MoshiNet:
     frequencies: Tensor
     embedding: Tensor  # [tokens of every stream, dim]
     first_tokens: Tensor  # [streams]: where each stream's part of `embedding` starts
-    blocks: list[Block]
+    blocks: Blocks
     text_head: Linear
     to_depth: Linear  # every depth step's input at once
     depth_steps: list[DepthStep]
@@ -50,9 +50,7 @@ class MoshiNet:
         """[rows, dim] -> [rows, dim], for `text_head` and `depth`"""
         turn = rope.rotation(self.frequencies, rows.positions)
         to_pinned = rope.to_pinned(self.frequencies, rows.positions, self.config.context)
-        for block, ring in zip(self.blocks, cache.rings, strict=True):
-            x = block(x, rows, ring, turn, to_pinned=to_pinned)
-        return x
+        return self.blocks(x, rows, cache.rings, turn, to_pinned=to_pinned)
 
     def depth(self, hidden: Tensor, text: Tensor, cache: KVCache, pick: Callable[[int, Tensor], Tensor]) -> Tensor:
         """[rows, codebooks]. `pick` turns a codebook's number and its logits into its tokens, [rows]."""
@@ -61,7 +59,5 @@ class MoshiNet:
             zip(self.depth_steps, self.to_depth(hidden).chunk(len(self.depth_steps), 1), strict=True)
         ):
             x, rows = x + step.embedding[tokens[-1]], side_by_side(len(hidden), 1, number + 1, x.device)
-            for block, ring in zip(step.blocks, cache.rings, strict=True):
-                x = block(x, rows, ring)
-            tokens.append(pick(number, step.head(x)))
+            tokens.append(pick(number, step.head(step.blocks(x, rows, cache.rings))))
         return torch.stack(tokens[1:], dim=1)

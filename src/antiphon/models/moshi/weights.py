@@ -15,7 +15,7 @@ from antiphon.models.moshi.config import MoshiConfig
 from antiphon.models.moshi.layout import tensor_shapes
 from antiphon.models.moshi.net import DepthStep, MoshiNet
 from antiphon.nn import rope
-from antiphon.nn.block import Block
+from antiphon.nn.block import Block, Blocks
 from antiphon.nn.embedding import stored_table
 
 
@@ -42,7 +42,7 @@ class _Loader:
             first_tokens=target.place(torch.tensor(starts[:-1])),
             text_head=Linear(self.take("text_linear.weight"), self.width, norm=out_norm),
             to_depth=Linear(stacked([to_depth.pop(0) for _ in range(config.codebooks)]), self.width, norm=out_norm),
-            blocks=[self.temporal_block(f"transformer.layers.{layer}") for layer in range(config.layers)],
+            blocks=Blocks([self.temporal_block(f"transformer.layers.{layer}") for layer in range(config.layers)]),
             depth_steps=self.depth_steps(),
         )
         self.skip_the_callers_steps()
@@ -66,7 +66,7 @@ class _Loader:
                 stored_table(
                     [self.take(f"depformer_emb.{step - 1}.weight" if step else "depformer_text_emb.weight")], self.width
                 ),
-                blocks[step],
+                Blocks(blocks[step]),
                 Linear(self.take(f"linears.{step}.weight"), self.width),
             )
             for step in range(config.codebooks)

@@ -50,9 +50,7 @@ class Inbox:
 
     def has_audio_next(self, tape: Tape) -> bool:
         """Whether `take` has work that hands out no mark."""
-        if not self.work_size(tape):
-            return False
-        return isinstance(self._queue[0][0], np.ndarray) or (self.has_end_next and tape.unjudged_samples > 0)
+        return bool(self.work_size(tape)) and (isinstance(self._queue[0][0], np.ndarray) or self._must_fill(tape))
 
     @property
     def has_end_next(self) -> bool:
@@ -64,13 +62,16 @@ class Inbox:
         item, self.arrived = self._queue[0]
         if isinstance(item, np.ndarray):
             tape.record(self._take_audio(), detector, threshold)
-        elif isinstance(item, Flush | End) and tape.unjudged_samples > 0:
+        elif self._must_fill(tape):
             tape.record(EMPTY, detector, threshold, final=True)
         else:
             self._queue.popleft()
             self._marks -= 1
             return item
         return None
+
+    def _must_fill(self, tape: Tape) -> bool:
+        return self.has_end_next and tape.unjudged_samples > 0
 
     def _take_audio(self) -> Samples:
         chunks, room = [], _STEP_SAMPLES

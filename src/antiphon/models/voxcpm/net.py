@@ -12,7 +12,7 @@ from antiphon.kernels.linear import Linear, Norm
 from antiphon.kernels.rows import Layout, side_by_side
 from antiphon.models.voxcpm.config import VoxConfig
 from antiphon.nn import rope
-from antiphon.nn.block import Block
+from antiphon.nn.block import Blocks
 from antiphon.nn.cache import KVCache
 from antiphon.nn.embedding import Embedding
 
@@ -21,7 +21,7 @@ from antiphon.nn.embedding import Embedding
 class Local:
     """A stack that sees both ways within short sequences, of which only some positions are wanted."""
 
-    blocks: list[Block]
+    blocks: Blocks
     frequencies: Tensor
     length: int
     wanted: range
@@ -36,9 +36,7 @@ class Local:
             keep = torch.tensor([n * self.length + position for n in range(len(x)) for position in self.wanted])
             self._layouts[len(x)] = rows, rope.rotation(self.frequencies, rows.positions), keep.to(x.device)
         (rows, turn, keep), x = self._layouts[len(x)], x.flatten(0, 1)
-        for block in self.blocks:
-            x = block(x, rows, self.scratch, turn, keep=keep if block is self.blocks[-1] else None)
-        return self.head(x)
+        return self.head(self.blocks(x, rows, [self.scratch] * len(self.blocks), turn, keep=keep))
 
 
 @dataclass(frozen=True)
@@ -85,11 +83,11 @@ class VoxNet:
     config: VoxConfig
     embedding: Embedding
     frequencies: Tensor
-    base: list[Block]
+    base: Blocks
     base_norm: Norm
     quantiser: tuple[Linear, Linear]
     fusion: Linear
-    residual: list[Block]
+    residual: Blocks
     to_solver: tuple[Linear, Linear]  # from the base model and from the residual one
     stop: tuple[Linear, Linear]
     solver: Solver
@@ -104,16 +102,12 @@ class VoxNet:
 
     def advance(self, x: Tensor, is_audio: Tensor, rows: Layout, cache: KVCache) -> tuple[Tensor, Tensor]:
         """x: [rows, dim]; is_audio: [rows, 1] -> the base model's [rows, dim] and the residual model's"""
-        base, turn, scale = x, rope.rotation(self.frequencies, rows.positions), self.config.quantiser_scale
-        for block, ring in zip(self.base, cache.rings, strict=False):
-            base = block(base, rows, ring, turn)
-        base = self.base_norm(base)
+        turn, scale = rope.rotation(self.frequencies, rows.positions), self.config.quantiser_scale
+        base = self.base_norm(self.base(x, rows, cache.rings[: len(self.base)], turn))
         levels = (self.quantiser[0](base).tanh_() * scale).round_() / scale
         base = torch.where(is_audio, self.quantiser[1](levels), base)
         residual = self.fusion(torch.cat([base, x * is_audio], dim=1))
-        for block, ring in zip(self.residual, cache.rings[len(self.base) :], strict=True):
-            residual = block(residual, rows, ring)
-        return base, residual
+        return base, self.residual(residual, rows, cache.rings[len(self.base) :])
 
     def conditions(self, base: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
         """The solver's [batch, 2, dim], and [batch]: whether the patch that they make is the last"""

@@ -11,7 +11,7 @@ from antiphon.kernels.rows import Layout
 from antiphon.models.mel import FFT_SAMPLES, HOP_SAMPLES, Mel
 from antiphon.models.voxtral.config import ENCODER_FRAMES, POSITION_SAMPLES, VoxtralConfig
 from antiphon.nn import rope
-from antiphon.nn.block import Block
+from antiphon.nn.block import Blocks
 from antiphon.nn.cache import KVCache
 from antiphon.nn.conv import Conv
 from antiphon.nn.embedding import Embedding
@@ -31,12 +31,12 @@ class VoxtralNet:
     mel: Mel
     stem: tuple[Conv, Conv]
     encoder_frequencies: Tensor
-    encoder_blocks: list[Block]
+    encoder_blocks: Blocks
     encoder_norm: Norm
     adapter: tuple[Linear, Linear]
     embedding: Embedding
     decoder_frequencies: Tensor
-    decoder_blocks: list[Block]
+    decoder_blocks: Blocks
     delay_scales: Tensor  # [layers, delay in positions, dim]
     head: Callable[[Tensor], Tensor]
 
@@ -53,13 +53,10 @@ class VoxtralNet:
         if is_start:
             x[0, 0] = 0
         x, turn = self.stem[1](x).flatten(0, 1), rope.rotation(self.encoder_frequencies, rows.positions)
-        for block, ring in zip(self.encoder_blocks, cache.rings, strict=True):
-            x = block(x, rows, ring, turn)
+        x = self.encoder_blocks(x, rows, cache.rings, turn)
         return self.adapter[1](self.adapter[0](self.encoder_norm(x).view(len(x) // ENCODER_FRAMES, -1)))
 
     def decode(self, audio: Tensor, tokens: Tensor, delays: Tensor, rows: Layout, cache: KVCache) -> Tensor:
         """audio: [rows, dim]; tokens and delays: [rows] -> [rows, dim], for `head`"""
         x, turn = audio + self.embedding(tokens), rope.rotation(self.decoder_frequencies, rows.positions)
-        for block, ring, scale in zip(self.decoder_blocks, cache.rings, self.delay_scales[:, delays], strict=True):
-            x = block(x, rows, ring, turn, scale=scale)
-        return x
+        return self.decoder_blocks(x, rows, cache.rings, turn, scales=self.delay_scales[:, delays])

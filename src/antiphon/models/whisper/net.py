@@ -1,7 +1,6 @@
 """Whisper's encoder and decoder."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +12,7 @@ from antiphon.kernels.linear import Linear
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.models.mel import HOP_SAMPLES
 from antiphon.models.whisper.features import LogMel
-from antiphon.nn.block import Block
+from antiphon.nn.block import Blocks
 from antiphon.nn.cache import KVCache, slot_bytes
 from antiphon.nn.conv import Conv
 
@@ -35,11 +34,11 @@ class WhisperNet:
     log_mel: LogMel
     stem: tuple[Conv, Conv]
     audio_positions: Tensor  # [positions, dim]
-    encoder: list[Block]
+    encoder: list[Blocks]  # a stage each
     to_memory: list[Linear]  # the encoder's last norm, then each decoder layer's keys and values
     embedding: Tensor  # [vocabulary, dim]
     token_positions: Tensor  # [positions, dim]
-    decoder: list[Block]
+    decoder: Blocks
     head: Linear
 
     def new_caches(self, slots: int) -> Caches:
@@ -73,7 +72,7 @@ class WhisperNet:
         rows = Rows([Span(slot, len(x), len(x))]).to(x.device)
         if stage < len(self.encoder):
             # The slot's audio cache is about to be replaced, so its first layer serves as scratch.
-            return self.encoder[stage](x, rows, caches.audio.rings[0])
+            return self.encoder[stage](x, rows, caches.audio.rings[:1])
         layer = stage - len(self.encoder)
         caches.audio.rings[layer].store(self.to_memory[layer](x), rows, heads=0)
         return x
@@ -81,11 +80,9 @@ class WhisperNet:
     def decode(self, tokens: Tensor, rows: Layout, heard: Layout, caches: Caches) -> Tensor:
         """[rows] -> [rows, dim], for `head`. `heard` has the same spans, with their audio's positions as the ends."""
         x = self.token_positions[rows.positions] + self.embedding[tokens]
-        queries: dict[int, Tensor] = {}
-        for layer, block in enumerate(self.decoder):
-            memory = Memory(caches.audio.rings[layer], heard, partial(queries.__setitem__, layer))
-            x = block(x, rows, caches.tokens.rings[layer], memory=memory)
-        every_head = torch.cat(list(queries.values()), dim=1).view(len(x), len(queries) * self.heads, -1)
+        queries = x.new_empty((len(self.decoder), *x.shape))
+        x = self.decoder(x, rows, caches.tokens.rings, memory=Memory(caches.audio.rings, heard, queries))
+        every_head = queries.transpose(0, 1).reshape(len(x), len(queries) * self.heads, -1)
         caches.queries[rows.slots[rows.owners], rows.positions] = every_head[:, self.alignment_numbers]
         return x
 

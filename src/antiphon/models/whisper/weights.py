@@ -13,7 +13,7 @@ from antiphon.models import memory
 from antiphon.models.checkpoint import Checkpoint, read_json
 from antiphon.models.whisper.features import LogMel
 from antiphon.models.whisper.net import WhisperNet
-from antiphon.nn.block import Block
+from antiphon.nn.block import Block, Blocks
 from antiphon.nn.cache import slot_bytes, storage_dtype
 from antiphon.nn.conv import Conv
 from antiphon.nn.embedding import stored_table
@@ -53,14 +53,14 @@ class _Loader:
             log_mel=LogMel(mels),
             stem=(self.conv("encoder.conv1", mels, stride=1), self.conv("encoder.conv2", dim, stride=2)),
             audio_positions=self.positions("encoder", config["max_source_positions"]),
-            encoder=[self.block("encoder", layer) for layer in range(config["encoder_layers"])],
+            encoder=[Blocks([self.block("encoder", layer)]) for layer in range(config["encoder_layers"])],
             to_memory=[
                 self.projections(f"decoder.layers.{layer}.encoder_attn", "kv", self.norm("encoder.layer_norm"))
                 for layer in range(layers)
             ],
             embedding=stored_table([embedding], self.width),
             token_positions=self.positions("decoder", config["max_target_positions"]),
-            decoder=[self.block("decoder", layer) for layer in range(layers)],
+            decoder=Blocks([self.block("decoder", layer) for layer in range(layers)]),
             head=Linear(head, self.width, norm=self.norm("decoder.layer_norm")),
         )
         self.file.finish()
