@@ -2,13 +2,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from antiphon.nn.conv import Conv, Depthwise, Tails
+from antiphon.nn.chain import Chain, Residual, new_tails
+from antiphon.nn.conv import Conv, Depthwise
 from antiphon.nn.sampling import Draw, as_rows, sample
 
 
-def streamed(conv, x, sizes):
-    tails = Tails([conv], slots=len(x))
-    return torch.cat([conv.stream(chunk, tails.views(tails.data)[conv]) for chunk in x.split(sizes, dim=1)], dim=1)
+def streamed(layers, x, sizes):
+    chain = Chain(layers if isinstance(layers, list) else [layers])
+    tails = new_tails(len(x), chain.tail_values + 3)[:, 3:]
+    return torch.cat([chain(chunk, tails) for chunk in x.split(sizes, dim=1)], dim=1)
 
 
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (8, 4), (1, 1)])
@@ -48,6 +50,40 @@ def test_a_streamed_depthwise_convolution_and_its_snake_equal_torch(each_backend
     actual = streamed(Depthwise(weight, bias, dilation, alpha if has_snake else None), x, [1, 99, 600])
     y = F.conv1d(F.pad(x.mT, (6 * dilation, 0)), weight, bias, dilation=dilation, groups=channels).mT
     torch.testing.assert_close(actual, y + has_snake * (alpha * y).sin() ** 2 / alpha, atol=2e-5, rtol=0)
+
+
+def test_a_chain_with_residuals_equals_torch(each_backend):
+    torch.manual_seed(0)
+    shapes = [(16, 3, 4), (8, 16, 3), (16, 8, 1), (16, 1, 5), (16, 16, 1), (16, 16, 2), (16, 2, 6)]
+    w, x, bias = [torch.randn(shape) / 4 for shape in shapes], torch.randn(3, 900, 3), torch.randn(16)
+    layers = [
+        Conv(w[0], bias, "f32", stride=2),
+        Residual([Conv(w[1], None, "f32", elu_first=True)], Conv(w[2], bias, "f32", elu_first=True)),
+        Residual([Depthwise(w[3], bias), Conv(w[4], None, "f32")], Conv(w[5], None, "f32")),
+        Conv.transposed(w[6], None, "f32", stride=3),
+    ]
+
+    def causal(y, weight, bias=None, stride=1, groups=1):
+        return F.conv1d(F.pad(y, (weight.shape[2] - stride, 0)), weight, bias, stride, groups=groups)
+
+    y = causal(x.mT, w[0], bias, stride=2)
+    y = y + causal(F.elu(causal(F.elu(y), w[1])), w[2], bias)
+    y = y + causal(causal(causal(y, w[3], bias, groups=16), w[4]), w[5])
+    expected = F.conv_transpose1d(y, w[6], stride=3).mT[:, :1350]
+    torch.testing.assert_close(streamed(layers, x, [2, 4, 800, 94]), expected, atol=5e-5, rtol=0)
+
+
+def test_wrong_shapes_never_reach_the_chains_kernel():
+    halving, same = (Conv(torch.ones(4, 4, 4), None, "f32", stride) for stride in (2, 1))
+    for call, message in [
+        (lambda: Chain([halving])(torch.ones(1, 3, 4), new_tails(1, 8)), "a multiple of 8"),
+        (lambda: Chain([halving])(torch.ones(1, 2, 8), new_tails(1, 8)), "expected 4 channels"),
+        (lambda: Chain([halving])(torch.ones(2, 2, 4), new_tails(1, 8)), "expected 2 float32 tails of 8"),
+        (lambda: Chain([Residual([same], halving)]), "does not fit its chain"),
+        (lambda: Chain([same, Conv(torch.ones(4, 5, 1), None, "f32")]), "do not make a chain"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
 
 
 def test_each_row_samples_as_it_would_alone():

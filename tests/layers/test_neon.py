@@ -88,5 +88,6 @@ def test_filter(emulate):
     torch.manual_seed(0)
     layer, x = Filter(torch.randn(7, 32), torch.randn(32), 3, torch.rand(32) + 0.5), torch.randn(2, 40, 32)
     tensors = [x, torch.zeros(2, 22, 32), layer._taps, layer._bias, layer._alpha, layer._inverse]
-    emulated = emulate([(3, (*(tensor.data_ptr() for tensor in tensors), 2, 22, 32, 7, 3))], tensors, tensors[1])
+    addresses = [tensor.data_ptr() for tensor in tensors]
+    emulated = emulate([(3, (*addresses[:2], 2, 22, *addresses[2:], 32, 7, 3))], tensors, tensors[1])
     torch.testing.assert_close(emulated, layer(x), atol=1e-5, rtol=0)

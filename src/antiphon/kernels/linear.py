@@ -103,30 +103,6 @@ class Linear:
         )
         return out
 
-    def convolve(self, x: Tensor, tail: Tensor) -> Tensor:
-        """Of windows that slide over `tail` and then `x`, each sharing a tail's length with the next. In C only.
-
-        x and tail: [streams, time, channels]; `tail` is updated in place -> [streams * windows, outputs]
-        """
-        (streams, time, channels), steps = x.shape, tail.shape[1]
-        values, hop = time * channels, self.inputs - steps * channels
-        fits = tail.shape == (streams, steps, channels) and hop > 0 and not values % hop
-        is_dense = not steps or tail.stride()[1:] == (channels, 1)
-        if not (fits and is_dense and x.dtype == tail.dtype == torch.float32):
-            raise ValueError(f"expected float32 that makes windows of {self.inputs}, not {tail.shape} and {x.shape}")
-        x, out = x.contiguous(), x.new_empty((streams * values // hop, self.outputs))
-        backend.native.convolve(
-            self.address,
-            x.data_ptr(),
-            streams,
-            values,
-            tail.data_ptr(),
-            tail.stride(0),
-            steps * channels,
-            out.data_ptr(),
-        )
-        return out
-
     def _plain(self, x: Tensor, residual: Tensor | None) -> Tensor:
         if self._norm:
             x = F.elu(x) if self._norm == "elu" else self._norm(x)

@@ -35,6 +35,11 @@ class Layout:
         """[spans, 1]: whether its rows are the slot's first."""
         return self.table[:, 1:2] == self.table[:, 2:3]
 
+    @property
+    def may_be_fresh(self) -> bool:
+        """False only where the host knows that none is."""
+        return True
+
     @cached_property
     def last(self) -> Tensor:
         """[spans]: the number of each one's last row."""
@@ -73,6 +78,10 @@ class Rows(Layout):
     @cached_property
     def positions(self) -> Tensor:
         return torch.from_numpy(np.concatenate([np.arange(span.end - span.count, span.end) for span in self.spans]))
+
+    @property
+    def may_be_fresh(self) -> bool:
+        return any(span.count == span.end for span in self.spans)
 
     @property
     def host(self) -> "Rows":

@@ -74,22 +74,32 @@ typedef struct {
     float *queries;  // [count, rows, heads * head_dim]: the cross-attention's are left here
 } Blocks;
 
-// The next chunk of a causal convolution. A window is the layer's inputs, and the next starts all but a tail later.
-typedef struct {
-    const Linear *layer;
-    const float *x;  // [streams, values]
-    int64_t streams, values;
-    float *tail;  // [streams, tail_values], `tail_stride` floats apart: what came before x; it is brought up to date
-    int64_t tail_stride, tail_values;
-    float *out;
-} Convolution;
-
 typedef struct {
     const float *x;  // [streams, steps + (tap_count - 1) * dilation, channels]
     float *out;      // [streams, steps, channels]
+    int64_t streams, steps;
     const float *taps, *bias, *alpha, *inverse;  // [tap_count, channels], and [channels]; the last two may be NULL
-    int64_t streams, steps, channels, tap_count, dilation;  // channels are a multiple of 16
+    int64_t channels, tap_count, dilation;       // channels are a multiple of 16
 } Filter;
+
+// A causal convolution, by a product or by a filter. Of either, only the constant fields count.
+typedef struct {
+    const Linear *product;
+    const Filter *filter;
+    int64_t tail_values, hop, outputs;  // a window holds a tail of the one before, and `hop` new values
+    int64_t saves, adds;                // whether a residual is taken from its input, and added to its output
+} Link;
+
+// The next chunk of some streams, through links in turn.
+typedef struct {
+    const Link *links;
+    int64_t count;
+    const float *x;  // [streams, values]
+    int64_t streams, values;
+    float *tails;  // [streams, those of every link], `tail_stride` floats apart: what came before; brought up to date
+    int64_t tail_stride;
+    float *out;
+} Chain;
 
 // One instruction set's kernels. They return nonzero when out of memory.
 typedef struct {
@@ -122,7 +132,9 @@ extern _Atomic long long read_bytes, operations;  // for the benchmarks
 int run_linear(const Linear *op);
 int run_attend(const Attention *op);
 int run_blocks(const Blocks *op);
-int run_convolution(const Convolution *op);
+
+// chain.c
+int run_chain(const Chain *op);
 
 // signs.c
 extern float mixing_signs[MIXED_INPUTS];

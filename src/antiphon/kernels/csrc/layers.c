@@ -1,10 +1,7 @@
 // Whole layers in one call. For a small model, the Python between two kernels takes as long as one of them.
 #include <stdatomic.h>
-#include <string.h>
 
 #include "kernels.h"
-
-#define JOINED_VALUES 16384  // in one task
 
 const Kernels *chosen;
 atomic_llong read_bytes, operations;
@@ -57,40 +54,4 @@ int run_blocks(const Blocks *op) {
     for (int64_t number = 0; wide && number < op->count; number++)
         if (run_block(op, number, wide, wide + wide_values)) return 1;
     return !wide;
-}
-
-typedef struct {
-    const Convolution *op;
-    float *joined;  // [streams, tail_values + values]
-    int64_t parts;  // of each stream
-} Joining;
-
-static void copy(const Convolution *op, const float *from, float *to, int64_t count) {
-    op->layer->norm == ELU ? chosen->elu(from, to, count) : (void)memcpy(to, from, 4 * count);
-}
-
-static void join(const void *job, int64_t index) {
-    const Joining *joining = job;
-    const Convolution *op = joining->op;
-    const int64_t stream = index / joining->parts, first = index % joining->parts * JOINED_VALUES;
-    const float *x = op->x + stream * op->values;
-    float *joined = joining->joined + stream * (op->tail_values + op->values), *tail = op->tail + stream * op->tail_stride;
-    copy(op, x + first, joined + op->tail_values + first, min64(JOINED_VALUES, op->values - first));
-    if (first) return;
-    copy(op, tail, joined, op->tail_values);
-    const int64_t fresh = min64(op->values, op->tail_values), kept = op->tail_values - fresh;
-    memmove(tail, tail + fresh, 4 * kept);
-    memcpy(tail + kept, x + op->values - fresh, 4 * fresh);
-}
-
-int run_convolution(const Convolution *op) {
-    const int64_t length = op->tail_values + op->values;
-    Joining joining = {op, thread_scratch(LAYER_SCRATCH, 4 * op->streams * length), ceil_div(op->values, JOINED_VALUES)};
-    if (!joining.joined) return 1;
-    pool_run(join, &joining, op->streams * joining.parts);
-    Linear product = *op->layer;
-    product.x = joining.joined, product.out = op->out, product.norm = NO_NORM;
-    product.x_stride = product.inputs - op->tail_values, product.segment_stride = length;
-    product.segment_rows = op->values / product.x_stride, product.rows = op->streams * product.segment_rows;
-    return run_linear(&product);
 }

@@ -52,14 +52,9 @@ static PyObject *blocks(PyObject *module, PyObject *const *args, Py_ssize_t give
     RUN(run_blocks(&op));
 }
 
-static PyObject *convolve(PyObject *module, PyObject *const *args, Py_ssize_t given) {
-    READ(Convolution, op);
-    RUN(run_convolution(&op));
-}
-
-static PyObject *filter(PyObject *module, PyObject *const *args, Py_ssize_t given) {
-    READ(Filter, op);
-    RUN((chosen->filter(&op), 0));
+static PyObject *chain(PyObject *module, PyObject *const *args, Py_ssize_t given) {
+    READ(Chain, op);
+    RUN(run_chain(&op));
 }
 
 static PyObject *work(PyObject *module, PyObject *unused) { return Py_BuildValue("dd", (double)read_bytes, (double)operations); }
@@ -96,8 +91,7 @@ static PyMethodDef methods[] = {
     {"store", (PyCFunction)(void (*)(void))store, METH_FASTCALL, "The fields of Attention, in order."},
     {"attend", (PyCFunction)(void (*)(void))attend, METH_FASTCALL, "The fields of Attention, in order."},
     {"blocks", (PyCFunction)(void (*)(void))blocks, METH_FASTCALL, "The fields of Blocks, in order."},
-    {"convolve", (PyCFunction)(void (*)(void))convolve, METH_FASTCALL, "The fields of Convolution, in order."},
-    {"filter", (PyCFunction)(void (*)(void))filter, METH_FASTCALL, "The fields of Filter, in order."},
+    {"chain", (PyCFunction)(void (*)(void))chain, METH_FASTCALL, "The fields of Chain, in order."},
     {"work", work, METH_NOARGS, "The bytes of weights and cache read so far, and the multiplications and additions."},
     {"supported", supported, METH_NOARGS, "The instruction sets that this processor runs, fastest first."},
     {"choose", choose, METH_O, "Selects an instruction set."},

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,46 +12,34 @@ from antiphon.models.mimi.config import FRAME_POSITIONS, MimiConfig
 from antiphon.nn import rope
 from antiphon.nn.block import Blocks
 from antiphon.nn.cache import KVCache
-from antiphon.nn.conv import Carried, Causal, Conv, Tails
+from antiphon.nn.chain import Carried, Chain, new_tails
 
 MAX_FRAMES = 4  # in one step
-
-
-class Residual(NamedTuple):
-    narrow: Conv
-    widen: Conv  # its kernel is 1, so it carries nothing
 
 
 @dataclass(frozen=True)
 class Half:
     """The encoder or the decoder: convolutions at the audio's end, a transformer, and one at the codes' end."""
 
-    convs: list[Conv | Residual]
+    convs: Chain
     blocks: Blocks
-    resample: Conv
-
-    def convolve(self, x: Tensor, tails: dict[Causal, Tensor]) -> Tensor:
-        for layer in self.convs:
-            if isinstance(layer, Residual):
-                x = layer.widen(layer.narrow.stream(x, tails[layer.narrow]), residual=x)
-            else:
-                x = layer.stream(x, tails[layer])
-        return x
+    resample: Chain
 
 
 class HalfState:
     """The slots of one half. Each stream counts its own frames."""
 
     def __init__(self, half: Half, config: MimiConfig, slots: int, dtype: torch.dtype) -> None:
-        self.tails = Tails([*(c.narrow if isinstance(c, Residual) else c for c in half.convs), half.resample], slots)
+        self.tail_sizes = [half.convs.tail_values, half.resample.tail_values]
+        self.tails = new_tails(slots, sum(self.tail_sizes))
         capacity = config.window + FRAME_POSITIONS * MAX_FRAMES - 1  # a chunk must not evict what its first row sees
         self.cache = KVCache(slots, config.layers, config.heads, capacity, config.dim // config.heads, dtype)
 
     def snapshot(self, slot: int, frames: int) -> tuple[Tensor, Tensor]:
-        return self.tails.data[slot].clone(), self.cache.snapshot(slot, FRAME_POSITIONS * frames)
+        return self.tails[slot].clone(), self.cache.snapshot(slot, FRAME_POSITIONS * frames)
 
     def restore(self, slot: int, snapshot: tuple[Tensor, Tensor]) -> None:
-        self.tails.data[slot] = snapshot[0]
+        self.tails[slot] = snapshot[0]
         self.cache.restore(slot, snapshot[1])
 
 
@@ -62,6 +49,7 @@ class Pass(Carried):
     def __init__(self, state: HalfState, rows: Layout) -> None:
         super().__init__(state.tails, rows)
         self.cache = state.cache
+        self.conv_tails, self.resample_tail = self.tails.split_with_sizes(state.tail_sizes, 1)
 
 
 def chunk_rows(slots: Sequence[int], frames_done: Sequence[int], frames: int = 1) -> Rows:
@@ -108,18 +96,19 @@ class MimiNet:
 
     def encode(self, audio: Tensor, codebooks: int, chunk: Pass) -> tuple[Tensor, Tensor]:
         """[batch, frames * 1920] -> [batch, frames, codebooks], and whether each row's arithmetic stayed finite"""
-        x = self._transform(self.encoder, self.encoder.convolve(audio[:, :, None], chunk.tails), chunk)
-        tail = chunk.tails[self.encoder.resample]
-        tail.copy_(torch.where(chunk.rows.is_fresh[:, :, None], x[:, :1], tail))  # this one starts from its first input
-        latent = self.encoder.resample.stream(x, tail)
+        x = self._transform(self.encoder, self.encoder.convs(audio[:, :, None], chunk.conv_tails), chunk)
+        if chunk.rows.may_be_fresh:  # this convolution starts from its first input
+            tail = chunk.resample_tail.unflatten(1, (-1, x.shape[2]))
+            tail.copy_(torch.where(chunk.rows.is_fresh[:, :, None], x[:, :1], tail))
+        latent = self.encoder.resample(x, chunk.resample_tail)
         codes = self.quantiser.encode(latent.flatten(0, 1), codebooks)
         return codes.unflatten(0, latent.shape[:2]), latent.sum((1, 2)).isfinite()
 
     def decode(self, codes: Tensor, chunk: Pass) -> Tensor:
         """[batch, frames, codebooks] -> [batch, frames * 1920]"""
         latent = self.quantiser.decode(codes.flatten(0, 1)).unflatten(0, codes.shape[:2])
-        x = self.decoder.resample.stream(latent, chunk.tails[self.decoder.resample])
-        return self.decoder.convolve(self._transform(self.decoder, x, chunk), chunk.tails)[:, :, 0]
+        x = self._transform(self.decoder, self.decoder.resample(latent, chunk.resample_tail), chunk)
+        return self.decoder.convs(x, chunk.conv_tails)[:, :, 0]
 
     def _transform(self, half: Half, x: Tensor, chunk: Pass) -> Tensor:
         turn = rope.rotation(self.frequencies, chunk.rows.positions)

@@ -10,12 +10,13 @@ from antiphon.kernels import target, weight_cache
 from antiphon.kernels.linear import Linear, Norm, stacked
 from antiphon.models.mimi.config import FRAME_POSITIONS, MimiConfig
 from antiphon.models.mimi.layout import codebook_name, tensor_shapes
-from antiphon.models.mimi.net import Half, MimiNet, Quantiser, Residual
+from antiphon.models.mimi.net import Half, MimiNet, Quantiser
 from antiphon.models.mimi.projections import attention_weights, for_rope
 from antiphon.models.mimi.transformers_layout import open_checkpoint
 from antiphon.nn import rope
 from antiphon.nn.block import Block, Blocks
 from antiphon.nn.cache import storage_dtype
+from antiphon.nn.chain import Chain, Residual
 from antiphon.nn.conv import Conv
 
 # The convolutions next to the waveform would write their rounding straight into it, and are too small to cost time.
@@ -50,12 +51,12 @@ class _Loader:
             config,
             storage_dtype(self.width),
             target.place(rope.frequencies(config.dim // config.heads, config.theta)),
-            Half([*down, self.conv(f"encoder.model.{last}")], self.blocks("encoder"), downsample),
+            Half(Chain([*down, self.conv(f"encoder.model.{last}")]), self.blocks("encoder"), Chain([downsample])),
             self.quantiser(codebooks),
             Half(
-                [*up, self.conv(f"decoder.model.{last}")],
+                Chain([*up, self.conv(f"decoder.model.{last}")]),
                 self.blocks("decoder"),
-                Conv.transposed(depthwise, None, self.width, FRAME_POSITIONS),
+                Chain([Conv.transposed(depthwise, None, self.width, FRAME_POSITIONS)]),
             ),
         )
         self.file.finish()
@@ -70,7 +71,7 @@ class _Loader:
         return Conv.transposed(weight, self.take(f"{at}.convtr.convtr.bias"), self.width_for(weight), stride, True)
 
     def residual(self, at: str) -> Residual:
-        return Residual(self.conv(f"{at}.block.1"), self.conv(f"{at}.block.3"))
+        return Residual([self.conv(f"{at}.block.1")], self.conv(f"{at}.block.3"))
 
     def blocks(self, side: str) -> Blocks:
         return Blocks([self.block(f"{side}_transformer.transformer.layers.{n}") for n in range(self.config.layers)])

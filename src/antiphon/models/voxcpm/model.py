@@ -19,7 +19,7 @@ from antiphon.models.voxcpm.text import Tokenizer
 from antiphon.models.voxcpm.vae import load_vae
 from antiphon.models.voxcpm.weights import load_net, needs
 from antiphon.nn.cache import cache_dtype
-from antiphon.nn.conv import Carried
+from antiphon.nn.chain import Carried, new_tails
 from antiphon.nn.graphs import Graphs, Step
 
 _PROMPT_BYTES = 128 << 20
@@ -39,7 +39,7 @@ class VoxCPM:
         encoder, decoder = load_vae(folder, config.vae)  # first, while a pickle that is read whole still fits
         net = load_net(folder, config, width, slots * VAE_PATCHES)
         cache = config.languages.new_cache(slots + 1, config.context, cache_dtype(width, options.kv))
-        tails = encoder.new_tails(slots + 1), decoder.new_tails(slots + 1)
+        tails = new_tails(slots + 1, encoder.tail_values), new_tails(slots + 1, decoder.tail_values)
         self.shared = Shared(net, tokenizer, encoder, decoder, cache, *tails, PromptCache(_PROMPT_BYTES))
         self.graphs, row, patch = (
             Graphs(slots),

@@ -18,9 +18,8 @@ from antiphon.models.script import Script
 from antiphon.models.voxcpm.net import VoxNet
 from antiphon.models.voxcpm.speaker import MIN_PATCHES, Piece, Speaker
 from antiphon.models.voxcpm.text import Tokenizer, piece_length
-from antiphon.models.voxcpm.vae import Half
 from antiphon.nn.cache import KVCache
-from antiphon.nn.conv import Tails
+from antiphon.nn.chain import Chain
 
 VAE_PATCHES = 4  # of one stream in a step
 _PREFILL_ROWS = 32
@@ -32,11 +31,11 @@ _IN_HAND_S = 1.0  # with this much left to play, patches wait to be decoded toge
 class Shared:
     net: VoxNet
     tokenizer: Tokenizer
-    encoder: Half
-    decoder: Half
+    encoder: Chain
+    decoder: Chain
     cache: KVCache
-    encoder_tails: Tails
-    decoder_tails: Tails
+    encoder_tails: Tensor
+    decoder_tails: Tensor
     prompts: PromptCache  # encoded recordings, and the cache after a reference
 
 
@@ -91,12 +90,12 @@ class SpeechStream:
 
     def snapshot(self) -> Any:
         shared, fed = self._shared, self.state.piece.fed if self.state.piece else 0
-        tails = [own.data[self.slot].clone() for own in (shared.encoder_tails, shared.decoder_tails)]
+        tails = [own[self.slot].clone() for own in (shared.encoder_tails, shared.decoder_tails)]
         return copy.deepcopy(self.state), shared.cache.snapshot(self.slot, fed), *tails
 
     def restore(self, snapshot: Any) -> None:
         shared = self._shared
-        state, cache, shared.encoder_tails.data[self.slot], shared.decoder_tails.data[self.slot] = snapshot
+        state, cache, shared.encoder_tails[self.slot], shared.decoder_tails[self.slot] = snapshot
         self.state = copy.deepcopy(state)
         shared.cache.restore(self.slot, cache)
 

@@ -1,48 +1,18 @@
 """The AudioVAE. It is causal, so with each convolution's tail carried, any chunking gives the same signal."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from antiphon.kernels.filter import Filter
 from antiphon.models.checkpoint import Checkpoint, PickledCheckpoint
 from antiphon.models.voxcpm.config import VaeConfig
 from antiphon.models.voxcpm.layout import BOUNDARIES, DILATIONS, vae_shapes
-from antiphon.nn.conv import Causal, Conv, Depthwise, Tails
+from antiphon.nn.chain import Chain, Layer, Residual
+from antiphon.nn.conv import Conv, Depthwise
 
 
-@dataclass(frozen=True)
-class Unit:
-    snake: Filter
-    depthwise: Depthwise  # with the second Snake
-    pointwise: Conv
-
-
-@dataclass(frozen=True)
-class Half:
-    """The encoder or the decoder."""
-
-    layers: list[Filter | Unit | Causal]
-
-    def new_tails(self, slots: int) -> Tails:
-        convs = [layer.depthwise if isinstance(layer, Unit) else layer for layer in self.layers]
-        return Tails([conv for conv in convs if isinstance(conv, Causal)], slots)
-
-    def __call__(self, x: Tensor, tails: Mapping[Causal, Tensor]) -> Tensor:
-        """[batch, time, channels]; the tails are updated in place"""
-        for layer in self.layers:
-            if isinstance(layer, Unit):
-                mixed = layer.depthwise.stream(layer.snake(x), tails[layer.depthwise])
-                x = layer.pointwise(mixed, residual=x)
-            else:
-                x = layer(x) if isinstance(layer, Filter) else layer.stream(x, tails[layer])
-        return x
-
-
-def load_vae(folder: Path, config: VaeConfig) -> tuple[Half, Half]:
+def load_vae(folder: Path, config: VaeConfig) -> tuple[Chain, Chain]:
     """The encoder, and the decoder but for its last tanh. Both stay in float32, as in the reference."""
     plain = folder / "audiovae.safetensors"
     file = Checkpoint(plain) if plain.exists() else PickledCheckpoint(folder / "audiovae.pth")
@@ -55,25 +25,25 @@ def load_vae(folder: Path, config: VaeConfig) -> tuple[Half, Half]:
         direction = take(f"{at}.weight_v")
         return direction.mul_(take(f"{at}.weight_g") / direction.norm(dim=(1, 2), keepdim=True)), take(f"{at}.bias")
 
-    def snake(at: str, scale: Tensor | float = 1, bias: Tensor | float = 0) -> Filter:
+    def snake(at: str, scale: Tensor | float = 1, bias: Tensor | float = 0) -> Depthwise:
         alpha = take(f"{at}.alpha").flatten()
-        return Filter(scale * torch.ones(1, len(alpha)), bias + torch.zeros(len(alpha)), alpha=alpha)
+        return Depthwise((scale * torch.ones(len(alpha))).view(-1, 1, 1), bias + torch.zeros(len(alpha)), snake=alpha)
 
-    def unit(at: str, dilation: int) -> Unit:
+    def unit(at: str, dilation: int) -> Residual:
         depthwise = Depthwise(*weights(f"{at}.1"), dilation, take(f"{at}.2.alpha").flatten())
-        return Unit(snake(f"{at}.0"), depthwise, Conv(*weights(f"{at}.3"), "f32"))
+        return Residual([snake(f"{at}.0"), depthwise], Conv(*weights(f"{at}.3"), "f32"))
 
-    def units(at: str, first: int) -> list[Unit]:
+    def units(at: str, first: int) -> list[Residual]:
         return [unit(f"{at}.block.{n}.block", dilation) for n, dilation in enumerate(DILATIONS, first)]
 
-    encoder: list[Filter | Unit | Causal] = [Conv(*weights("encoder.block.0"), "f32")]
+    encoder: list[Layer] = [Conv(*weights("encoder.block.0"), "f32")]
     for n, stride in enumerate(config.encoder_rates, 1):
         at = f"encoder.block.{n}"
         encoder += [*units(at, 0), snake(f"{at}.block.3"), Conv(*weights(f"{at}.block.4"), "f32", stride)]
     encoder.append(Conv(*weights("encoder.fc_mu"), "f32"))
     weights("encoder.fc_logvar")  # only training samples
 
-    decoder: list[Filter | Unit | Causal] = [
+    decoder: list[Layer] = [
         Depthwise(*weights("decoder.model.0")),
         Conv(*weights("decoder.model.1"), "f32"),
     ]
@@ -87,4 +57,4 @@ def load_vae(folder: Path, config: VaeConfig) -> tuple[Half, Half]:
     decoder += [snake(f"decoder.model.{last}"), Conv(*weights(f"decoder.model.{last + 1}"), "f32")]
     file.skip(BOUNDARIES)  # the config has them too
     file.finish()
-    return Half(encoder), Half(decoder)
+    return Chain(encoder), Chain(decoder)
