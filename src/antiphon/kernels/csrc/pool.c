@@ -1,5 +1,7 @@
-// The kernels' threads. Tasks are claimed one by one and there is no barrier, so a helper that has lost its core to
-// the server or to a voice delays nothing that it has not started. OpenMP would wait for it on every call.
+// The kernels' threads. Each is dealt a run of neighbouring tasks, so that what one task fetches ahead serves the next,
+// and a signal stays in one core's cache from layer to layer. Whoever has finished takes from the end of the others' runs.
+// There is no barrier, so a helper that has lost its core to the server or to a voice delays nothing that it has not
+// started. OpenMP would wait for it on every call.
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -9,15 +11,17 @@
 #include "kernels.h"
 
 #define SPIN_NS 200000  // bridges the Python between two kernels of a step; an idle engine sleeps
+#define MAX_THREADS 256
 
 static struct {
-    _Alignas(64) atomic_llong unclaimed;
+    struct {
+        _Alignas(64) atomic_ullong tasks;  // the first that is unclaimed, and in the high half the end
+    } runs[MAX_THREADS];
     _Alignas(64) atomic_llong unfinished;
     _Alignas(64) atomic_int sleepers, threads;
     int helpers;
     void (*task)(const void *, int64_t);
     const void *job;
-    int64_t count;
     pthread_mutex_t in_use, sleep_lock;
     pthread_cond_t wake;
 } pool = {
@@ -43,18 +47,24 @@ static int64_t now_ns(void) {
     return now.tv_sec * 1000000000LL + now.tv_nsec;
 }
 
+static int is_empty(unsigned long long run) { return (uint32_t)run == run >> 32; }
+
 // The job is read only after a claim, which keeps it from being replaced.
-static void work(void) {
-    long long left = atomic_load(&pool.unclaimed);
-    while (left > 0) {
-        if (!atomic_compare_exchange_weak(&pool.unclaimed, &left, left - 1)) continue;
-        pool.task(pool.job, pool.count - left);
-        atomic_fetch_sub(&pool.unfinished, 1);
-        left = atomic_load(&pool.unclaimed);
+static void work(int own) {
+    const int threads = pool_threads();
+    for (int offset = 0; offset < threads; offset++) {
+        atomic_ullong *run = &pool.runs[(own + offset) % threads].tasks;
+        int64_t done = 0;
+        for (unsigned long long left = atomic_load(run); !is_empty(left);) {
+            if (!atomic_compare_exchange_weak(run, &left, offset ? left - (1ull << 32) : left + 1)) continue;
+            pool.task(pool.job, offset ? (left >> 32) - 1 : (uint32_t)left);
+            done++, left = atomic_load(run);
+        }
+        if (done) atomic_fetch_sub(&pool.unfinished, done);
     }
 }
 
-static int wanted(intptr_t number) { return atomic_load(&pool.unclaimed) > 0 && number < atomic_load(&pool.threads); }
+static int wanted(intptr_t number) { return !is_empty(atomic_load(&pool.runs[number].tasks)); }
 
 static void *helper(void *argument) {
     intptr_t number = (intptr_t)argument;
@@ -72,7 +82,7 @@ static void *helper(void *argument) {
             pthread_mutex_unlock(&pool.sleep_lock);
             if (number < atomic_load(&pool.threads)) give_up = now_ns() + SPIN_NS;
         }
-        work();
+        work(number);
     }
     return NULL;
 }
@@ -80,7 +90,7 @@ static void *helper(void *argument) {
 static void forget_helpers(void) {  // a forked child has none of them
     pool.helpers = 0;
     atomic_store(&pool.sleepers, 0);
-    atomic_store(&pool.unclaimed, 0);
+    for (int number = 0; number < MAX_THREADS; number++) atomic_store(&pool.runs[number].tasks, 0);
     pthread_mutex_init(&pool.in_use, NULL);
     pthread_mutex_init(&pool.sleep_lock, NULL);
     pthread_cond_init(&pool.wake, NULL);
@@ -91,7 +101,11 @@ static void initialise(void) {
     pthread_atfork(NULL, NULL, forget_helpers);
 }
 
-void pool_set_threads(int threads) { atomic_store(&pool.threads, threads < 1 ? 1 : threads); }
+void pool_set_threads(int threads) {
+    pthread_mutex_lock(&pool.in_use);  // a job keeps the number that it was dealt to
+    atomic_store(&pool.threads, max64(1, min64(threads, MAX_THREADS)));
+    pthread_mutex_unlock(&pool.in_use);
+}
 
 int pool_threads(void) { return atomic_load(&pool.threads); }
 
@@ -105,15 +119,19 @@ void pool_run(void (*task)(const void *, int64_t), const void *job, int64_t coun
         if (pthread_create(&thread, NULL, helper, (void *)(intptr_t)(pool.helpers + 1))) break;
         pthread_detach(thread);
     }
-    pool.task = task, pool.job = job, pool.count = count;
+    pool.task = task, pool.job = job;
     atomic_store(&pool.unfinished, count);
-    atomic_store(&pool.unclaimed, count);
+    for (int64_t threads = pool_threads(), n = 0; n < threads; n++) {
+        const uint64_t first = ceil_div(count * n, threads), end = ceil_div(count * (n + 1), threads);
+        if (first < end) atomic_store_explicit(&pool.runs[n].tasks, first | end << 32, memory_order_release);
+    }
+    atomic_thread_fence(memory_order_seq_cst);  // a helper that goes to sleep now sees its run, or is seen
     if (atomic_load(&pool.sleepers)) {
         pthread_mutex_lock(&pool.sleep_lock);
         pthread_cond_broadcast(&pool.wake);
         pthread_mutex_unlock(&pool.sleep_lock);
     }
-    work();
+    work(0);
     for (unsigned spins = 1; atomic_load(&pool.unfinished); spins++) spins < 2048 ? relax() : (void)sched_yield();
     pthread_mutex_unlock(&pool.in_use);
 }
