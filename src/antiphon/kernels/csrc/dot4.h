@@ -7,14 +7,16 @@ INLINE vi store_values(char *p, vf a, int width) { return store_int8((int8_t *)p
 
 INLINE void group_sums(vi sum[][2], const uint8_t *w, Ahead *ahead, const char *a, int64_t row_bytes, int rows, int width) {
     const int step = width == INT8 ? 4 : 8;
-    _Pragma("GCC unroll 2") for (const char *end = a + HALF_GROUP; a < end; a += step, w += 4 * PANEL) {
+    const char *row[TILE_ROWS];
+    UNROLL for (int r = 0; r < rows; r++) row[r] = opaque(a + r * row_bytes);
+    UNROLL for (int at = 0; at < HALF_GROUP; at += step, w += 4 * PANEL) {
         prefetch_step(ahead);
         vi left = load_int(w), right = load_int(w + 4 * LANES);
         UNROLL for (int half = 0; half < step / 4; half++) {
             vi w0 = width == INT8 ? left : (left >> 4 * half) & 0x0f0f0f0f;
             vi w1 = width == INT8 ? right : (right >> 4 * half) & 0x0f0f0f0f;
             UNROLL for (int r = 0; r < rows; r++) {
-                vi activations = four_bytes(a + r * row_bytes + 4 * half);
+                vi activations = four_bytes(row[r] + at + 4 * half);
                 sum[r][0] = dot4(sum[r][0], w0, activations, width);
                 sum[r][1] = dot4(sum[r][1], w1, activations, width);
             }

@@ -7,6 +7,7 @@
 #define BLOCK_ROWS (16 * TILE_ROWS)  // rows that pass over a panel while it is in the cache
 #define MOST_TILE_ROWS 32            // a tile may read this many, whether or not they hold anything
 #define PREPARE_VALUES 8192          // in one task
+#define THREAD_TASKS 16              // of a product, so that the threads end together
 
 typedef struct {
     const Linear *op;
@@ -82,6 +83,8 @@ INLINE void integer_tile(const Product *product, const char *x, int64_t panel, A
                          int rows, int width) {
     const int64_t inputs = product->op->padded_inputs, row_bytes = product->row_bytes;
     const uint8_t *w = product->op->weights + panel * panel_bytes_of(product->op);
+    const float *scales = product->op->scales + panel * PANEL;
+    UNROLL for (int v = 0; v < 2; v++) prefetch(scales + column + v * LANES);
 #define ROW_END(r) ((const RowEnd *)(x + (r) * row_bytes + inputs * VALUE_BYTES(width)))
     vi total[TILE_ROWS][2];
     UNROLL for (int r = 0; r < rows; r++) total[r][0] = total[r][1] = splat_int(width == INT8 ? ROW_END(r)->start : 0);
@@ -103,7 +106,7 @@ INLINE void integer_tile(const Product *product, const char *x, int64_t panel, A
     }
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int v = 0, c = column; v < 2; v++, c += LANES)
-            store(tile + r * PANEL + c, scaled(total[r][v], product->op->scales + panel * PANEL + c, ROW_END(r)));
+            store(tile + r * PANEL + c, scaled(total[r][v], scales + c, ROW_END(r)));
 #undef ROW_END
 }
 
@@ -172,6 +175,8 @@ INLINE void prefetch_outputs(const Linear *op, int64_t row, int rows, int64_t pa
         }
 }
 
+static _Thread_local const uint8_t *fetched_panel;  // a thread's next task usually starts with it
+
 INLINE void multiply_tiles(const Product *product, int64_t index, int tile_rows, Multiply multiply) {
     const Linear *op = product->op;
     const int64_t block = index / product->column_tasks, blocks = ceil_div(product->segment_rows, product->block_rows);
@@ -183,8 +188,9 @@ INLINE void multiply_tiles(const Product *product, int64_t index, int tile_rows,
     _Alignas(64) float tile[MOST_TILE_ROWS * PANEL];
     for (int64_t panel = first_panel; panel < min64(op->panels, first_panel + product->panels_per_task); panel++) {
         // The tiles share the fetching of the next panel, so that memory and arithmetic are busy at the same time.
-        const int64_t is_cold = panel == first_panel || tiles == 1, sharing = max64(1, tiles - is_cold);
         const uint8_t *weights = op->weights + panel * panel_bytes;
+        const int64_t is_cold = weights != fetched_panel || tiles == 1, sharing = max64(1, tiles - is_cold);
+        fetched_panel = weights + panel_bytes;
         for (int64_t number = 0, row = first_row, rows; number < tiles; number++, row += rows) {
             const int64_t out_row = segment * product->segment_rows + row;
             const Ahead near = {weights + PREFETCH_BYTES, 64};
@@ -227,7 +233,7 @@ static int linear_by(const Linear *op, void (*block)(const void *, int64_t), int
     Product product = {.op = op, .block_rows = block_rows};
     if (is_signal ? lay_out_signal(&product) : lay_out_rows(&product)) return 1;
     const int64_t row_blocks = op->rows / product.segment_rows * ceil_div(product.segment_rows, block_rows);
-    product.panels_per_task = ceil_div(op->panels, ceil_div((row_blocks > 1 ? 16 : 4) * pool_threads(), row_blocks));
+    product.panels_per_task = ceil_div(op->panels, ceil_div(THREAD_TASKS * pool_threads(), row_blocks));
     product.column_tasks = ceil_div(op->panels, product.panels_per_task);
     pool_run(block, &product, row_blocks * product.column_tasks);
     return 0;

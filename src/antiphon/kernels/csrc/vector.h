@@ -48,6 +48,8 @@ INLINE vf vabs(vf a) { return (vf)((vi)a & 0x7fffffff); }
 INLINE vf choose(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
 
 INLINE int group_bytes(int width) { return width == INT4 ? (GROUP / 2 + 2) * PANEL : GROUP * PANEL; }  // of a panel
+// Hides where an address came from. GCC would work out each one near it apart, and run out of registers.
+INLINE const char *opaque(const char *p) { __asm__("" : "+r"(p)); return p; }
 INLINE vi four_bytes(const char *p) { int32_t word; memcpy(&word, p, 4); return splat_int(word); }
 INLINE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }  // to the second level, which has more fetches in flight
 INLINE void prefetch_line(Ahead *ahead) { prefetch(ahead->next), ahead->next += ahead->pace; }
