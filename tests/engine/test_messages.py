@@ -4,6 +4,7 @@ import pickle
 from dataclasses import fields
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -17,7 +18,7 @@ FENCE, SAMPLES = Fence(1, 2, 3, 4, 5), np.arange(20, dtype=np.float32)
 
 
 def crossed(message):
-    return pickle.loads(pickle.dumps(message))
+    return pickle.loads(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
 
 
 def test_input_crosses_to_the_worker_whole():
@@ -28,8 +29,9 @@ def test_input_crosses_to_the_worker_whole():
     assert crossed(Push(FENCE, Flush())) == Push(FENCE, Flush())
 
 
-def test_a_frame_comes_back_with_every_field():
-    values = {"samples": SAMPLES[3::2], "sample_rate": 24_000, "text": "é", "index": 7, "text_token": 9}
+@pytest.mark.parametrize("samples", [SAMPLES[3:], SAMPLES[3::2]])
+def test_a_frame_comes_back_with_every_field(samples):
+    values = {"samples": samples, "sample_rate": 24_000, "text": "é", "index": 7, "text_token": 9}
     assert values.keys() == {field.name for field in fields(Frame)}
     output = crossed(Output(FENCE, Frame(**values)))
     assert output.fence == FENCE

@@ -2,14 +2,13 @@
 
 import contextlib
 import hashlib
-import os
 import resource
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
+from support.hub import serving
 from support.sound import STORY, babble, wav
 
 from antiphon import AntiphonError, Audio
@@ -60,10 +59,7 @@ def full_disk():
 
 @pytest.mark.slow
 def test_a_download_that_is_killed_or_fills_the_disk_is_not_taken_for_a_model(tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-        env |= {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "NO_PROXY": "*"}
+    with serving(Hub, tmp_path) as (hub, env):
 
         def fetch(how):
             process = subprocess.Popen([sys.executable, "-c", FETCH, how], env=env, stdout=subprocess.PIPE, text=True)
@@ -74,7 +70,6 @@ def test_a_download_that_is_killed_or_fills_the_disk_is_not_taken_for_a_model(tm
         assert "File too large" in fetch("full")
         assert "has not been downloaded" in fetch("offline")
         assert int(fetch("whole")) == len(WEIGHTS)
-        hub.shutdown()
 
 
 def test_a_voice_that_does_not_fit_leaves_nothing(tmp_path):

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-import os
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+
+from support.hub import serving
 
 HELD = "a" * 40
 WANTED = ["config.json", "model.safetensors", "tokenizer.json"]
@@ -38,12 +38,8 @@ class LaggingMirror(BaseHTTPRequestHandler):
 
 
 def test_a_mirror_that_lags_gives_the_commit_it_holds_and_no_other_format(tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), LaggingMirror) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-        env |= {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "NO_PROXY": "*"}
+    with serving(LaggingMirror, tmp_path) as (_, env):
         downloaded, cached = subprocess.check_output([sys.executable, "-c", FETCH], env=env, text=True).split()
-        hub.shutdown()
     assert downloaded == cached
     assert Path(cached).name == HELD
     assert sorted(file.name for file in Path(cached).iterdir()) == WANTED

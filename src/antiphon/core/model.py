@@ -115,8 +115,7 @@ class ModelInfo:
         return self.pace.load(1) <= self.pace.stretch
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(NamedTuple):
     kind: str  # streams of one model that need the same kind are batched
     size: int = 1  # the cost of a step grows with the sum of its sizes
     due: float | None = None  # on the engine's clock; None takes whatever time is left, and 0 goes first

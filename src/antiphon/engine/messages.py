@@ -1,6 +1,7 @@
 """What the front end and the scheduler say to each other, in one process or two."""
 
 from dataclasses import dataclass
+from pickle import PickleBuffer
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,9 +44,14 @@ class Push:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Every packet of every call crosses to the worker, and pickle's general way takes three times as long."""
-        if isinstance(item := self.item, np.ndarray) and item.dtype == np.float32 and item.ndim == 1:
-            return _push_of_samples, (bytearray(item.data), *self.fence)
+        if isinstance(item := self.item, np.ndarray) and _is_plain(item):
+            return _push_of_samples, (PickleBuffer(item), *self.fence)  # type: ignore[arg-type]
         return Push, (self.fence, item)
+
+
+def _is_plain(samples: np.ndarray) -> bool:
+    """Whether its memory can be written as it lies, and will come back writable."""
+    return samples.dtype == np.float32 and samples.ndim == 1 and samples.flags.carray
 
 
 def _push_of_samples(samples: bytearray, *fence: int) -> Push:
@@ -76,9 +82,9 @@ class Output:
     event: Event
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if type(frame := self.event) is Frame and frame.samples.dtype == np.float32:
+        if type(frame := self.event) is Frame and _is_plain(frame.samples):
             rest = frame.sample_rate, frame.text, frame.index, frame.text_token
-            return _output_of_frame, (bytearray(frame.samples.data), *rest, *self.fence)
+            return _output_of_frame, (PickleBuffer(frame.samples), *rest, *self.fence)  # type: ignore[arg-type]
         return Output, (self.fence, frame)
 
 
