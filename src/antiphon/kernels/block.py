@@ -23,9 +23,9 @@ class Memory(NamedTuple):
 
 
 class FusedBlocks:
-    def __init__(self, blocks: Sequence[Sequence[Linear]], heads: int, window: int | None) -> None:
+    def __init__(self, blocks: Sequence[Sequence[Linear]], heads: int, windows: Sequence[int | None]) -> None:
         """Each block is its qkv, out, up and down, and then any cross-attention's query and output."""
-        self._blocks, self._heads, self._window = blocks, heads, window  # the kernel is given only their addresses
+        self._blocks, self._heads, self._windows = blocks, heads, set(windows)  # the kernel has only their addresses
         qkv, out, up, _, *cross = blocks[0]
         dim, attended = self._dim, self._attended = qkv.inputs, out.inputs
         self._projected, self._has_cross = qkv.outputs, bool(cross)
@@ -34,8 +34,9 @@ class FusedBlocks:
         for layers in blocks:
             if (shapes := [(layer.inputs, layer.outputs) for layer in layers]) != fitting:
                 raise ValueError(f"layers of {shapes} do not make a block of {fitting}")
-        # `Block` in csrc/kernels.h
-        self._structs = array("q", [a for own in blocks for a in [*(layer.address for layer in own), 0, 0][:6]])
+        self._structs = array("q")  # `Block` in csrc/kernels.h
+        for layers, window in zip(blocks, windows, strict=True):
+            self._structs.extend([*(layer.address for layer in layers), *[0] * (6 - len(layers)), window or 0])
 
     def __call__(
         self,
@@ -53,7 +54,8 @@ class FusedBlocks:
         if self._projected != self._attended + 2 * ring.kv_heads * ring.head_dim:
             raise ValueError(f"these blocks' keys do not fit the ring's {ring.kv_heads} heads")
         ring.check_store(rows, self._heads, rotation)
-        ring.check_attend(rows, self._heads, self._window, to_pinned)
+        for window in self._windows:
+            ring.check_attend(rows, self._heads, window, to_pinned)
         out, remembered = torch.empty_like(x), (0, 0, 0)
         if memory and self._has_cross:
             heard, queries, memories = memory.rows.host, memory.queries, self._addresses(memory.rings)
@@ -66,9 +68,9 @@ class FusedBlocks:
             remembered = memories.buffer_info()[0], heard.address, queries.data_ptr()
         # `Blocks` in csrc/kernels.h
         backend.native.blocks(
-            self._structs.buffer_info()[0], len(rings), self._heads, self._window or 0, x.data_ptr(), rows.total,
-            out.data_ptr(), caches.buffer_info()[0], rows.address, len(rows.spans), address_of(rotation),
-            address_of(to_pinned), *remembered,
+            self._structs.buffer_info()[0], len(rings), self._heads, x.data_ptr(), rows.total, out.data_ptr(),
+            caches.buffer_info()[0], rows.address, len(rows.spans), address_of(rotation), address_of(to_pinned),
+            *remembered,
         )  # fmt: skip
         return out
 

@@ -34,14 +34,14 @@ class Block:
 
 
 class Blocks:
-    """Blocks of one shape, in turn."""
+    """Blocks of one shape, in turn. Their windows may differ."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
         self._blocks, self.heads = blocks, blocks[0].heads
         layers = [[own.qkv, own.out, own.up, own.down, *(own.cross or ())] for own in blocks]
         is_native = all(layer.address for own in layers for layer in own)
         fuses = is_native and not any(own.qk_norms or own.scaled_norm for own in blocks)
-        self._fused = FusedBlocks(layers, self.heads, blocks[0].window) if fuses else None
+        self._fused = FusedBlocks(layers, self.heads, [own.window for own in blocks]) if fuses else None
 
     def __len__(self) -> int:
         return len(self._blocks)

@@ -56,12 +56,13 @@ typedef struct {
 // x + attention, + any cross-attention, + the feed-forward layers. Of each Linear only the constant fields count.
 typedef struct {
     const Linear *qkv, *out, *up, *down, *cross_query, *cross_out;
+    int64_t window;
 } Block;
 
 // Blocks of one shape, in turn. Each has a cache and any memory of its own.
 typedef struct {
     const Block *blocks;
-    int64_t count, heads, window;
+    int64_t count, heads;
     const float *x;  // [rows, dim]
     int64_t rows;
     float *out;  // [rows, dim]

@@ -34,7 +34,7 @@ static int run_block(const Blocks *op, int64_t number, float *wide, float *atten
     const int64_t rows = op->rows;
     const float *x = number ? op->out : op->x;
     Attention own = {wide, block->qkv->outputs, op->heads, op->spans, op->span_count,
-                     *op->caches[number], op->rotation, attended, op->window};
+                     *op->caches[number], op->rotation, attended, block->window};
     if (apply(block->qkv, x, rows, wide, NULL) || chosen->store(&own)) return 1;
     own.rotation = op->to_pinned;
     if (run_attend(&own) || apply(block->out, attended, rows, op->out, x)) return 1;
