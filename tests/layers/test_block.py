@@ -39,13 +39,15 @@ def test_one_call_gives_what_its_layers_do_in_turn(each_backend, width):
     rows, frequencies = Rows([Span(1, 1, 70, 5), Span(0, 13, 50)]), rope.frequencies(HEAD_DIM, 100)
     memory = new_memory([Span(1, 1, 33), Span(0, 13, 7)], 14)
     turn, to_pinned = rope.rotation(frequencies, rows.positions), rope.to_pinned(frequencies, rows.positions, 20)
-    in_turn, queries = x, torch.zeros_like(memory.queries)
+    in_turn, queries, gains = x, torch.zeros_like(memory.queries), torch.rand(3, 14, DIM)
     for n, block in enumerate(each):  # a block that keeps some rows is never fused
         own = Memory(memory.rings[n : n + 1], memory.rows, queries[n : n + 1])
-        in_turn = Blocks([block])(in_turn, rows, rings[n : n + 1], turn, own, to_pinned, keep=torch.arange(14))
+        in_turn = Blocks([block])(
+            in_turn, rows, rings[n : n + 1], turn, own, to_pinned, gains[n : n + 1], torch.arange(14)
+        )
     for keep in (None, torch.arange(14)):
         memory.queries.zero_()
-        assert torch.equal(Blocks(each)(x, rows, rings, turn, memory, to_pinned, keep=keep), in_turn)
+        assert torch.equal(Blocks(each)(x, rows, rings, turn, memory, to_pinned, gains, keep), in_turn)
         assert torch.equal(memory.queries, queries)
 
 
@@ -60,6 +62,7 @@ def test_wrong_shapes_never_reach_the_kernel():
         (lambda: blocks(x, Rows([Span(2, 2, 2)]), new_rings()), "at most 2 slots"),
         (lambda: blocks(x, rows, new_rings(), memory=new_memory([Span(0, 3, 9)], 2)), "do not match"),
         (lambda: blocks(x, rows, new_rings(), memory=new_memory([Span(0, 2, 9)], 1)), "room for float32 queries"),
+        (lambda: blocks(x, rows, new_rings(), gains=torch.ones(3, 1, DIM)), "expected float32 gains"),
         (lambda: unequal(x, Rows([Span(0, 2, 50)]), new_rings(2)), "has lost positions"),
         (lambda: Blocks([new_block("int8"), new_block("int8", hidden=128)]), "do not make a block"),
     ]:

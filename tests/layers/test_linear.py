@@ -42,6 +42,12 @@ def test_odd_shapes_match_the_float_product(each_backend, width):
         assert layer(x[:0]).shape == (0, outputs)
 
 
+def test_each_row_has_its_own_gains_after_the_norm(each_backend):
+    weight, norm = torch.randn(33, 70), Norm("rms", 1e-5, torch.rand(70))
+    x, gains = torch.randn(101, 70), torch.randn(101, 70)
+    assert relative_error(Linear(weight, "f32", norm=norm)(x, gains=gains), norm(x) * gains @ weight.T) < ERROR["f32"]
+
+
 @pytest.mark.parametrize("width", ["int8", "int4"])
 def test_integer_sums_hold_at_the_extremes(each_backend, width):
     """Rows that mixing turns into the largest levels throughout, which saturate 16 bits where anything can."""

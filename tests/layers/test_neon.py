@@ -47,7 +47,7 @@ def emulate(tmp_path_factory):
         for kind, fields in calls:
             mask = sum(1 << number for number, field in enumerate(fields) if field in offsets)
             values = [int.from_bytes(struct.pack("<f", f), "little") if isinstance(f, float) else f for f in fields]
-            words += [kind, mask, *(offsets.get(value, value) for value in values), *[0] * (20 - len(fields))]
+            words += [kind, mask, *(offsets.get(value, value) for value in values), *[0] * (21 - len(fields))]
         struct.pack_into(f"<{len(words)}q", memory, 0, *words)
         (folder / "calls").write_bytes(memory)
         subprocess.run(["qemu-aarch64", "-cpu", "max", folder / "runner", folder / "calls"], check=True)
@@ -63,11 +63,11 @@ def test_linear(emulate, width, activation):
     torch.manual_seed(0)
     norm = Norm("layer", 1e-5, torch.randn(131), torch.randn(131))
     layer, x = Linear(torch.randn(74, 131) / 10, width, torch.randn(74), norm, activation), torch.randn(13, 131)
-    residual, out = torch.randn(13, layer.outputs), torch.zeros(13, layer.outputs)
+    residual, gains, out = torch.randn(13, layer.outputs), torch.rand(13, 131), torch.zeros(13, layer.outputs)
     packed = [tensor for tensor in (layer._packed.data, layer._packed.scales) if tensor is not None]
-    call = 0, (x.data_ptr(), 13, 131, 13, 0, out.data_ptr(), residual.data_ptr(), *layer._fields)
-    emulated = emulate([call], [x, out, residual, layer._bias, norm.weight, norm.bias, *packed], out)
-    torch.testing.assert_close(emulated, layer(x, residual), atol=1e-4, rtol=1e-4)
+    call = 0, (x.data_ptr(), 13, 131, 13, 0, out.data_ptr(), residual.data_ptr(), gains.data_ptr(), *layer._fields)
+    emulated = emulate([call], [x, out, residual, gains, layer._bias, norm.weight, norm.bias, *packed], out)
+    torch.testing.assert_close(emulated, layer(x, residual, gains), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])

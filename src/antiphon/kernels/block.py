@@ -45,6 +45,7 @@ class FusedBlocks:
         rings: Sequence[Ring],
         rotation: Tensor | None,
         to_pinned: Tensor | None,
+        gains: Tensor | None,
         memory: Memory | None,
     ) -> Tensor:
         """Runs the first blocks, one for each ring."""
@@ -56,6 +57,8 @@ class FusedBlocks:
         ring.check_store(rows, self._heads, rotation)
         for window in self._windows:
             ring.check_attend(rows, self._heads, window, to_pinned)
+        if gains is not None:
+            self._blocks[0][2].check_gains(gains := gains.contiguous(), len(rings), rows.total)
         out, remembered = torch.empty_like(x), (0, 0, 0)
         if memory and self._has_cross:
             heard, queries, memories = memory.rows.host, memory.queries, self._addresses(memory.rings)
@@ -70,7 +73,7 @@ class FusedBlocks:
         backend.native.blocks(
             self._structs.buffer_info()[0], len(rings), self._heads, x.data_ptr(), rows.total, out.data_ptr(),
             caches.buffer_info()[0], rows.address, len(rows.spans), address_of(rotation), address_of(to_pinned),
-            *remembered,
+            address_of(gains), *remembered,
         )  # fmt: skip
         return out
 

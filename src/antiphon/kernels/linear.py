@@ -1,4 +1,4 @@
-"""A linear layer with everything around it fused: activation(norm(x) @ weight.T + bias) + residual."""
+"""A linear layer with everything around it fused: activation(norm(x) * gains @ weight.T + bias) + residual."""
 
 import struct
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from antiphon.kernels.backend import address_of
 from antiphon.kernels.weights import PANEL, Packed, pack
 
 Activation = Literal["gelu", "swiglu"] | None  # swiglu: the weight's first half gates its second
-_CONSTANT_FIELDS = struct.Struct("56x12qf4x")  # after those that each call brings
+_CONSTANT_FIELDS = struct.Struct("64x12qf4x")  # after those that each call brings
 
 
 @dataclass
@@ -83,10 +83,13 @@ class Linear:
             self._product = gpu.Product(made(weight), "f32" if on_host else width)
             self._bias = None if bias is None else _own_float32(bias)
 
-    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        """x: [rows, inputs], or [segments, rows in each, inputs], whose rows may overlap; residual: [rows, outputs]"""
+    def __call__(self, x: Tensor, residual: Tensor | None = None, gains: Tensor | None = None) -> Tensor:
+        """x: [rows, inputs], or [segments, rows in each, inputs], whose rows may overlap
+
+        residual: [rows, outputs]; gains: [rows, inputs]
+        """
         if not self.address:
-            return self._plain(x.flatten(0, -2), residual)
+            return self._plain(x.flatten(0, -2), residual, gains)
         shape, strides = x.shape, x.stride()
         if shape[-1] != self.inputs or x.dtype != torch.float32 or len(shape) > 3:
             raise ValueError(f"expected float32 rows of {self.inputs}, not {x.dtype} {tuple(shape)}")
@@ -98,14 +101,23 @@ class Linear:
             if residual.shape != out.shape or residual.dtype != torch.float32:
                 raise ValueError(f"expected a float32 residual of {tuple(out.shape)}, not {tuple(residual.shape)}")
             residual = residual.contiguous()
+        if gains is not None:
+            self.check_gains(gains := gains.contiguous(), rows)
         backend.native.linear(
-            self.address, x.data_ptr(), rows, strides[-2], shape[-2], strides[0], out.data_ptr(), address_of(residual)
-        )
+            self.address, x.data_ptr(), rows, strides[-2], shape[-2], strides[0], out.data_ptr(), address_of(residual),
+            address_of(gains),
+        )  # fmt: skip
         return out
 
-    def _plain(self, x: Tensor, residual: Tensor | None) -> Tensor:
+    def check_gains(self, gains: Tensor, *rows: int) -> None:
+        if (gains.shape, gains.dtype) != ((*rows, self.inputs), torch.float32) or not isinstance(self._norm, Norm):
+            raise ValueError(f"expected float32 gains of {(*rows, self.inputs)} after a norm, not {tuple(gains.shape)}")
+
+    def _plain(self, x: Tensor, residual: Tensor | None, gains: Tensor | None) -> Tensor:
         if self._norm:
             x = F.elu(x) if self._norm == "elu" else self._norm(x)
+        if gains is not None:
+            x = x * gains
         out = self._product(x) if self._bias is None else self._product(x).add_(self._bias)
         if self._activation == "gelu":
             out = F.gelu(out)

@@ -51,17 +51,7 @@ class Stack:
     def norm(self, take: Take, at: str) -> Norm:
         return Norm("rms", self.eps, take(f"{at}.weight"))
 
-    def blocks(
-        self,
-        take: Take,
-        at: str,
-        width: Width,
-        window: int | None,
-        conditioned: bool = False,
-        adjacent_pairs: bool = False,
-    ) -> Blocks:
-        """The feed-forward input of a conditioned block is scaled row by row, so its norm is not fused."""
-
+    def blocks(self, take: Take, at: str, width: Width, window: int | None, adjacent_pairs: bool = False) -> Blocks:
         def linear(layer: str, names: list[str], norm: Norm | None = None, then: Activation = None) -> Linear:
             weights, bias = [take(f"{layer}.{name}_proj.weight") for name in names], None
             if set(names) & set(self.biased):
@@ -84,9 +74,8 @@ class Stack:
                 window=window,
                 qkv=linear(layer, ["self_attn.q", "self_attn.k", "self_attn.v"], first),
                 out=linear(layer, ["self_attn.o"]),
-                up=linear(layer, ["mlp.gate", "mlp.up"], None if conditioned else second, "swiglu"),
+                up=linear(layer, ["mlp.gate", "mlp.up"], second, "swiglu"),
                 down=linear(layer, ["mlp.down"]),
-                scaled_norm=second if conditioned else None,
             )
 
         return Blocks([block(f"{at}.layers.{n}") for n in range(self.layers)])

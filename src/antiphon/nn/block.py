@@ -21,7 +21,6 @@ class Block:
     down: Linear
     qk_norms: tuple[Norm, Norm] | None = None  # over each head of the queries and of the keys
     cross: tuple[Linear, Linear] | None = None  # query and output
-    scaled_norm: Norm | None = None  # before `up`, where each row brings a scale of its own
 
     def attend(self, x: Tensor, rows: Layout, ring: Ring, rotation: Tensor | None, to_pinned: Tensor | None) -> Tensor:
         qkv = self.qkv(x)
@@ -40,7 +39,7 @@ class Blocks:
         self._blocks, self.heads = blocks, blocks[0].heads
         layers = [[own.qkv, own.out, own.up, own.down, *(own.cross or ())] for own in blocks]
         is_native = all(layer.address for own in layers for layer in own)
-        fuses = is_native and not any(own.qk_norms or own.scaled_norm for own in blocks)
+        fuses = is_native and not any(own.qk_norms for own in blocks)
         self._fused = FusedBlocks(layers, self.heads, [own.window for own in blocks]) if fuses else None
 
     def __len__(self) -> int:
@@ -54,22 +53,26 @@ class Blocks:
         rotation: Tensor | None = None,
         memory: Memory | None = None,
         to_pinned: Tensor | None = None,
-        scales: Tensor | None = None,
+        gains: Tensor | None = None,
         keep: Tensor | None = None,
     ) -> Tensor:
-        """x: [rows, dim]; scales: [blocks, rows, dim]. With `keep`, only those rows go on after the last attention."""
+        """x: [rows, dim]. With `keep`, only those rows go on after the last attention.
+
+        gains: [blocks, rows, dim], by which each row's feed-forward input is multiplied after its norm
+        """
         if len(rings) != len(self):
             raise ValueError(f"expected {len(self)} rings, not {len(rings)}")
         done, whole = 0, len(self) - (keep is not None)
         if self._fused and whole and rings[0].address and (not memory or memory.rings[0].address):
             first = memory and Memory(memory.rings[:whole], memory.rows, memory.queries[:whole])
-            done, x = whole, self._fused(x, rows, rings[:whole], rotation, to_pinned, first)
+            first_gains = None if gains is None else gains[:whole]
+            done, x = whole, self._fused(x, rows, rings[:whole], rotation, to_pinned, first_gains, first)
         for number, block in enumerate(self._blocks[done:], done):
             attended = block.attend(x, rows, rings[number], rotation, to_pinned)
             x = block.out(attended, residual=x) if number < whole else block.out(attended[keep], residual=x[keep])
             if block.cross and memory:
                 memory.queries[number] = queries = block.cross[0](x)
                 x = block.cross[1](memory.rings[number].attend(queries, memory.rows, self.heads, None), residual=x)
-            scaled = block.scaled_norm(x) * scales[number] if block.scaled_norm and scales is not None else x
-            x = block.down(block.up(scaled), residual=x)
+            own_gains = None if gains is None else gains[number] if number < whole else gains[number, keep]
+            x = block.down(block.up(x, gains=own_gains), residual=x)
         return x

@@ -14,13 +14,14 @@ enum { F32, BF16, INT8, INT4 };
 enum { NO_NORM, RMS_NORM, LAYER_NORM, ELU };  // what is done to the input first
 enum { NO_ACTIVATION, GELU, SWIGLU };
 
-// out = activation(norm(x) @ weights^T + bias) + residual
+// out = activation(norm(x) * gains @ weights^T + bias) + residual
 typedef struct {
     const float *x;  // [rows, inputs], `x_stride` floats apart within each segment
     int64_t rows, x_stride;
     int64_t segment_rows, segment_stride;  // a convolution's windows come in one segment for each stream
     float *out;             // [rows, outputs]
     const float *residual;  // [rows, outputs] or NULL
+    const float *gains;     // [rows, inputs] or NULL; only after a norm
     int64_t inputs, padded_inputs, outputs, panels, width;
     const uint8_t *weights;
     const float *scales, *bias;  // [panels, PANEL] or NULL
@@ -70,6 +71,7 @@ typedef struct {
     const Span *spans;
     int64_t span_count;
     const float *rotation, *to_pinned;
+    const float *gains;            // [count, rows, dim] for `up`, or NULL
     const Cache *const *memories;  // or NULL
     const Span *memory_spans;
     float *queries;  // [count, rows, heads * head_dim]: the cross-attention's are left here

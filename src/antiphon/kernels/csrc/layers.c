@@ -45,7 +45,9 @@ static int run_block(const Blocks *op, int64_t number, float *wide, float *atten
         if (apply(block->cross_query, op->out, rows, queries, NULL) || run_attend(&other)) return 1;
         if (apply(block->cross_out, attended, rows, op->out, op->out)) return 1;
     }
-    return apply(block->up, op->out, rows, wide, NULL) || apply(block->down, wide, rows, op->out, op->out);
+    Linear up = *block->up;
+    up.gains = op->gains ? op->gains + number * rows * up.inputs : NULL;
+    return apply(&up, op->out, rows, wide, NULL) || apply(block->down, wide, rows, op->out, op->out);
 }
 
 int run_blocks(const Blocks *op) {

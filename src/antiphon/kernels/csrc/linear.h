@@ -60,6 +60,8 @@ static void prepare_rows(const void *job, int64_t index) {
         if (op->norm == ELU) elu(x, values, op->inputs);
         else if (op->norm) normalise(op, x, values);
         else memcpy(values, x, op->inputs * sizeof(float));
+        if (op->gains)
+            for (int64_t i = 0; i < op->inputs; i++) values[i] *= op->gains[r * op->inputs + i];
         memset(values + op->inputs, 0, (op->padded_inputs - op->inputs) * sizeof(float));
         if (op->width == INT8) quantise(values, op->padded_inputs, row, INT8);
         if (op->width == INT4) quantise(values, op->padded_inputs, row, INT4);

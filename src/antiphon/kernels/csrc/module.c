@@ -30,8 +30,8 @@ static int read_integers(PyObject *const *args, Py_ssize_t given, Py_ssize_t exp
     memcpy(&op, fields, sizeof op)
 
 static PyObject *linear(PyObject *module, PyObject *const *args, Py_ssize_t given) {
-    int64_t a[8];
-    if (!read_integers(args, given, 8, a)) return NULL;
+    int64_t a[9];
+    if (!read_integers(args, given, 9, a)) return NULL;
     Linear op = *(const Linear *)a[0];
     memcpy(&op, a + 1, offsetof(Linear, inputs));
     RUN(run_linear(&op));

@@ -41,9 +41,7 @@ def load_net(folder: Path, config: VoxtralConfig, width: Width, encoder_width: W
         embedding=Embedding(take("decoder.embed_tokens.weight"), width),
         head=Linear(take("decoder.embed_tokens.weight"), width, norm=decoder.stack.norm(take, "decoder.norm")),
         decoder_frequencies=place(rope.frequencies(decoder.stack.head_dim, decoder.theta)),
-        decoder_blocks=decoder.stack.blocks(
-            take, "decoder", width, decoder.window, conditioned=True, adjacent_pairs=pairs
-        ),
+        decoder_blocks=decoder.stack.blocks(take, "decoder", width, decoder.window, adjacent_pairs=pairs),
         delay_scales=place(_delay_scales(take, config)),
         mel=Mel(config.mels),
         stem=(first, second),
