@@ -10,7 +10,9 @@ from support import checkpoints
 from support.server import Server
 
 import antiphon
-from antiphon.kernels import backend, weight_cache
+from antiphon.core.folders import CACHE_VARIABLE
+from antiphon.core.model import LoadOptions
+from antiphon.kernels import backend
 from antiphon.runtime import registry
 
 if not torch.cuda.is_available():
@@ -28,7 +30,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def kernels(tmp_path_factory):
     """As on an engine's thread, for the tests that run models directly. The user's weight cache is left alone."""
-    os.environ[weight_cache.FOLDER_VARIABLE] = str(tmp_path_factory.mktemp("cache"))
+    os.environ[CACHE_VARIABLE] = str(tmp_path_factory.mktemp("cache"))
     backend.start(None)
     backend.adopt_thread()
 
@@ -63,6 +65,11 @@ def steady_voice(tmp_path_factory):
 def engine(steady_voice):
     with antiphon.Engine(tts=steady_voice(), allow_slow=True) as engine:
         yield engine
+
+
+@pytest.fixture(scope="session")
+def whisper():
+    return registry.load(registry.locate("whisper-base"), LoadOptions())
 
 
 @pytest.fixture(scope="session")

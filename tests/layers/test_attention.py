@@ -99,6 +99,15 @@ def test_rows_that_would_leave_the_ring_are_refused():
         ring.attend(x, Rows([Span(0, 4, 20)]), 1, window=8)
 
 
+@pytest.mark.parametrize("rotation", [torch.zeros(4, 2, 8).half(), torch.zeros(1, 2, 8).expand(4, 2, 8)])
+def test_a_rotation_that_the_kernel_would_misread_is_refused(rotation):
+    ring, x, rows = Ring(torch.zeros(2, 2, 1, 8, 16)), torch.zeros(4, 48), Rows([Span(0, 4, 4)])
+    with pytest.raises(ValueError, match="contiguous float32 rotation"):
+        ring.store(x, rows, 1, rotation)
+    with pytest.raises(ValueError, match="contiguous float32 rotation"):
+        ring.attend(x, rows, 1, 8, rotation)
+
+
 def test_untouched_slots_are_not_resident():
     before = psutil.Process().memory_info().rss
     cache = KVCache(64, 16, 8, 1024, 64, torch.bfloat16)  # 2 GiB

@@ -126,6 +126,14 @@ def test_wrong_shapes_never_reach_the_kernel():
             layer(*arguments)
 
 
+def test_a_bias_of_the_wrong_length_never_reaches_the_kernel():
+    for length in (7, 40):
+        with pytest.raises(ValueError, match="bias"):
+            Linear(torch.randn(8, 16), "int8", torch.zeros(length))
+        with pytest.raises(ValueError, match="bias"):
+            Norm("layer", 1e-5, torch.ones(16), torch.zeros(length))
+
+
 def test_without_the_kernels_it_transcribes_and_says_why_it_is_slower(say, tmp_path):
     (tmp_path / "q.wav").write_bytes(wav(say(FRANCE)))
     program = "import sys; sys.modules['antiphon.kernels._native'] = None; from antiphon.cli.main import main; main()"

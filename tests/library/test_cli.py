@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -68,6 +69,20 @@ def test_a_mistake_ends_in_one_line(run, tmp_path, arguments, cause):
     assert status != 0
     assert (out, err.count("\n"), cause in err) == ("", 1, True), err
     assert not list(tmp_path.iterdir())
+
+
+def test_an_unknown_variable_gets_a_warning_with_the_nearest_name(run):
+    status, _, err = run("voices", "list", ANTIPHON_APIKEY="sesame", ANTIPHON_API_KEY="sesame")
+    assert (status, err.count("\n"), "sesame" in err) == (0, 1, False)
+    assert re.search("warning: .*ANTIPHON_APIKEY .* ANTIPHON_API_KEY", err)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("ANTIPHON_MODEL", "whisper-tiny"), ("ANTIPHON_SPEED", "fast"), ("ANTIPHON_THREADS", "0")]
+)
+def test_an_error_names_the_variable_that_caused_it_and_no_other(run, name, value):
+    status, _, err = run("speak", "Hi", "-o", "out.wav", **{name: value, "ANTIPHON_DEVICE": "cpu"})
+    assert (status != 0, set(re.findall(r"ANTIPHON_\w+", err))) == (True, {name}), err
 
 
 def test_a_port_in_use_or_a_damaged_model_stops_the_server_with_the_cause(run, tmp_path):

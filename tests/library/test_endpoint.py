@@ -18,7 +18,7 @@ from antiphon import InputError, ModelError, TextDelta
 from antiphon.core.events import OutputEnded, Refused, ToolCall
 from antiphon.core.inputs import Chat, ChatOptions, Message
 from antiphon.runtime import registry
-from antiphon.runtime.completions import Endpoint
+from antiphon.runtime.endpoint.settings import Endpoint
 from antiphon.runtime.session import Session
 
 SYSTEM, QUESTION = Message("system", "Be brief."), Message("user", FRANCE)

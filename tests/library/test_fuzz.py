@@ -21,10 +21,11 @@ from antiphon.audio import container, ogg_opus
 from antiphon.audio.decode import AudioReader, Bounds
 from antiphon.audio.encode import encode
 from antiphon.core.inputs import Chat, ChatOptions, Message
-from antiphon.models.english import in_words, is_english
 from antiphon.models.llama import calls
-from antiphon.runtime.completions import Completions, Endpoint
+from antiphon.runtime.endpoint.completions import Completions
+from antiphon.runtime.endpoint.settings import Endpoint
 from antiphon.runtime.voices import VoiceStore
+from antiphon.text.english import in_words, is_english
 
 pytestmark = pytest.mark.slow
 fuzz = settings(max_examples=300)
@@ -77,7 +78,7 @@ def test_ogg_opus(index, edits, has_checksum, size):
     pages = [b"OggS" + page for page in (writer.write(SOUND[:1920]) + writer.write(SOUND[:1920])).split(b"OggS")[1:]]
     pages[index] = damaged(pages[index], edits)
     if has_checksum:
-        pages[index] = ogg_opus._with_checksum(pages[index])
+        pages[index] = ogg_opus.with_checksum(pages[index])
     for piece in pieces(b"".join(pages), size):
         with contextlib.suppress(InputError):
             assert all(samples.ndim == 1 and np.isfinite(samples).all() for samples in reader.read(piece))

@@ -204,3 +204,15 @@ def test_nan_ends_only_its_own_stream(model, say):
         driver.push(stream, say(FRANCE)[16_000:])
     assert texts(driver.finish(good)) == texts(Driver(model).alone(TranscribeOptions(), [say(FRANCE)]))
     assert isinstance(driver.events(bad)[-1].error, ModelError)
+
+
+def test_a_failure_of_the_shared_features_is_each_listeners_outcome_and_no_step_is_repeated(model, say, monkeypatch):
+    def out_of_memory(*_):
+        raise MemoryError
+
+    streams = [model.open(slot, TranscribeOptions()) for slot in range(3)]
+    for stream, item in zip(streams, (say(FRANCE), say(STORY), Clear()), strict=True):
+        stream.push(item, 0)
+    monkeypatch.setattr(type(model.shared.net), "features", out_of_memory)
+    first, second, bystander = model.step("listen", streams)
+    assert (type(first), type(second), bystander) == (MemoryError, MemoryError, [TurnDropped()])

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from support import checkpoints
 from support.driver import Driver
 from support.sound import FRANCE, STORY, only
+from tokenizers import Tokenizer
 
 from antiphon import ModelError, Transcript
 from antiphon.core.inputs import TranscribeOptions
@@ -18,7 +19,7 @@ from antiphon.kernels.rows import Rows, Span
 from antiphon.models.whisper.align import _warp
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.models.whisper.weights import load_net
-from antiphon.runtime import registry
+from antiphon.runtime import hub, registry
 
 
 def assert_logits_match(folder, reference, samples, tokens):
@@ -99,3 +100,39 @@ def test_loading_is_strict(tmp_path, damage, message):
         file.write_bytes(file.read_bytes()[:-100])
     with pytest.raises(ModelError, match=message):
         load_net(tmp_path, "int8")
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_fine_tune_with_a_pickle_and_only_the_tokenizers_parts_gives_the_same_words(tmp_path, say, shards):
+    def heard():
+        model = registry.load(registry.locate(str(tmp_path)), LoadOptions())
+        options = TranscribeOptions(live=False, prompt="Zoë's <|endoftext|> 42")
+        return model.vocabulary.encode(options.prompt), Driver(model).alone(options, [say(FRANCE)[:16_000]])
+
+    checkpoints.tiny_whisper(tmp_path)
+    expected, tensors = heard(), load_file(tmp_path / "model.safetensors")
+    names = ["pytorch_model.bin"] if shards == 1 else [f"pytorch_model-{n}-of-2.bin" for n in (1, 2)]
+    files = {tensor: names[number % shards] for number, tensor in enumerate(tensors)}
+    for name in names:
+        torch.save({key: tensor for key, tensor in tensors.items() if files[key] == name}, tmp_path / name)
+    if shards > 1:
+        (tmp_path / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": files}))
+    tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    for name in ("model.safetensors", "tokenizer.json"):
+        (tmp_path / name).unlink()
+    with pytest.raises(ModelError, match=r"no tokenizer\.json; copy it"):
+        heard()
+    tokenizer.model.save(str(tmp_path))
+    added = {token.content: number for number, token in tokenizer.get_added_tokens_decoder().items()}
+    (tmp_path / "added_tokens.json").write_text(json.dumps(added))
+    assert heard() == expected
+    assert expected[1][-1].text
+
+
+def test_the_published_tokenizers_parts_equal_the_whole(tmp_path):
+    for name in ("config.json", "vocab.json", "merges.txt", "added_tokens.json"):
+        (tmp_path / name).symlink_to(hub.fetch_files("openai/whisper-tiny", [name], download=True))
+    parts, whole = Vocabulary(tmp_path), Vocabulary(registry.locate("whisper-tiny").path)
+    text = "Zoë's  <|endoftext|> 42 鬱"
+    assert (parts.languages, parts.end, parts.no_speech) == (whole.languages, whole.end, whole.no_speech)
+    assert parts.opening("fr", parts.encode(text)) == whole.opening("fr", whole.encode(text))

@@ -20,11 +20,6 @@ from antiphon.runtime import registry
 FILE, LIVE, TURNS = TranscribeOptions(live=False), TranscribeOptions(), TranscribeOptions(turn_silence_ms=500)
 
 
-@pytest.fixture(scope="module")
-def whisper():
-    return registry.load(registry.locate("whisper-base"), LoadOptions())
-
-
 @pytest.fixture
 def driver(whisper):
     return Driver(whisper)

@@ -24,7 +24,7 @@ def ears_flags(voxtral):
 
 @pytest.fixture(scope="session")
 def _tiny(tiny_flags):
-    with Server(*tiny_flags) as server:
+    with Server(*tiny_flags, "--limit", "queued_files=32") as server:
         yield server
 
 

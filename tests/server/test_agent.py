@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from openai.types.realtime import ClientSecretCreateResponse
 from support.endpoint import HANG, KEY, TALE, WEATHER, assistant, call_chunks, chunk, says, text_chunks
-from support.realtime import COMPLETED, MANUAL, RATE, audio_of, call, heard_in, of_type, validated
+from support.realtime import COMPLETED, DELTA, MANUAL, RATE, audio_of, call, heard_in, of_type, validated
 from support.server import Server, wait_for
 from support.sound import FRANCE, JAPAN, silence, wav, words
 from websockets.exceptions import InvalidStatus
@@ -57,7 +57,7 @@ def test_a_spoken_question_calls_a_function_whose_result_is_spoken(agent, endpoi
     system, _, asked, answered = request["messages"]
     assert (request["model"], system) == ("scripted", {"role": "system", "content": "Be brief."})
     assert request["tools"][0]["function"]["parameters"] == WEATHER["parameters"]
-    assert asked["tool_calls"][0]["id"] == answered["tool_call_id"] == made["call_id"]
+    assert asked["tool_calls"][0]["id"] == answered["tool_call_id"] == "call_0" != made["call_id"]
 
 
 def test_words_come_before_parallel_calls_and_the_choice_of_tool_is_passed_on(agent, endpoint):
@@ -125,12 +125,12 @@ def test_silence_after_a_reply_has_been_played_prompts_another(agent, endpoint):
         timeout, committed, *_ = caller.until("response.done")
     assert (timeout["type"], timeout["item_id"]) == ("input_audio_buffer.timeout_triggered", committed["item_id"])
     assert (timeout["audio_start_ms"], timeout["audio_end_ms"]) == pytest.approx((played_ms, played_ms + 5000), abs=25)
-    assert [role for role, _ in turns(endpoint.requests[-1])] == ["assistant", "user"]
+    assert [role for role, _ in turns(endpoint.requests[-1])] == ["user", "assistant", "user"]
 
 
 @pytest.mark.slow
 def test_c5_an_endpoint_that_never_answers_fails_by_the_deadline_and_the_next_turn_works(endpoint, steady_voice, say):
-    endpoint.script = lambda request: HANG if "Japan" in request["messages"][-1]["content"] else assistant(request)
+    endpoint.script = lambda request: HANG if request["messages"][-1]["content"].endswith(JAPAN) else assistant(request)
     flags = "--tts", steady_voice(), "--llm", endpoint.url, "--llm-api-key", KEY, "--llm-timeout-s", 2
     with Server(*flags) as server, call(server) as caller:
         caller.speak(say(JAPAN, RATE), then_silence_s=1.2)
@@ -198,12 +198,12 @@ def test_a_response_out_of_band_runs_beside_the_reply_and_leaves_no_item(agent, 
         events = caller.respond(conversation="none", input=inputs, metadata={"for": "me"}, output_modalities=["text"])
         aside = events[-1]["response"]
         assert (aside["metadata"], aside["conversation_id"], "Paris" in str(aside)) == ({"for": "me"}, None, True)
-        assert turns(endpoint.requests[-1]) == [("user", "Hello."), ("user", FRANCE)]
+        assert turns(endpoint.requests[-1]) == [("user", f"Hello.\n\n{FRANCE}")]
         assert not of_type("conversation.item.added", events)
         caller.send("response.cancel", response_id=story_id)
         assert caller.until("response.done")[-1]["response"]["id"] == story_id
         caller.respond(output_modalities=["text"], instructions="Go on.", input=[])
-        assert endpoint.requests[-1]["messages"] == [{"role": "system", "content": "Go on."}]
+        assert endpoint.requests[-1]["messages"][:-1] == [{"role": "system", "content": "Go on."}]
         caller.write("Thanks.")
         caller.respond(output_modalities=["text"])
         assert "Paris" not in str(endpoint.requests[-1])
@@ -258,7 +258,50 @@ def test_a_recording_in_an_item_is_transcribed_and_items_go_where_they_are_put(a
         caller.send("conversation.item.create", item=message("First.") | {"id": "a"}, previous_item_id="root")
         caller.send("conversation.item.create", item=message("Second."), previous_item_id="a")
         assert "Paris" in str(caller.respond()[-1])
-    assert [text for _, text in turns(endpoint.requests[-1])] == ["First.", "Second.", FRANCE]
+    assert turns(endpoint.requests[-1]) == [("user", f"First.\n\nSecond.\n\n{FRANCE}")]
+
+
+def test_a_reply_that_is_cut_before_its_first_word_does_not_break_later_turns(agent, endpoint):
+    endpoint.script = lambda request: HANG if len(endpoint.requests) == 1 else assistant(request)
+    with call(agent) as caller:
+        caller.write(JAPAN)
+        caller.send("response.create")
+        wait_for(lambda: endpoint.requests)
+        caller.send("response.cancel")
+        caller.until("response.done")
+        caller.write("Be polite.", role="system")
+        caller.write(FRANCE)
+        assert [caller.respond()[-1]["response"]["status"] for _ in range(2)] == ["completed"] * 2
+
+
+def test_the_betas_flat_settings_take_effect(agent, say):
+    beta = {
+        "input_audio_format": "g711_ulaw",
+        "output_audio_format": "g711_alaw",
+        "turn_detection": None,
+        "voice": "echo",
+    }
+    with call(agent) as caller:
+        session = caller.update(**beta, modalities=["text", "audio"], max_response_output_tokens=9)
+        heard, said = session["audio"]["input"], session["audio"]["output"]
+        assert (heard["turn_detection"], said["format"]["type"], said["voice"]) == (None, "audio/pcma", "echo")
+        assert (session["output_modalities"], session["max_output_tokens"]) == (["audio"], 9)
+        caller.send("input_audio_buffer.append", audio=base64.b64encode(g711.MU_LAW.encode(say(FRANCE, 8000))).decode())
+        caller.send("input_audio_buffer.commit")
+        assert caller.until(COMPLETED)[-1]["transcript"] == FRANCE
+        assert of_type("response.output_text.done", caller.respond(modalities=["text"]))
+        caller.send("session.update", session={"input_audio_format": "opus"})
+        assert caller.receive()["error"]["param"] == "input_audio_format"
+
+
+def test_transcripts_and_their_deltas_have_logprobs_on_request(agent, say):
+    with call(agent, transcription=True) as caller:
+        caller.update(include=["item.input_audio_transcription.logprobs"])
+        caller.speak(say(FRANCE, RATE), then_silence_s=1.2)
+        events = caller.until(COMPLETED)
+    for event in (*of_type(DELTA, events), events[-1]):
+        assert "".join(entry["token"] for entry in event["logprobs"]) == event.get("delta", FRANCE)
+        assert all(-3 < entry["logprob"] <= 0 for entry in event["logprobs"])
 
 
 def browser(server, secret, path="/v1/realtime"):

@@ -9,6 +9,7 @@ import struct
 import numpy as np
 import pytest
 import soundfile
+from openai.types.audio import Voice
 from support import realtime
 from support.server import Server
 from support.sound import COUNTING, FRANCE, JAPAN, STORY, pieces, wav, words
@@ -185,6 +186,13 @@ def test_voices_are_added_used_kept_over_a_restart_and_deleted(flagship, flags, 
         assert same(pcm(later, voice={"id": name}), expected)
     assert [flagship.http.delete(f"{VOICES}/..%2FZo%C3%AB").status_code for _ in range(2)] == [200, 404]
     assert flagship.http.post(SPEECH, json={"input": "Hi", "voice": name}).status_code == 400
+
+
+def test_openais_client_creates_a_voice_and_speaks_with_it(flagship, say):
+    voice = flagship.openai.audio.voices.create(audio_sample=("a.wav", wav(say(JAPAN))), consent="form 7", name="Ada")
+    assert Voice.model_validate(voice.model_dump()).name == "Ada"
+    assert pcm(flagship, voice={"id": voice.id}).size
+    assert flagship.http.delete(f"{VOICES}/{voice.id}").is_success
 
 
 def test_streamed_text_waits_for_the_flush_and_equals_the_http_route(flagship):

@@ -19,7 +19,7 @@ from support.sound import COUNTING, FRANCE, STORY, silence, wav, words
 import antiphon
 from antiphon.audio.decode import read_audio
 from antiphon.audio.pcm import Pcm16Reader
-from antiphon.models.english import is_english
+from antiphon.text.english import is_english
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the package says so of translations
 
@@ -202,3 +202,32 @@ def test_a_listener_who_leaves_frees_the_slot(server):
         assert next(chunks)
         assert server.streams()["tts"] == 1
     wait_for(lambda: server.streams()["tts"] == 0, timeout_s=5)
+
+
+def test_a_model_can_be_retrieved_by_any_name_that_the_routes_take(server):
+    for name in ("whisper-base", "openai/whisper-base", "whisper-1"):
+        assert server.openai.models.retrieve(name).id == name
+    with pytest.raises(openai.NotFoundError, match="not loaded"):
+        server.openai.models.retrieve("parrot")
+
+
+def test_streamed_deltas_have_logprobs_on_request(server, say):
+    *deltas, done = transcribe(server, wav(say(FRANCE)), stream=True, include=["logprobs"])
+    assert [entry for delta in deltas for entry in delta.model_dump()["logprobs"]] == done.model_dump()["logprobs"]
+    assert "".join(entry.token for entry in done.logprobs) == FRANCE
+
+
+def test_an_upload_can_name_its_track(server, say):
+    assert transcribe(server, wav(say(FRANCE)), extra_body={"track": 1}).text == FRANCE
+    with pytest.raises(openai.BadRequestError, match="no audio track 2"):
+        transcribe(server, wav(say(FRANCE)), extra_body={"track": 2})
+
+
+@pytest.mark.parametrize("response_format", ["mp3", "wav", "opus"])
+def test_writing_that_the_voice_cannot_read_gives_a_warning_or_an_error(server, response_format):
+    some, none = (
+        server.http.post("/v1/audio/speech", json={"input": text, "response_format": response_format})
+        for text in ("Good morning. Hello there. 你好。", "你好。")
+    )
+    assert (some.status_code, "Chinese" in some.headers["antiphon-warning"]) == (200, True)
+    assert (none.status_code, "Chinese" in none.text) == (400, True)

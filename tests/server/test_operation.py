@@ -1,6 +1,7 @@
 import contextlib
 import json
 
+import httpx
 import psutil
 import pytest
 from support.realtime import call
@@ -29,29 +30,36 @@ def test_a_full_server_refuses_at_once_and_recovers(server):
     server.wait_until_idle()
 
 
-def test_a_dead_worker_fails_its_callers_and_is_replaced(say):
+def test_a_dead_worker_fails_its_callers_and_its_successor_takes_an_upload_that_was_arriving(say):
     with Server("--llm", "none", "--tts", "none") as server:
-        with call(server) as caller:
-            server.processes()[1].kill()
-            assert "process ended" in caller.receive()["error"]["message"]
-        assert server.http.get("/health").status_code == 503
-        wait_for(lambda: server.http.get("/health").status_code == 200, 120)
+        form = httpx.Request("POST", server.url, files={"file": wav(say(FRANCE))})
+
+        def arriving_meanwhile():
+            yield form.read()[:1000]
+            with call(server) as caller:
+                server.processes()[1].kill()
+                assert "process ended" in caller.receive()["error"]["message"]
+            assert server.http.get("/health").status_code == 503
+            yield form.read()[1000:]
+
+        upload = server.http.post("/v1/audio/transcriptions", content=arriving_meanwhile(), headers=form.headers)
+        assert (upload.json()["text"], server.http.get("/health").status_code) == (FRANCE, 200)
         assert server.http.post("/v1/audio/transcriptions", files={"file": wav(say(FRANCE))}).json()["text"] == FRANCE
 
 
 def test_the_worker_does_not_outlive_a_killed_server():
     server = Server("--asr", "none", "--llm", "none").__enter__()
-    worker = server.processes()[1]
+    worker, phonemiser = server.processes()[1:]
     server.process.kill()
     server.process.wait()
 
-    def gone():
+    def gone(process):
         try:
-            return worker.status() == psutil.STATUS_ZOMBIE
+            return process.status() == psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return True
 
-    assert wait_for(gone)
+    assert wait_for(lambda: gone(worker) and gone(phonemiser))
 
 
 def test_a_key_guards_every_route_but_health():

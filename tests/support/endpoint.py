@@ -1,7 +1,9 @@
 """An OpenAI-compatible chat endpoint on loopback that answers from a script."""
 
 import json
+import re
 import select
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -26,6 +28,7 @@ class Whole(NamedTuple):
 
     status: int
     body: object
+    headers: tuple = ()
 
 
 def chunk(finish_reason=None, **delta):
@@ -58,7 +61,30 @@ def assistant(request):
     return says("The capital of France is Paris." if "France" in last["content"] else "I am listening.")
 
 
+def strict(script):
+    """Refuses what the chat templates of Gemma, Mistral or Qwen would."""
+
+    def checked(request):
+        fault = order_fault(request["messages"])
+        return Whole(400, {"error": {"message": fault}}) if fault else script(request)
+
+    return checked
+
+
+def order_fault(messages):
+    letters = "".join("c" if message.get("tool_calls") else message["role"][0] for message in messages)
+    if not re.fullmatch("s?u(ct+)*(au(ct+)*)*", letters):
+        return f"roles must alternate: {letters}"
+    if not all(message["content"] or message.get("tool_calls") for message in messages if message["role"] != "tool"):
+        return "a message is empty"
+    made = [call["id"] for message in messages for call in message.get("tool_calls", ())]
+    answered = [message["tool_call_id"] for message in messages if message["role"] == "tool"]
+    return None if made == answered and len(set(made)) == len(made) else f"calls {made} have the results {answered}"
+
+
 class ScriptedEndpoint(ThreadingHTTPServer):
+    """The request that warms it up has a script and a record of its own."""
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
@@ -66,6 +92,12 @@ class ScriptedEndpoint(ThreadingHTTPServer):
 
     def reset(self):
         self.script, self.requests, self.hung_up = assistant, [], []
+        self.warm_up_script, self.warm_ups, self.ports = assistant, [], []
+
+    def handle_error(self, *_):
+        """A client may reset an idle connection."""
+        if not isinstance(sys.exception(), ConnectionError):
+            raise
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -77,16 +109,22 @@ class ScriptedEndpoint(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
     def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        self.server.requests.append(request)
-        answer = self.server.script(request) if self.path == "/v1/chat/completions" else Whole(404, "no such path")
+        request, server = json.loads(self.rfile.read(int(self.headers["content-length"]))), self.server
+        is_warm_up = request["messages"][-1]["content"] == "Say OK."
+        (server.warm_ups if is_warm_up else server.requests).append(request)
+        server.ports.append(self.client_address[1])
+        script = strict(server.warm_up_script if is_warm_up else server.script)
+        answer = script(request) if self.path == "/v1/chat/completions" else Whole(404, "no such path")
         if self.headers["authorization"] != f"Bearer {KEY}":
             answer = Whole(401, {"error": {"message": f"wrong key: {self.headers['authorization']}"}})
         try:
             self._answer(answer)
         except OSError:
-            self.server.hung_up.append(request)
+            self.close_connection = True
+            server.hung_up.append(request)
 
     def _answer(self, answer):
         if answer is HANG:
@@ -94,18 +132,24 @@ class _Handler(BaseHTTPRequestHandler):
         is_whole = isinstance(answer, Whole)
         self.send_response(answer.status if is_whole else 200)
         self.send_header("content-type", "application/json" if is_whole else "text/event-stream")
+        for header in (("transfer-encoding", "chunked"), *(answer.headers if is_whole else ())):
+            self.send_header(*header)
         self.end_headers()
-        if is_whole:
-            return self.wfile.write(json.dumps(answer.body).encode())
-        for step in answer:
+        for step in [json.dumps(answer.body).encode()] if is_whole else answer:
             if step is HANG:
                 self._hang(b": still here\n\n")
-            data = step if isinstance(step, bytes) else f"data: {json.dumps(step, ensure_ascii=False)}\r\n\r\n".encode()
-            self.wfile.write(data)
+            self._write(
+                step if isinstance(step, bytes) else f"data: {json.dumps(step, ensure_ascii=False)}\r\n\r\n".encode()
+            )
+        self._write(b"")
+
+    def _write(self, data):
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
     def _hang(self, keep_alive):
         while not select.select([self.connection], [], [], 0.05)[0]:
-            self.wfile.write(keep_alive)
+            if keep_alive:
+                self._write(keep_alive)
         raise ConnectionResetError
 
     def log_message(self, *_):

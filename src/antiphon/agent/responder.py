@@ -230,7 +230,7 @@ class Responder(Session):
         if reply.error:
             return self._put(reply, ReplyEnded(reply.text, "failed", reply.error))
         calls = reply.calls if reply.options.parallel_calls else reply.calls[:1]
-        ended = ReplyEnded(reply.text, "completed" if reply.usage.reason == "stop" else "length")
+        ended = ReplyEnded(reply.text, "completed" if reply.usage.reason == "stop" else reply.usage.reason)
         self._put(reply, *(CallAdded(Entry("assistant", call=call)) for call in calls), ReplyUsage(reply.usage), ended)
 
     def _put(self, reply: Reply, *output: Event) -> None:

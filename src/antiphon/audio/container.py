@@ -4,10 +4,12 @@ import re
 import struct
 from typing import Literal
 
+from antiphon.audio.ogg_opus import with_checksum
+
 HEAD_BYTES = 4096
 TAIL_BYTES = 1 << 17  # two of Ogg's largest pages
 
-Container = Literal["wav", "rifx", "aiff", "ogg", "mp4", "webm", "other"]
+Container = Literal["wav", "rifx", "aiff", "ogg", "mp4", "webm", "avi", "wavpack", "other"]
 
 _WEBM_SEGMENT = b"\x18\x53\x80\x67"
 _UNKNOWN_SIZE = 0x7FFF0000  # a writer that cannot seek declares 2 or 4 GB, give or take
@@ -16,6 +18,10 @@ _UNKNOWN_SIZE = 0x7FFF0000  # a writer that cannot seek declares 2 or 4 GB, give
 def recognise(head: bytes) -> Container:
     if head[:4] in (b"RIFF", b"RF64") and head[8:12] == b"WAVE":
         return "wav"
+    if head[:4] == b"RIFF" and head[8:12] == b"AVI ":
+        return "avi"
+    if head[:4] == b"wvpk":
+        return "wavpack"
     if head[:4] == b"RIFX":
         return "rifx"
     if head[:4] == b"FORM" and head[8:11] == b"AIF":
@@ -40,17 +46,19 @@ def is_cut_off(head: bytes, tail: bytes, size: int, last_packet_end: int) -> boo
             return _chunk_is_cut(head, size, b"data", ">I", empty=0)
         case "aiff":
             return _chunk_is_cut(head, size, b"SSND", ">I", empty=8)
+        case "avi":
+            return size < int.from_bytes(head[4:8], "little") < _UNKNOWN_SIZE
         case "ogg":
             return _ogg_is_cut(tail)
         case "webm":
             return _webm_is_cut(head, tail, size, last_packet_end)
-    return _mp3_is_cut(head, size)
+    return size < mp3_size(head)
 
 
-def _mp3_is_cut(head: bytes, size: int) -> bool:
-    """By the byte count in the Xing header, if there is one."""
+def mp3_size(head: bytes) -> int:
+    """The byte count in the Xing header, or 0 without one."""
     xing = re.search(rb"\0(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", head, re.DOTALL)
-    return xing is not None and size < int.from_bytes(xing[1])
+    return int.from_bytes(xing[1]) if xing else 0
 
 
 def _chunk_is_cut(head: bytes, size: int, name: bytes, length_format: str, empty: int) -> bool:
@@ -70,7 +78,8 @@ def _ogg_is_cut(tail: bytes) -> bool:
         return True
     header_bytes = 27 + page[26]
     ends_stream = page[5] & 4
-    return not ends_stream or len(page) < header_bytes + sum(page[27:header_bytes])
+    page = page[: header_bytes + sum(page[27:header_bytes])]
+    return not ends_stream or with_checksum(page) != page
 
 
 def _webm_is_cut(head: bytes, tail: bytes, size: int, last_packet_end: int) -> bool:
@@ -82,7 +91,7 @@ def _webm_is_cut(head: bytes, tail: bytes, size: int, last_packet_end: int) -> b
     length = int.from_bytes(head[at : at + width]) & all_ones
     if length != all_ones:
         return size < at + width + length
-    # A browser's recorder declares no length. A block or cluster that began after the last whole packet was cut.
+    # A browser's recorder declares no length. A block or cluster that began after the last whole packet was lost.
     block_header_bytes = 4
     left_over = size - last_packet_end - block_header_bytes
-    return 0 < left_over <= len(tail) and tail[-left_over] in (0xA3, 0xA0, 0x1F)
+    return 0 < left_over <= len(tail) and tail[-left_over] in (0xA3, 0xA0, 0x1F, 0)

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
@@ -17,20 +17,18 @@ import soundfile
 from numpy.typing import NDArray
 
 from antiphon.audio import container
+from antiphon.audio.clock import Block
 from antiphon.audio.downmix import Downmixer
-from antiphon.audio.pcm import EMPTY
+from antiphon.audio.pcm import EMPTY, without_spikes
 from antiphon.audio.resample import MAX_RATE_HZ, Resampler, check_rate
+from antiphon.audio.track import Track
 from antiphon.core.errors import AudioWarning, InputError
 from antiphon.core.events import Samples
 
 Source = str | os.PathLike[str] | bytes | IO[bytes]
 
 _BLOCK_S = 0.25
-_MISSING_S = 0.25  # declared lengths are off by a codec's padding
-_MAX_BAD_PACKETS = 1000
-# Playlists and other formats that point at further files are left out.
-_OPEN_OPTIONS = {"format_whitelist": "wav,w64,flac,mp3,ogg,matroska,mov,aiff,aac,caf,au", "protocol_whitelist": "none"}
-_FORMAT_NAMES = "WAV, FLAC, MP3, Ogg, Opus, WebM, M4A or AIFF"
+_FORMAT_NAMES = "WAV, FLAC, MP3, Ogg, Opus, WebM, M4A, AIFF, AMR, WMA, or a film's sound"
 
 
 class Bounds(NamedTuple):
@@ -62,17 +60,16 @@ class AudioReader:
 
     sample_rate: int
     duration_s: float | None  # as the file declares it
-    warning: str | None = None  # known once the last block has been read
 
-    def __init__(self, source: Source, bounds: Bounds = Bounds()) -> None:  # noqa: B008 (it is immutable)
+    def __init__(self, source: Source, bounds: Bounds = Bounds(), track: int | None = None) -> None:  # noqa: B008
+        self.warnings: list[str] = []  # complete once the last block has been read
         self._bounds = bounds
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
         self.name = name if isinstance(name, str) else "the audio"
         self._resources = ExitStack()
-        self._damaged = False
-        self._last_packet_end = 0
+        self._track: Track | None = None
         try:
-            self._open(source)
+            self._open(source, track)
         except BaseException:
             self.close()
             raise
@@ -94,10 +91,8 @@ class AudioReader:
             yield samples
         if not count:
             raise InputError(f"{self.name} holds no audio samples")
-        held_s = count / self.sample_rate
-        if self._damaged or self._ends_early(held_s):
-            self.warning = f"{self.name} is cut off or damaged; using the {held_s:.2f} s that it holds"
-            warnings.warn(self.warning, AudioWarning, stacklevel=2)
+        if (self._track and self._track.is_damaged) or self._is_cut_off():
+            self._warn(f"{self.name} is cut off or damaged; using the {count / self.sample_rate:.2f} s that it holds")
 
     def read(self, sample_rate: int, max_s: float = math.inf) -> Samples:
         """All of it at the given rate, or else a little more than `max_s`."""
@@ -108,7 +103,7 @@ class AudioReader:
                 break
         return np.concatenate([*blocks, resampler.process(EMPTY, final=True)])
 
-    def _open(self, source: Source) -> None:
+    def _open(self, source: Source, track: int | None) -> None:
         file = self._open_file(source)
         seekable = file.seekable() and file.tell() == 0
         self._head = b""
@@ -117,7 +112,7 @@ class AudioReader:
         if not self._head:
             raise InputError(f"{self.name} is empty")
         kind = container.recognise(self._head)
-        if not seekable and kind in ("mp4", "rifx"):  # MP4 may keep its index at the end; libsndfile seeks
+        if not seekable and kind in ("mp4", "rifx", "wavpack"):  # an index or tags lie at the end; libsndfile seeks
             spool = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             spool.write(self._head)
             shutil.copyfileobj(file, spool)
@@ -127,13 +122,15 @@ class AudioReader:
         self._file = file if seekable else _Pipe(self._head, file)
         try:
             # FFmpeg reads big-endian WAV as little-endian noise, without an error.
-            self._blocks = self._open_sndfile() if kind == "rifx" else self._open_ffmpeg()
+            self._blocks = self._open_sndfile(track) if kind == "rifx" else self._open_ffmpeg(track)
         except (av.FFmpegError, soundfile.SoundFileError, OSError):
             if kind == "mp4":
                 raise InputError(f"{self.name} is an M4A file without its index: it was cut off in mid-write") from None
             cause = f"is not audio in a known format ({_FORMAT_NAMES})" if kind == "other" else "has a damaged header"
             raise InputError(f"{self.name} {cause}") from None
-        if self.duration_s and (self._exact_duration or (seekable and kind != "other")):
+        # Without a header that counts its frames, the length of MP3 or AAC is a guess from the bit rate.
+        is_counted = self._head.startswith(b"fLaC") or container.mp3_size(self._head) > 0
+        if self.duration_s and (is_counted or (seekable and kind != "other")):
             self._check_length(self.duration_s)
 
     def _check_length(self, seconds: float) -> None:
@@ -159,47 +156,25 @@ class AudioReader:
         except OSError as error:
             raise InputError(f"cannot read {self.name}: {error.strerror}") from None
 
-    def _open_sndfile(self) -> Iterator[tuple[NDArray[np.float32], int]]:
+    def _open_sndfile(self, track: int | None) -> Iterator[Block]:
+        if track not in (None, 1):
+            raise InputError(f"{self.name} has no audio track {track!r}; it has track 1")
         sound = self._resources.enter_context(soundfile.SoundFile(self._file))
         self.sample_rate, self.duration_s = sound.samplerate, sound.frames / sound.samplerate
         self._check_layout(sound.channels, sound.samplerate)
-        self._exact_duration = True
         return ((block.T, sound.samplerate) for block in sound.blocks(4096, dtype="float32", always_2d=True))
 
-    def _open_ffmpeg(self) -> Iterator[tuple[NDArray[np.float32], int]]:
-        media = av.open(_Nameless(self._file), "r", container_options=_OPEN_OPTIONS, metadata_errors="replace")
-        self._resources.callback(media.close)
-        if not media.streams.audio:
-            raise InputError(f"{self.name} has no audio track")
-        track = media.streams.audio[0]
-        if track.codec_context is None or not track.sample_rate:
-            raise InputError(f"{self.name} has a damaged header, or a codec that cannot be read")
-        self.sample_rate = track.sample_rate
-        self._check_layout(track.codec_context.channels, track.sample_rate)
-        if track.duration and track.time_base:
-            self.duration_s = float(track.duration * track.time_base)
-        else:
-            self.duration_s = media.duration / av.time_base if media.duration else None
-        # Without a header that counts its frames, the length of MP3 or AAC is a guess from the bit rate.
-        counted_mp3 = media.format.name == "mp3" and (b"Xing" in self._head or b"Info" in self._head)
-        self._exact_duration = counted_mp3 or media.format.name.startswith(("flac", "mov"))
-        return ((_planar(frame), frame.sample_rate) for frame in self._frames(media.demux(track), track))
+    def _open_ffmpeg(self, number: int | None) -> Iterator[Block]:
+        self._track = track = self._resources.enter_context(closing(Track(_Nameless(self._file), self.name, number)))
+        self.sample_rate, self.duration_s = track.sample_rate, track.duration_s
+        self._check_layout(track.channels, track.sample_rate)
+        if track.warning:
+            self._warn(track.warning)
+        return track.blocks()
 
-    def _frames(self, packets: "Iterator[av.Packet[av.AudioStream]]", track: av.AudioStream) -> Iterator[av.AudioFrame]:
-        bad_packets = 0
-        try:
-            for packet in packets:
-                if packet.size and packet.pos is not None:
-                    self._last_packet_end = packet.pos + packet.size
-                try:
-                    yield from track.decode(packet)
-                except av.FFmpegError:
-                    self._damaged = True
-                    bad_packets += 1
-                    if bad_packets == _MAX_BAD_PACKETS:
-                        return
-        except av.FFmpegError:
-            self._damaged = True
+    def _warn(self, message: str) -> None:
+        self.warnings.append(message)
+        warnings.warn(message, AudioWarning, stacklevel=3)
 
     def _mono_blocks(self) -> Iterator[Samples]:
         # Files that were joined end to end change rate and channel count on the way.
@@ -213,19 +188,17 @@ class AudioReader:
             if rate_hz != last_rate_hz:
                 yield resampler.process(EMPTY, final=True)
                 resampler, last_rate_hz = Resampler(rate_hz, self.sample_rate), rate_hz
-            yield resampler.process(mixer.mix(block))
+            yield resampler.process(mixer.mix(np.stack([without_spikes(channel) for channel in block])))
         yield resampler.process(EMPTY, final=True)
 
-    def _ends_early(self, held_s: float) -> bool:
-        if self._exact_duration and self.duration_s and held_s < self.duration_s - _MISSING_S:
-            return True
+    def _is_cut_off(self) -> bool:
         if isinstance(self._file, _Pipe):
             size, tail = self._file.size, self._file.tail
         else:
             size = self._file.seek(0, os.SEEK_END)
             self._file.seek(max(0, size - container.TAIL_BYTES))
             tail = self._file.read()
-        return container.is_cut_off(self._head, tail, size, self._last_packet_end)
+        return container.is_cut_off(self._head, tail, size, self._track.last_packet_end if self._track else 0)
 
 
 class _Nameless:
@@ -244,23 +217,7 @@ class _Nameless:
             return -1
 
 
-def _planar(frame: av.AudioFrame) -> NDArray[np.float32]:
-    """[channels, samples], full scale 1.0"""
-    dtype = np.dtype(av.audio.frame.format_dtypes.get(frame.format.name, "i8"))
-    channels = frame.layout.nb_channels
-    if frame.format.is_planar:
-        planes = (av.audio.plane.AudioPlane(frame, channel) for channel in range(channels))
-        raw = np.stack([np.frombuffer(memoryview(plane), dtype, frame.samples) for plane in planes])
-    else:
-        raw = np.frombuffer(memoryview(frame.planes[0]), dtype, frame.samples * channels).reshape(-1, channels).T
-    with np.errstate(over="ignore", invalid="ignore"):
-        block = raw.astype(np.float32)
-    if dtype.kind == "u":
-        block -= 128
-    return block if dtype.kind == "f" else block / np.float32(2 ** (8 * dtype.itemsize - 1))
-
-
-def _gathered(frames: Iterator[tuple[NDArray[np.float32], int]]) -> Iterator[tuple[NDArray[np.float32], int]]:
+def _gathered(frames: Iterator[Block]) -> Iterator[Block]:
     """Joins codec frames of one rate and layout into blocks long enough to judge the channels' wiring."""
     held: list[NDArray[np.float32]] = []
     held_rate_hz = count = 0

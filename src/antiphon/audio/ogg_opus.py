@@ -61,7 +61,7 @@ class OpusReader:
             if len(buffer) < body + sum(sizes):
                 return
             page = bytes(buffer[: body + sum(sizes)])
-            if _with_checksum(page) != page:
+            if with_checksum(page) != page:
                 self._skip_to_next_page("an Ogg page is damaged")
             del buffer[: len(page)]
             for size in sizes:
@@ -104,10 +104,10 @@ class OpusWriter:
         granule = self._samples * DECODED_RATE // self._encoder.sample_rate
         header = _PAGE.pack(_MAGIC, 0 if self._pages else 2, granule, 1, self._pages, 0, len(sizes))
         self._pages += 1
-        return _with_checksum(header + sizes + b"".join(packets))
+        return with_checksum(header + sizes + b"".join(packets))
 
 
-def _with_checksum(page: bytes) -> bytes:
+def with_checksum(page: bytes) -> bytes:
     """Ogg's CRC is zlib's with every bit order reversed and no inversion."""
     blank = page[:22] + bytes(4) + page[26:]
     mirrored = zlib.crc32(blank.translate(_REVERSED_BITS), 0xFFFFFFFF) ^ 0xFFFFFFFF

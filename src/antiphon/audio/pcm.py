@@ -1,7 +1,7 @@
 """Checks and conversions of raw samples."""
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from antiphon.core.errors import InputError
 from antiphon.core.events import Samples
@@ -9,6 +9,7 @@ from antiphon.core.events import Samples
 EMPTY: Samples = np.zeros(0, np.float32)
 EMPTY.flags.writeable = False
 _PCM16_STEP = np.float32(2**-15)
+_MAX_SPIKES, _SPIKE_RATIO = 32, 4  # in one chunk; and how far one stands above the rest
 
 
 def as_samples(audio: ArrayLike) -> Samples:
@@ -26,6 +27,27 @@ def as_samples(audio: ArrayLike) -> Samples:
     if not np.isfinite(array).all():
         raise InputError("the audio holds NaN or infinite samples")
     return array
+
+
+def silence(seconds: float, sample_rate: int) -> Samples:
+    return np.zeros(round(seconds * sample_rate), np.float32)
+
+
+def peak_without_spikes(magnitudes: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Along the last axis. One click must not set the level of all around it."""
+    count = magnitudes.shape[-1]
+    place = max(count // 2, count - 1 - _MAX_SPIKES)
+    return np.minimum(magnitudes.max(axis=-1), _SPIKE_RATIO * np.partition(magnitudes, place)[..., place])
+
+
+def without_spikes(samples: Samples) -> Samples:
+    """Mends the odd sample that lies far beyond both full scale and all the others."""
+    magnitudes = np.abs(samples)
+    if magnitudes.max(initial=0) <= 1:
+        return samples
+    with np.errstate(over="ignore"):
+        is_sound = magnitudes <= max(1, float(peak_without_spikes(magnitudes)))
+    return np.interp(np.arange(samples.size), np.flatnonzero(is_sound), samples[is_sound]).astype(np.float32)
 
 
 def to_pcm16(samples: Samples) -> bytes:

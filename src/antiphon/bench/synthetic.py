@@ -13,8 +13,9 @@ from pathlib import Path
 from unittest import mock
 
 from antiphon.core.errors import InputError
+from antiphon.core.folders import CACHE_VARIABLE
 from antiphon.core.model import LoadOptions
-from antiphon.kernels import backend, self_check, target, weight_cache
+from antiphon.kernels import backend, self_check, target
 from antiphon.models.mimi import layout as mimi
 from antiphon.models.mimi.config import MimiConfig
 from antiphon.models.moshi import budget
@@ -44,7 +45,7 @@ _CONFIGS: dict[str, MimiConfig | MoshiConfig | VoxtralConfig | VoxConfig] = {
 @contextmanager
 def located(name: str, synthetic: bool, options: LoadOptions) -> Iterator[registry.Located]:
     if not synthetic:
-        yield registry.locate(name)
+        yield registry.locate(name, options=options)
         return
     if name not in _CONFIGS:
         raise InputError(f"--synthetic knows {', '.join(_CONFIGS)}, not {name}")
@@ -64,7 +65,7 @@ def own_weight_cache() -> Iterator[None]:
     """It starts empty, and is deleted."""
     with (
         tempfile.TemporaryDirectory(prefix="antiphon-") as folder,
-        mock.patch.dict(os.environ, {weight_cache.FOLDER_VARIABLE: folder}),
+        mock.patch.dict(os.environ, {CACHE_VARIABLE: folder}),
     ):
         yield
 

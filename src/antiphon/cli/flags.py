@@ -30,7 +30,11 @@ Llm = Annotated[str, flag("llm", "The chat model: a short name, a hub id, a fold
 LlmModel = Annotated[str | None, flag("llm-model", "The model to ask the chat endpoint for.")]
 LlmApiKey = Annotated[str | None, flag("llm-api-key", "The chat endpoint's key.")]
 LlmTimeout = Annotated[float, flag("llm-timeout-s", "How long the chat endpoint may be silent before a reply fails.")]
+LlmExtraBody = Annotated[
+    str | None, flag("llm-extra-body", "A JSON object to add to each request to the chat endpoint.", metavar="JSON")
+]
 Tts = Annotated[str, flag("tts", "The voice model: a short name, a hub id, a folder or a Piper voice.")]
 Language = Annotated[str | None, flag("language", "The spoken language, such as en. By default it is detected.")]
+Track = Annotated[int | None, flag("track", "Which audio track of a film to take, from 1. By default its main one.")]
 Voice = Annotated[str | None, flag("voice", "One of the model's voices, a saved one, or a recording to clone.")]
 Output = Annotated[Path, flag("output", "A .wav, .flac, .mp3, .ogg, .opus, .aac or .pcm file.", "-o")]

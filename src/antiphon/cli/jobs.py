@@ -22,8 +22,9 @@ from antiphon.core.text import decode_text
 from antiphon.library.engine import Engine
 from antiphon.library.stream import Stream
 from antiphon.runtime import subtitles
-from antiphon.runtime.completions import Endpoint
+from antiphon.runtime.endpoint.settings import Endpoint
 from antiphon.runtime.registry import DEFAULTS
+from antiphon.runtime.speech import check_said
 
 Format = Literal["text", "json", "srt", "vtt"]
 Mic = Annotated[bool, flag("mic", "Listen to the microphone until Ctrl-C. It needs the mic extra.")]
@@ -42,6 +43,7 @@ def transcribe(
     prompt: Annotated[str, flag("prompt", "Names and spellings to expect.")] = "",
     format: Annotated[Format, flag("format", "text and json print one line for each file.")] = "text",
     delay_ms: Annotated[int | None, flag("delay-ms", "How far Voxtral looks ahead: 80 to 1200, or 2400.")] = None,
+    track: flags.Track = None,
     allow_slow: AllowSlow = False,
     device: flags.Device = "auto",
     weights: flags.Weights = None,
@@ -81,7 +83,12 @@ def transcribe(
             try:
                 with progress_bar(Path(file).name) as progress:
                     transcript = engine.transcribe(
-                        _source(file), language=language, prompt=prompt, delay_ms=delay_ms, progress=progress
+                        _source(file),
+                        language=language,
+                        prompt=prompt,
+                        delay_ms=delay_ms,
+                        track=track,
+                        progress=progress,
                     )
             except InputError as error:  # one bad file does not stop the rest
                 complain("error", error)
@@ -129,16 +136,16 @@ def speak(
             live=False,
         )
         with saving(output) as save, progress_bar(output.name) as progress, stream:
-            spoken = 0
+            spoken, has_audio, notices = 0, False, list[str]()
 
             def take(event: object) -> None:
-                nonlocal spoken
+                nonlocal spoken, has_audio
                 if isinstance(event, Audio):
                     save(event)
-                    spoken += len(event.text)
+                    spoken, has_audio = spoken + len(event.text), has_audio or event.samples.size > 0
                     progress(spoken, len(text))
                 elif isinstance(event, Notice):
-                    complain("warning", event.message)
+                    notices.append(event.message)
 
             ended = stream.on_event(take)
             try:
@@ -147,6 +154,9 @@ def speak(
             except InputError:  # the writer failed and cancelled the stream; its error is the one to show
                 pass
             ended.result()
+            check_said(has_audio, notices)
+        for notice in dict.fromkeys(notices):
+            complain("warning", notice)
 
 
 def converse(
@@ -169,6 +179,7 @@ def converse(
     tail_s: Annotated[
         float, flag("tail-s", "Seconds of silence after the recording, for a duplex model to answer in.")
     ] = 0,
+    track: flags.Track = None,
     allow_slow: AllowSlow = False,
     device: flags.Device = "auto",
     weights: flags.Weights = None,
@@ -178,6 +189,7 @@ def converse(
     llm_model: flags.LlmModel = None,
     llm_api_key: flags.LlmApiKey = None,
     llm_timeout_s: flags.LlmTimeout = Endpoint.timeout_s,
+    llm_extra_body: flags.LlmExtraBody = None,
     voices_dir: flags.VoicesDir = None,
 ) -> None:
     """Answer a recording aloud and print the answer, or talk through the microphone."""
@@ -192,6 +204,7 @@ def converse(
         llm_model=llm_model,
         llm_api_key=llm_api_key,
         llm_timeout_s=llm_timeout_s,
+        llm_extra_body=llm_extra_body,
         tts=tts,
         duplex=duplex,
         device=device,
@@ -224,6 +237,7 @@ def converse(
             temperature=temperature,
             seed=seed,
             tail_s=tail_s,
+            track=track,
             progress=progress,
         )
     with saving(output) as save:

@@ -11,12 +11,12 @@ from typing import Annotated
 
 import typer
 
-from antiphon.cli import console, flags, jobs, voices
+from antiphon.cli import console, flags, jobs, variables, voices
 from antiphon.cli.flags import flag
 from antiphon.core.errors import AntiphonError, InputError, ModelError
 from antiphon.core.model import LoadOptions
 from antiphon.runtime import registry
-from antiphon.runtime.completions import Endpoint
+from antiphon.runtime.endpoint.settings import Endpoint
 from antiphon.runtime.registry import DEFAULTS
 
 app = typer.Typer(help="A real-time speech engine and server.", add_completion=False, pretty_exceptions_enable=False)
@@ -35,6 +35,7 @@ def serve(
     llm_model: flags.LlmModel = None,
     llm_api_key: flags.LlmApiKey = None,
     llm_timeout_s: flags.LlmTimeout = Endpoint.timeout_s,
+    llm_extra_body: flags.LlmExtraBody = None,
     tts: flags.Tts = DEFAULTS["tts"],
     duplex: Annotated[str, flag("duplex", "A full-duplex model: moshiko, moshika, personaplex or a folder.")] = "none",
     allow_slow: Annotated[
@@ -189,10 +190,13 @@ def verify(
 
 def main() -> None:
     console.set_up()
+    root, arguments = typer.main.get_command(app), sys.argv[1:] or ["--help"]
+    for warning in variables.warnings_about_unknown(root):
+        console.complain("warning", warning)
     try:
-        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="antiphon", standalone_mode=False))
+        sys.exit(root(arguments, prog_name="antiphon", standalone_mode=False))
     except AntiphonError as error:
-        console.complain("error", error)
+        console.complain("error", variables.with_their_names(str(error), root, arguments))
         sys.exit(1)
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(130)
@@ -202,5 +206,5 @@ def main() -> None:
             os._exit(1)  # a normal exit would try to flush it again
         if not hasattr(error, "format_message"):  # typer's usage errors, whose base class it does not export
             raise
-        console.complain("error", f"{error.format_message()} (see --help)")
+        console.complain("error", f"{variables.with_their_names(error.format_message(), root, arguments)} (see --help)")
         sys.exit(2)

@@ -36,6 +36,7 @@ class TextDelta(Event):
     """Committed text. It is never retracted, and a turn's deltas join to exactly its final text."""
 
     text: str
+    _words: tuple["Word", ...] = field(default=(), repr=False, compare=False)  # or parts of words; they join to it
 
 
 class WordTrace(NamedTuple):
@@ -122,7 +123,7 @@ class ReplyDelta(Event):
     text: str
 
 
-ReplyStatus = Literal["completed", "length", "interrupted", "cancelled", "failed"]
+ReplyStatus = Literal["completed", "length", "filtered", "interrupted", "cancelled", "failed"]
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,15 @@ class TurnDropped(Internal):
     """The open turn was thrown away on request."""
 
 
+class CallOrigin(NamedTuple):
+    """How a chat endpoint wrote a function call, since it wants the call back in the same way."""
+
+    reply: str = ""  # shared by the calls of one reply
+    place: int = 0  # among those
+    id: str = ""
+    fields: str = "{}"  # JSON: whatever else it had, such as a signature
+
+
 @dataclass(frozen=True)
 class ToolCall(Internal):
     """A chat model wants a function run."""
@@ -165,13 +175,17 @@ class ToolCall(Internal):
     id: str
     name: str
     arguments: str  # JSON, as the model wrote it
+    origin: CallOrigin | None = None
+
+
+OutputReason = Literal["stop", "length", "filtered"]
 
 
 @dataclass(frozen=True)
 class OutputEnded(Internal):
     """A model has put out all of one turn."""
 
-    reason: Literal["stop", "length"] = "stop"
+    reason: OutputReason = "stop"
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0

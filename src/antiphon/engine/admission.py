@@ -26,11 +26,16 @@ class Ticket:
 
 class Admission:
     def __init__(
-        self, allow_slow: bool = False, max_streams: int | None = None, clock: Callable[[], float] = time.monotonic
+        self,
+        allow_slow: bool = False,
+        max_streams: int | None = None,
+        clock: Callable[[], float] = time.monotonic,
+        expects_calls: bool = False,  # so slots are kept for them even where nothing was measured
     ) -> None:
         if max_streams is not None and max_streams < 1:
             raise InputError(f"max_streams must be at least 1, not {max_streams}")
         self.allow_slow, self._max_streams, self._clock = allow_slow, max_streams or math.inf, clock
+        self._expects_calls = expects_calls
         self.free_bytes: float = math.inf  # of the host, with no stream open
         self._tickets: list[Ticket] = []  # the oldest first
         self._touched: Counter[ModelInfo] = Counter()  # a slot that has been used stays resident
@@ -56,6 +61,13 @@ class Admission:
             if self._reason_to_wait(Ticket(list(models), True, self._clock()))
             else self._fitting(models, self._tickets)
         )
+
+    def has_files(self, model: ModelInfo) -> bool:
+        return any(not ticket.live and model in ticket.models for ticket in self._tickets)
+
+    def has_room_for_file(self, model: ModelInfo) -> bool:
+        ticket = Ticket([model], False, self._clock())
+        return not (self._shortage([*self._tickets, ticket]) or self._reason_to_wait(ticket))
 
     def reserve(self, models: Sequence[ModelInfo], live: bool = True) -> Ticket:
         """A slot of each model, or none at all."""
@@ -111,7 +123,7 @@ class Admission:
     def _reason_to_wait(self, new: Ticket) -> str | None:
         if not new.live:
             files = _slots(ticket for ticket in self._tickets if not ticket.live)
-            full = [model.name for model in new.models if files[model] >= model.slots - _kept_for_calls(model)]
+            full = [model.name for model in new.models if files[model] >= model.slots - self._kept_for_calls(model)]
             return f"the rest of {full[0]}'s slots are kept for live calls; try again shortly" if full else None
         if self.allow_slow:
             return None
@@ -122,6 +134,12 @@ class Admission:
         if starting and len(new.models) == 1 and (len(starting) + 1) * new.models[0].pace.start_s > FIRST_AUDIO_S:
             return f"so many have just asked for speech that it could not start in {FIRST_AUDIO_S:g} s; try again"
         return None
+
+    def _kept_for_calls(self, model: ModelInfo) -> int:
+        if self.allow_slow and self._expects_calls:
+            return int(min(model.slots // 2, self._max_streams))
+        fitting = sum(load <= 1 for load in model.pace.loads)
+        return min(model.slots // 2, max(fitting, bool(model.pace.loads) and model.keeps_pace))
 
 
 def _calls(tickets: Iterable[Ticket]) -> list[Ticket]:
@@ -142,7 +160,3 @@ def _loads(calls: Iterable[Ticket]) -> dict[str, float]:
 def _resident_bytes(slots: Counter[ModelInfo]) -> int:
     """A GPU's slots were all allocated at start-up."""
     return sum(count * model.stream_bytes for model, count in slots.items() if model.device == "cpu")
-
-
-def _kept_for_calls(model: ModelInfo) -> int:
-    return min(model.slots // 2, sum(load <= 1 for load in model.pace.loads))

@@ -139,6 +139,8 @@ class Ring:
             rotation is not None and rotation.shape != (rows.total, 2, self.head_dim // 2)
         ):
             raise ValueError(f"the rotation or the pinned positions of {rows.spans} do not fit this ring")
+        if rotation is not None and (rotation.dtype != torch.float32 or not rotation.is_contiguous()):
+            raise ValueError(f"expected a contiguous float32 rotation, not {rotation.dtype} by {rotation.stride()}")
 
     def _check_rows(self, x: Tensor, rows: Rows, heads: int) -> None:
         count, columns = x.shape

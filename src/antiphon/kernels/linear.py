@@ -27,6 +27,8 @@ class Norm:
     bias: Tensor | None = None
 
     def __post_init__(self) -> None:
+        if self.bias is not None and self.bias.shape != self.weight.shape:
+            raise ValueError(f"a norm of shape {tuple(self.weight.shape)} has a bias of {tuple(self.bias.shape)}")
         self.weight = _own_float32(self.weight)
         self.bias = None if self.bias is None else _own_float32(self.bias)
 
@@ -74,6 +76,8 @@ class Linear:
         self._norm, self._activation = norm, activation
         if isinstance(norm, Norm) and norm.weight.shape != (self.inputs,):
             raise ValueError(f"a norm of shape {tuple(norm.weight.shape)} cannot feed {self.inputs} inputs")
+        if bias is not None and bias.shape != weight.shape[:1]:
+            raise ValueError(f"a bias of shape {tuple(bias.shape)} does not fit {weight.shape[0]} outputs")
         self.address = 0  # of its `Linear` in csrc/kernels.h, where the C kernels run it
         on_host = target.current().is_host and not target.current().matmul_kernel
         if on_host and backend.is_native():

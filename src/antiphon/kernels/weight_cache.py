@@ -28,10 +28,11 @@ import torch
 import xxhash
 from torch import Tensor
 
+from antiphon.core.folders import CACHE_VARIABLE, cache_folder
+
 log = logging.getLogger(__name__)
 
 VERSION = 1
-FOLDER_VARIABLE = "ANTIPHON_CACHE_DIR"
 _LEAST_BYTES = 32 << 20  # a smaller checkpoint is quantised in no time
 _SPARE_DISK_BYTES = 2 << 30
 _ALIGNMENT_BYTES = 64
@@ -164,15 +165,14 @@ class _Writer:
         try:
             yield
         except OSError as error:
-            remedy = f"set {FOLDER_VARIABLE} to another folder, or to none"
+            remedy = f"set {CACHE_VARIABLE} to another folder, or to none"
             log.warning("cannot cache the weights in %s: %s; %s", self._path.parent, error.strerror, remedy)
             self._has_failed = True
             self.close()
 
 
 def _folder() -> Path | None:
-    given = os.environ.get(FOLDER_VARIABLE) or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "antiphon")
-    return None if given == "none" else Path(os.path.expanduser(given), "weights")  # noqa: PTH111 (HOME may be unset)
+    return None if os.environ.get(CACHE_VARIABLE) == "none" else cache_folder() / "weights"
 
 
 def _files_of(checkpoint: Path) -> list[Path]:

@@ -31,8 +31,8 @@ from antiphon.engine.admission import Admission
 from antiphon.library.stream import DuplexStream, Stream
 from antiphon.runtime import registry, speech
 from antiphon.runtime.client import Client
-from antiphon.runtime.completions import Endpoint, endpoint_at
 from antiphon.runtime.duplex import DuplexSession, with_voice
+from antiphon.runtime.endpoint.settings import Endpoint, ExtraBody, endpoint_at
 from antiphon.runtime.files import Progress, run_file
 from antiphon.runtime.host import Host
 from antiphon.runtime.media import AudioInput, CodesInput, TextInput
@@ -79,11 +79,12 @@ class Engine:
         llm_model: str | None = None,
         llm_api_key: str | None = None,
         llm_timeout_s: float = Endpoint.timeout_s,
+        llm_extra_body: ExtraBody = None,
     ) -> None:
         chosen: dict[Role, ModelName] = {"asr": asr, "llm": llm, "tts": tts, "duplex": duplex, "codec": codec}
         self._names = {role: os.fspath(name) for role, name in chosen.items() if name and name != "none"}
         self._options = LoadOptions(device, weights, threads, context, kv, encoder_weights, encoder_positions)
-        self._endpoint = endpoint_at(self._names.get("llm", ""), llm_model, llm_api_key, llm_timeout_s)
+        self._endpoint = endpoint_at(self._names.get("llm", ""), llm_model, llm_api_key, llm_timeout_s, llm_extra_body)
         self._loading = threading.Lock()
         self._client = Client(Host, Admission(allow_slow, max_streams), VoiceStore(voices_dir))
         # Lanes are daemon threads, and one that is inside a model when Python exits would abort the process.
@@ -202,11 +203,12 @@ class Engine:
         language: str | None = None,
         prompt: str = "",
         delay_ms: int | None = None,
+        track: int | None = None,
         progress: Progress | None = None,
     ) -> Transcript:
         """A recording of any length: a path, a file's bytes, or a binary file or pipe."""
         options = TranscribeOptions(live=False, language=language, prompt=prompt, delay_ms=delay_ms)
-        with AudioReader(source) as reader:
+        with AudioReader(source, track=track) as reader:
             events = run_file(reader, Session(self._ready("asr"), [("asr", options)]), progress)
         return next(event for event in _warned(events) if isinstance(event, Transcript))
 
@@ -228,7 +230,11 @@ class Engine:
             raise InputError("there is no text to speak")
         options = SpeakOptions(False, None, speed, instructions, seed=seed, guidance=guidance, steps=steps)
         session = self._speech(options, voice, ref_audio, ref_text, sample_rate)
-        return _joined(_warned(_run(Stream(session, TextInput()), text)), session.sample_rate)
+        events = _run(Stream(session, TextInput()), text)
+        audio = _joined(events, session.sample_rate)
+        speech.check_said(audio.samples.size > 0, _notices(events))
+        _warned(events)
+        return audio
 
     def converse(
         self,
@@ -240,11 +246,12 @@ class Engine:
         temperature: float | None = None,
         seed: int = 0,
         tail_s: float = 0,
+        track: int | None = None,
         progress: Progress | None = None,
     ) -> Reply:
         """Answers a recording. To the cascade it is one turn; a duplex model talks as long, plus `tail_s`."""
         check_range("tail_s", tail_s, 0, 600)
-        with AudioReader(source) as reader:
+        with AudioReader(source, track=track) as reader:
             if "duplex" not in self._names:
                 return self._answer(reader, prompt, voice, language, ChatOptions(temperature or 0, seed=seed), progress)
             options = DuplexOptions(False, prompt).sampled(temperature, seed)
@@ -274,6 +281,8 @@ class Engine:
         ended = next(event for event in events if isinstance(event, ReplyEnded))
         if ended.error:
             raise ended.error
+        if ended.status == "filtered":
+            warnings.warn("the chat endpoint's content filter cut the reply short", AudioWarning, stacklevel=3)
         return Reply(heard, ended.text, _joined(events, sample_rate))
 
     def _speech(
@@ -293,7 +302,9 @@ class Engine:
                 with self._loading:
                     if role not in self._client.models and not self._client.error:
                         remote = self._endpoint if role == "llm" else None
-                        self._client.load(remote or registry.locate(self._names[role], role), self._options)
+                        self._client.load(
+                            remote or registry.locate(self._names[role], role, self._options), self._options
+                        )
         return self._client
 
 
@@ -308,10 +319,13 @@ def _run(stream: Stream, data: ArrayLike | str) -> list[Event]:
 
 
 def _warned(events: list[Event]) -> list[Event]:
-    for event in events:
-        if isinstance(event, Notice):
-            warnings.warn(event.message, AudioWarning, stacklevel=3)
+    for message in _notices(events):
+        warnings.warn(message, AudioWarning, stacklevel=3)
     return events
+
+
+def _notices(events: list[Event]) -> list[str]:
+    return [event.message for event in events if isinstance(event, Notice)]
 
 
 def _joined(events: Iterable[Event], sample_rate: int) -> Audio:

@@ -1,7 +1,7 @@
 """Reads published checkpoints strictly, one tensor at a time."""
 
 import json
-import math
+import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +28,8 @@ def read_json(path: Path, *, optional: bool = False) -> dict[str, Any]:
 
 
 def read_tokenizer(folder: Path) -> Tokenizer:
+    if not (folder / "tokenizer.json").exists():
+        raise ModelError(f"{folder} has no tokenizer.json; copy it there from the model that this one was made from")
     try:
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     except Exception as error:  # the library raises nothing narrower
@@ -55,23 +57,26 @@ def _contents(path: Path) -> dict[str, _Stored]:
     }
 
 
+def _shards(path: Path) -> list[Path]:
+    index = path.with_name(f"{path.name}.index.json")
+    names = set(read_json(index)["weight_map"].values()) if index.exists() and not path.exists() else {path.name}
+    return [path.with_name(name) for name in sorted(names)]
+
+
 class Checkpoint:
     """Every tensor must be taken or skipped by name, and have the shape that the config implies."""
 
     def __init__(self, path: Path) -> None:
         """path: a safetensors file, which may be stored as shards with an index beside them"""
         self._path = path
-        index = path.with_name(f"{path.name}.index.json")
-        shards = set(read_json(index)["weight_map"].values()) if index.exists() and not path.exists() else {path.name}
         self._files: dict[str, _Stored] = {}
-        for file in (path.with_name(shard) for shard in shards):
+        for file in _shards(path):
             try:
                 self._files |= _contents(file)
             except OSError:
                 raise ModelError(f"{file} is missing or unreadable; {_REMEDY}") from None
             except SafetensorError as error:
                 raise ModelError(f"{file} is cut off or damaged ({error}); {_REMEDY}") from None
-        self.size = sum(math.prod(stored.shape) for stored in self._files.values())  # how many numbers it holds
         self._names, self._unused = set(self._files), set(self._files)
 
     def __contains__(self, name: str) -> bool:
@@ -110,14 +115,23 @@ class PickledCheckpoint(Checkpoint):
     """A file of `torch.save`. Only tensors and plain containers are read, so nothing in it can run."""
 
     def __init__(self, path: Path) -> None:
-        try:
-            content = torch.load(path, "cpu", weights_only=True)
-            self._tensors = {name: tensor.detach() for name, tensor in content.get("state_dict", content).items()}
-        except FileNotFoundError:
-            raise ModelError(f"{path} is missing; {_REMEDY}") from None
-        except Exception:  # torch raises a dozen kinds, and its message advises turning the protection off
-            raise ModelError(f"{path} is damaged, or holds more than tensors; {_REMEDY}") from None
+        self._tensors: dict[str, Tensor] = {}
+        for file in _shards(path):
+            try:
+                content = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+                self._tensors |= {name: tensor.detach() for name, tensor in content.get("state_dict", content).items()}
+            except FileNotFoundError:
+                raise ModelError(f"{file} is missing; {_REMEDY}") from None
+            except Exception:  # torch raises a dozen kinds, and its message advises turning the protection off
+                raise ModelError(f"{file} is damaged, or holds more than tensors; {_REMEDY}") from None
         self._path, self._names, self._unused = path, set(self._tensors), set(self._tensors)
 
     def _read(self, name: str) -> Tensor:
         return self._tensors[name]
+
+
+def transformers_checkpoint(folder: Path) -> Checkpoint:
+    """In either of the formats that `transformers` has saved."""
+    if any(folder.glob("pytorch_model.bin*")) and not any(folder.glob("model.safetensors*")):
+        return PickledCheckpoint(folder / "pytorch_model.bin")
+    return Checkpoint(folder / "model.safetensors")

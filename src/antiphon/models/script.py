@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from antiphon.core.errors import InputError
 from antiphon.core.inputs import End, Flush, Item, SpeakOptions
-from antiphon.models.clauses import MAX_SENTENCE_BYTES
+from antiphon.text.clauses import MAX_SENTENCE_BYTES
 
 _FIRST_AUDIO_S = 0.2
 

@@ -24,11 +24,11 @@ class TurnText:
         return "".join(word.text for word in self.words)
 
     def commit(self, words: Sequence[Word], language: str) -> list[Event]:
-        delta = ""
+        said = []
         for word in words:
             if not self.words:
                 word = replace(word, text=word.text.lstrip())
-            delta += word.text
+            said.append(word)
             if self.words and not any(char.isalnum() or char.isspace() for char in word.text):  # late punctuation
                 self.words[-1] = replace(self.words[-1], text=self.words[-1].text + word.text)
             elif word.text:
@@ -36,7 +36,8 @@ class TurnText:
                 start_s = max(word.start_s, self.words[-1].end_s if self.words else 0)
                 self.words.append(replace(word, start_s=start_s, end_s=max(start_s, word.end_s)))
                 self.languages[language] += 1
-        return [TextDelta(delta)] if delta else []
+        delta = "".join(word.text for word in said)
+        return [TextDelta(delta, tuple(said))] if delta else []
 
     def transcript(self, duration_s: float) -> Transcript:
         language = self.languages.most_common(1)[0][0] if self.words else None

@@ -26,10 +26,10 @@ from antiphon.core.model import Loaded, LoadOptions, ModelInfo, Role
 from antiphon.engine import messages
 from antiphon.engine.admission import Admission, Ticket
 from antiphon.engine.messages import Acknowledge, Command, Fence, Late, Output, Report, size_bytes
-from antiphon.runtime.completions import Endpoint
+from antiphon.runtime.endpoint.remote import RemoteChat
+from antiphon.runtime.endpoint.settings import Endpoint
 from antiphon.runtime.host import Deliver, Fail
 from antiphon.runtime.registry import JOBS, Located
-from antiphon.runtime.remote import RemoteChat
 from antiphon.runtime.voices import VoiceStore
 
 log = logging.getLogger(__name__)
@@ -73,6 +73,11 @@ class Client:
         else:
             loaded = self._backend.load(source, options, measure or not self.admission.allow_slow)
             self.models[source.role], self.admission.free_bytes = loaded
+
+    @property
+    def endpoint_state(self) -> str | None:
+        """None unless the chat model is an endpoint."""
+        return self._remote.state if self._remote else None
 
     def model(self, role: Role) -> ModelInfo:
         if self.error:

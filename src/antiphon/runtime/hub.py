@@ -1,7 +1,9 @@
 """Downloads from the Hugging Face hub, with its progress bars. A complete copy in the cache needs no network."""
 
+import contextlib
 import fnmatch
 import json
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import huggingface_hub
@@ -9,13 +11,16 @@ from huggingface_hub import errors
 
 from antiphon.core.errors import ModelError
 
-_SMALL_FILES = [
+# Enough to tell the family, the role and the memory.
+_DESCRIPTIONS = [
     *("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
-    *("tokenizer_*.model", "tokenizer-*.safetensors", "mimi*", "voices.tgz"),  # Kyutai's layout
-    *("tekken.json", "params.json", "audiovae.*"),
+    *("tokenizer_*.model", "mimi*.json", "tekken.json", "params.json"),
 ]
-_INDEX = "model.safetensors.index.json"
+_TOKENIZER_PARTS = ["vocab.json", "added_tokens.json", "merges.txt"]
+_TOKENIZERS = ("tokenizer.json", "merges.txt", "tokenizer_*.model", "tekken.json")
+_COMPANIONS = ["tokenizer-*.safetensors", "mimi*", "voices.tgz", "audiovae.*"]  # codecs and presets
 _MISTRAL_WEIGHTS = "consolidated.safetensors"
+_WEIGHTS = ("model.safetensors", _MISTRAL_WEIGHTS, "pytorch_model.bin")  # the first that a repo has is taken
 
 
 def fetch_files(repo: str, names: list[str], download: bool) -> Path:
@@ -23,24 +28,26 @@ def fetch_files(repo: str, names: list[str], download: bool) -> Path:
     return [_cached(repo, name) or _download(repo, name, download) for name in names][-1]
 
 
-def fetch_checkpoint(repo: str, download: bool) -> Path:
-    """The folder of a model, without the other formats that its repo may hold."""
-    weights = _cached(repo, "model.safetensors") or _cached(repo, _INDEX) or _cached(repo, _MISTRAL_WEIGHTS)
-    if weights and _has_weights(weights.parent) and any(weights.parent.glob("t[oe]k*")):  # tokenizer or tekken
-        return weights.parent
+def fetch_checkpoint(repo: str, download: bool, approve: Callable[[Path], None] = lambda _: None) -> Path:
+    """The folder of a model, without the other formats that its repo may hold.
+
+    `approve` is shown the folder before any weights are downloaded, and may raise.
+    """
+    found = (_cached(repo, name) for weights in _WEIGHTS for name in (weights, _index(weights)))
+    if (cached := next(filter(None, found), None)) and _is_whole(cached.parent):
+        return cached.parent
     _check_allowed(repo, download)
-    try:
+    with _explaining(repo):
         names = huggingface_hub.list_repo_files(repo)
-        # The weights come last, so that a folder which has them is whole.
-        folder = _download_matching(
-            repo, names, [*_SMALL_FILES, _INDEX, "model.safetensors", "model-*-of-*.safetensors"]
+        folder = _download_matching(repo, names, _DESCRIPTIONS + _TOKENIZER_PARTS * ("tokenizer.json" not in names))
+    weights = _weights_among(names)
+    if folder is None or weights is None:
+        raise ModelError(f"{repo} has no config, or no weights in a known format ({', '.join(_WEIGHTS)})")
+    approve(folder)
+    with _explaining(repo):  # the weights come last, so that a folder which has them is whole
+        _download_matching(
+            repo, names, [*_COMPANIONS, _index(weights), weights, weights.replace(".", "-*-of-*.")], folder
         )
-        if folder and not _has_weights(folder) and (folder / "tekken.json").exists():
-            _download_matching(repo, names, [_MISTRAL_WEIGHTS], folder)
-    except Exception as error:  # from the hub's client, its HTTP library or the disk
-        raise _explained(repo, error) from None
-    if folder is None:
-        raise ModelError(f"{repo} holds neither a config nor safetensors weights")
     return folder
 
 
@@ -51,15 +58,21 @@ def _download_matching(repo: str, names: list[str], patterns: list[str], folder:
     return folder
 
 
-def _has_weights(folder: Path) -> bool:
-    if (folder / _INDEX).exists():
-        return all(
-            (folder / shard).exists() for shard in json.loads((folder / _INDEX).read_bytes())["weight_map"].values()
-        )
-    # Mistral's own layout is read only for Voxtral, whose tokenizer is Tekken.
-    return (folder / "model.safetensors").exists() or all(
-        (folder / name).exists() for name in (_MISTRAL_WEIGHTS, "tekken.json")
-    )
+def _index(weights: str) -> str:
+    return f"{weights}.index.json"
+
+
+def _weights_among(names: list[str]) -> str | None:
+    """Mistral's own layout is read only for Voxtral, whose tokenizer is Tekken."""
+    usable = (weights for weights in _WEIGHTS if weights != _MISTRAL_WEIGHTS or "tekken.json" in names)
+    return next((weights for weights in usable if weights in names or _index(weights) in names), None)
+
+
+def _is_whole(folder: Path) -> bool:
+    names = [file.name for file in folder.iterdir()]
+    if not (weights := _weights_among(names)) or not any(fnmatch.filter(names, own) for own in _TOKENIZERS):
+        return False
+    return weights in names or {*json.loads((folder / _index(weights)).read_bytes())["weight_map"].values()} <= {*names}
 
 
 def _cached(repo: str, name: str) -> Path | None:
@@ -72,15 +85,21 @@ def _cached(repo: str, name: str) -> Path | None:
 
 def _download(repo: str, name: str, download: bool) -> Path:
     _check_allowed(repo, download)
-    try:
+    with _explaining(f"{repo}/{name}"):
         return Path(huggingface_hub.hf_hub_download(repo, name))
-    except Exception as error:
-        raise _explained(f"{repo}/{name}", error) from None
 
 
 def _check_allowed(repo: str, download: bool) -> None:
     if not download:
         raise ModelError(f"{repo} has not been downloaded")
+
+
+@contextlib.contextmanager
+def _explaining(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # from the hub's client, its HTTP library or the disk
+        raise _explained(what, error) from None
 
 
 def _explained(what: str, error: Exception) -> ModelError:

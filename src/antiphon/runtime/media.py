@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from antiphon.audio.pcm import EMPTY, Pcm16Reader, as_samples
+from antiphon.audio.pcm import EMPTY, Pcm16Reader, as_samples, without_spikes
 from antiphon.audio.resample import Resampler
 from antiphon.core.errors import InputError
 from antiphon.core.events import Codes, Samples
@@ -30,7 +30,7 @@ class AudioInput:
             self._pcm.read(bytes(audio)) if isinstance(audio, bytes | bytearray | memoryview) else as_samples(audio)
         )
         pieces = (
-            self._passed_on(self._resampler.process(samples[at : at + self._piece]))
+            self._passed_on(self._resampler.process(without_spikes(samples[at : at + self._piece])))
             for at in range(0, samples.size, self._piece)
         )
         return (piece for piece in pieces if piece.size)

@@ -1,16 +1,19 @@
-"""From a short name, a hub id or a folder to a model's files and its family. Only `load` imports torch."""
+"""From a short name, a hub id or a folder to a model's files and its family. Only loading imports torch."""
 
 import contextlib
 import ctypes
 import importlib
 import json
+import pickle
 import re
-from collections.abc import Callable
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from antiphon.core.errors import ModelError
+from antiphon.core.errors import AntiphonError, ModelError
 from antiphon.core.model import LoadOptions, Model, Role
 from antiphon.models.mimi import WEIGHTS_NAME as MIMI_FILE
 from antiphon.runtime import hub
@@ -18,7 +21,7 @@ from antiphon.runtime import hub
 
 class Family(NamedTuple):
     role: Role
-    constructor: str  # module:class, called with (name, path, options)
+    constructor: str  # module:class, called with (name, path, options), as is its `check` if it has one
     recognises: Callable[[Path], bool]
 
 
@@ -88,6 +91,7 @@ SHORT_NAMES: dict[str, tuple[Role, str]] = {
     "mimi": ("codec", _MIMI_REPO),
 }
 _PIPER_VOICE = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(x_low|low|medium|high)")
+_REFUSED = 3  # an exit status
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -102,8 +106,20 @@ class Located:
         return FAMILIES[self.family].role
 
 
-def locate(name: str, role: Role | None = None, *, download: bool = True) -> Located:
-    """Downloads the model if it is not in the cache. With `role`, refuses a model for another job."""
+def locate(
+    name: str, role: Role | None = None, options: LoadOptions | None = None, *, download: bool = True
+) -> Located:
+    """Downloads the model if it is not in the cache.
+
+    With `role` it refuses a model for another job, and with `options` one that will not load with them. It does so
+    before it downloads the weights.
+    """
+
+    def approve(folder: Path) -> None:
+        located = _recognised(name, folder, role)
+        if options:
+            _check_elsewhere(located, options)
+
     known_role, source = SHORT_NAMES.get(name, (None, name))
     _check_role(name, known_role, role)
     if name not in SHORT_NAMES and Path(name).expanduser().exists():
@@ -117,14 +133,18 @@ def locate(name: str, role: Role | None = None, *, download: bool = True) -> Loc
     elif _HUB_ID.fullmatch(source) and role == "codec":  # a Moshi's, without its 15 GB
         path = hub.fetch_files(source, [MIMI_FILE], download)
     elif _HUB_ID.fullmatch(source):
-        path = hub.fetch_checkpoint(source, download)
+        path = hub.fetch_checkpoint(source, download, approve)
     else:
         raise ModelError(f"{name!r} is not a known model, a hub id or an existing folder; `antiphon models` lists them")
+    return _recognised(name, path, role)
+
+
+def _recognised(name: str, path: Path, role: Role | None) -> Located:
     found = [key for key, family in FAMILIES.items() if family.recognises(path)]
     # A Moshi folder holds a codec too.
     family = next((key for key in found if FAMILIES[key].role == role), found[0] if found else None)
     if family is None:
-        raise ModelError(f"{path} does not hold a model of a supported family ({', '.join(FAMILIES)})")
+        raise ModelError(f"{name} does not hold a model of a supported family ({', '.join(FAMILIES)})")
     _check_role(name, FAMILIES[family].role, role)
     return Located(name, family, path)
 
@@ -136,25 +156,52 @@ def _check_role(name: str, actual: Role | None, wanted: Role | None) -> None:
 
 
 def load(located: Located, options: LoadOptions) -> Model:
+    from antiphon.kernels import backend, weight_cache
+
+    with _on_device(located, options) as (build, options):
+        is_packed = options.device == "cpu" and backend.name != backend.PLAIN and options.width in ("int8", "int4")
+        form = f"{located.family} {options.width} {options.encoder_weights or options.width}"
+        with weight_cache.using(located.path, form) if is_packed else contextlib.nullcontext():
+            model: Model = build(located.name, located.path, options)
+    with contextlib.suppress(AttributeError, OSError):  # glibc keeps what quantising freed unless asked
+        ctypes.CDLL(None).malloc_trim(0)
+    return model
+
+
+@contextlib.contextmanager
+def _on_device(located: Located, options: LoadOptions) -> Iterator[tuple[Any, LoadOptions]]:
+    """The family's class, and the options with their device and threads settled."""
     import torch
 
-    from antiphon.kernels import backend, self_check, target, weight_cache
+    from antiphon.kernels import backend, self_check, target
 
     options = replace(options, threads=backend.start(options.threads), device=self_check.device_name(options.device))
     module, constructor = FAMILIES[located.family].constructor.split(":")
-    build = getattr(importlib.import_module(module), constructor)
-    is_packed = options.device == "cpu" and backend.name != backend.PLAIN and options.width in ("int8", "int4")
-    form = f"{located.family} {options.width} {options.encoder_weights or options.width}"
-    cache = weight_cache.using(located.path, form) if is_packed else contextlib.nullcontext()
     try:
-        with target.using(self_check.find(options.device)), cache:
-            model: Model = build(located.name, located.path, options)
+        with target.using(self_check.find(options.device)):
+            yield getattr(importlib.import_module(module), constructor), options
     except KeyError as error:
         raise ModelError(f"the config of {located.name} lacks {error}; download the model again") from None
     except torch.OutOfMemoryError:
         raise ModelError(
             f"{located.name} does not fit on {options.device}; try --weights int8 or --device cpu"
         ) from None
-    with contextlib.suppress(AttributeError, OSError):  # glibc keeps what quantising freed unless asked
-        ctypes.CDLL(None).malloc_trim(0)
-    return model
+
+
+def _check_elsewhere(located: Located, options: LoadOptions) -> None:
+    """In a process that ends, because a server's front end must keep neither torch nor a GPU's context."""
+    command = [sys.executable, "-P", "-c", f"from {__name__} import _check_input; _check_input()"]
+    checked = subprocess.run(command, input=pickle.dumps((located, options)), capture_output=True)
+    if checked.returncode == _REFUSED:  # any other failure is left for the load to report
+        raise ModelError(checked.stdout.decode())
+
+
+def _check_input() -> None:
+    located, options = pickle.load(sys.stdin.buffer)
+    try:
+        with _on_device(located, options) as (family, options):
+            if hasattr(family, "check"):
+                family.check(located.name, located.path, options)
+    except AntiphonError as error:
+        sys.stdout.buffer.write(str(error).encode(errors="replace"))
+        sys.exit(_REFUSED)

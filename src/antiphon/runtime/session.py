@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -16,6 +17,26 @@ from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, size_bytes
 from antiphon.runtime.client import Channel, Client
 
 log = logging.getLogger(__name__)
+
+TIME_SLICE_S = 0.002  # that one caller may hold an event loop for
+
+
+class TimeSlice:
+    """For a loop whose awaits may all be ready at once, so that it would never let other callers in."""
+
+    def __init__(self) -> None:
+        self._started, self._used_s = time.monotonic(), 0.0
+
+    def resume(self) -> None:
+        """The time since the last call went on waiting."""
+        self._started = time.monotonic()
+
+    async def share(self) -> None:
+        self._used_s += time.monotonic() - self._started
+        if self._used_s > TIME_SLICE_S:
+            self._used_s = 0
+            await asyncio.sleep(0)
+        self.resume()
 
 
 class Watcher:
@@ -62,7 +83,9 @@ class Session:
                 self.send(item)
 
     async def apush(self, items: Iterable[Item]) -> None:
-        for item in items:
+        time_slice = TimeSlice()
+        for item in items:  # making them is work too
+            await time_slice.share()
             if not self._has_room():
                 await self.until(self._has_room)
             self.send(item)

@@ -1,5 +1,6 @@
 """The front end of a voice: who speaks, and the audio at the listener's rate and pace."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -59,6 +60,12 @@ def _no_file(name: str) -> bool:
         return not Path(name).exists()
     except OSError:  # too long for a path
         return True
+
+
+def check_said(has_audio: bool, warnings: Sequence[str]) -> None:
+    """For a whole text. If the voice could say none of it, the reason is an error."""
+    if warnings and not has_audio:
+        raise InputError(warnings[0])
 
 
 class AudioOutput:

@@ -23,6 +23,8 @@ from antiphon.engine.scheduler import Step
 from antiphon.runtime.host import Deliver, Fail, Host, all_of
 from antiphon.runtime.registry import Located
 
+log = logging.getLogger(__name__)
+
 _EXIT_WAIT_S = 5
 _PULSE_S = 0.25
 _GATHER_S = 0.003  # between writes, so that many callers share the waking of four threads; a lone one never waits
@@ -103,10 +105,15 @@ class Worker:
             self._connection.close()
 
     def _write(self) -> None:
-        with contextlib.suppress(OSError):  # `_read` reports the death
+        try:
             while None not in (messages := [self._outgoing.get(), *all_of(self._outgoing)]):
                 self._connection.send(messages)
                 time.sleep(_GATHER_S)
+        except OSError:
+            self._process.kill()  # `_read` reports the death
+        except Exception as error:  # half a message may have gone, so the link is of no more use
+            log.exception("a message could not be sent to the engine's process")
+            self.kill(ModelError(f"the link to the engine's process failed ({type(error).__name__})"))
 
     def _read(self) -> None:
         try:
@@ -117,7 +124,7 @@ class Worker:
             pass
         finally:
             self._process.kill()
-            error = ModelError(f"the engine's process ended with status {self._process.wait()}; it may lack memory")
+            error = ModelError(f"the engine's process ended {_how(self._process.wait())}")
             self._loaded.put(error)
             self._fail(error)
 
@@ -127,6 +134,14 @@ class Worker:
             self._deliver(news.reports)
         for step in news.steps:
             self._on_step(step)
+
+
+def _how(status: int) -> str:
+    if status >= 0:
+        return f"with status {status}"
+    # That signal is how the system deals with a lack of memory. The others are crashes.
+    hint = "; it may lack memory" if status == -signal.SIGKILL else ""
+    return f"on signal {-status} ({signal.strsignal(-status)}){hint}"
 
 
 def serve(descriptor: int) -> None:

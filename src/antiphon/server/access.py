@@ -34,7 +34,7 @@ class Access:
     def check(self, connection: HTTPConnection) -> None:
         """A client secret opens one route, and leaves its settings in the scope for it."""
         offered, scope, grant = _offered_keys(connection), connection.scope, None
-        if scope["type"] == "websocket" and scope["path"] == "/v1/realtime":
+        if scope["type"] == "websocket" and scope["path"] == "/v1/realtime" and not asks_for_duplex(connection):
             grant = next(filter(None, map(self.signer.read, offered)), None)
         if not (grant and self._api_key):  # whoever has the key made the secret for a page of their own
             self._check_page(connection)
@@ -64,6 +64,11 @@ class Access:
             allowed = (urlsplit(origin).hostname for origin in self.origins)
             return name in ("", "localhost", *allowed) or name.endswith(".localhost")
         return True
+
+
+def asks_for_duplex(connection: HTTPConnection) -> bool:
+    """At Realtime's address, which vLLM-Omni's duplex protocol shares."""
+    return connection.query_params.get("duplex") in ("1", "true")
 
 
 def _hostname(host: str) -> str:

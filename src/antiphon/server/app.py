@@ -16,9 +16,10 @@ from antiphon.core.errors import AntiphonError, BusyError
 from antiphon.server import live, moshi, omni, page, speech, speech_stream, transcriptions, voices
 from antiphon.server.access import Access
 from antiphon.server.errors import RequestError, error_response, from_validation
+from antiphon.server.file_queue import FileQueue
 from antiphon.server.guard import Guard
 from antiphon.server.realtime import route
-from antiphon.server.service import Service, client_of
+from antiphon.server.service import Service, check_model, client_of
 
 _CLIENT_LEFT = 499
 
@@ -26,7 +27,7 @@ _CLIENT_LEFT = 499
 def create_app(service: Service, access: Access, replica: str = "") -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.state.service, app.state.signer, app.state.held = service, access.signer, {}
-    app.state.replica = replica
+    app.state.replica, app.state.files = replica, FileQueue(service)
     app.add_middleware(Guard, service=service, access=access)
     if access.origins:
         app.add_middleware(
@@ -50,19 +51,29 @@ def create_app(service: Service, access: Access, replica: str = "") -> FastAPI:
             return JSONResponse({"status": service.status()}, 503)
         with client.lock:
             taken = client.admission.taken
-        return JSONResponse({"status": "ok", "streams": {role: taken[m.key] for role, m in client.models.items()}})
+        streams = {role: taken[model.key] for role, model in client.models.items()}
+        # It stays 200 when the endpoint is down, since a restart here would not help and the other jobs go on.
+        endpoint = {"llm_endpoint": state} if (state := client.endpoint_state) else {}
+        return JSONResponse({"status": "ok", "streams": streams, **endpoint})
 
     @app.get("/metrics")
     async def metrics() -> Response:
         return Response(await service.metrics.page(), media_type=CONTENT_TYPE_LATEST)
 
+    def described(name: str) -> dict[str, Any]:
+        return {"id": name, "object": "model", "created": started, "owned_by": "antiphon"}
+
     @app.get("/v1/models")
     async def models(request: Request) -> dict[str, Any]:
-        names = [info.name for info in client_of(request).models.values()]
-        return {
-            "object": "list",
-            "data": [{"id": name, "object": "model", "created": started, "owned_by": "antiphon"} for name in names],
-        }
+        return {"object": "list", "data": [described(info.name) for info in client_of(request).models.values()]}
+
+    @app.get("/v1/models/{name:path}")
+    async def model(name: str, request: Request) -> dict[str, Any]:
+        if not name:
+            return await models(request)
+        client = client_of(request)
+        check_model(name, client, *client.models)
+        return described(name)
 
     return app
 

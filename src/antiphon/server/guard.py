@@ -14,7 +14,7 @@ from antiphon.server.access import Access
 from antiphon.server.errors import RequestError, error_response
 from antiphon.server.metrics import StreamWatcher
 from antiphon.server.service import Service
-from antiphon.server.wires import held_call
+from antiphon.server.wires import is_resuming
 
 _INLINE_CLIP_BYTES = 15 << 20
 
@@ -28,7 +28,7 @@ class Guard:
             return await self._app(scope, receive, send)
         connection = HTTPConnection(scope)
         try:
-            if not held_call(connection):  # its token is as good as the key, and a client secret may have expired
+            if not is_resuming(connection):
                 self._access.check(connection)
             if scope["type"] == "http":
                 receive, send = self._bounded_receive(connection, receive), self._bounded_send(send)

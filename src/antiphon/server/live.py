@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from fastapi import APIRouter, WebSocket
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from antiphon.agent.cascade import Cascade, CascadeOptions
 from antiphon.agent.history import Entry
@@ -24,7 +24,7 @@ from antiphon.runtime.duplex import DuplexSession
 from antiphon.runtime.media import AudioInput, FrameInput
 from antiphon.server import sockets
 from antiphon.server.errors import RequestError, describe
-from antiphon.server.limits import limits_of
+from antiphon.server.limits import SessionSettings, limits_of
 from antiphon.server.realtime.settings import LAWS
 from antiphon.server.service import check_model, client_of, voice_name, with_wire_voice
 from antiphon.server.sockets import Json
@@ -71,11 +71,11 @@ class Delegation(BaseModel):
     type: Literal["client"]  # these models never delegate, so only a client that would do the work loses nothing
 
 
-class Settings(BaseModel):
+class Settings(SessionSettings):
     model: str = "gpt-live-1"
     instructions: str | None = None
     audio: Audio | None = None
-    input: list[Item] | None = None
+    input: list[Item] | None = Field(default=None, exclude=True)  # the history has limits of its own
     delegation: Delegation | None = None
 
 

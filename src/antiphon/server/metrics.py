@@ -17,6 +17,7 @@ from antiphon.core.errors import AntiphonError
 from antiphon.core.inputs import Item
 from antiphon.core.model import ModelInfo
 from antiphon.engine.scheduler import Step
+from antiphon.runtime.endpoint.errors import EndpointError
 from antiphon.runtime.session import Watcher
 from antiphon.server.errors import describe
 
@@ -46,6 +47,8 @@ class Metrics:
         self.admitted = counter("streams_admitted", "Streams that were opened.", "model")
         self.refused = counter("streams_refused", "Callers turned away for lack of room.")
         self.failed = counter("streams_failed", "Admitted callers whose stream ended in an error.", "code")
+        self.replies_failed = counter("replies_failed", "Replies of a conversation that failed.", "cause")
+        self.files_waiting = gauge("files_waiting", "Uploads and whole speech requests that wait for a slot.")
         self.step_s = histogram("step_seconds", "The time of one step.", _STEP_S, "model", "stage")
         self.batch = histogram("batch_size", "Streams in one step.", [2**n for n in range(8)], "model", "stage")
         self.missed = counter("deadlines_missed", "Streams that were due before their step ended.", "model", "stage")
@@ -75,7 +78,7 @@ class StreamWatcher(Watcher):
         self._models: Sequence[ModelInfo] = ()
         self._is_live = self._is_speaking = False
         self._asked: float | None = None  # when the audio that is awaited was asked for
-        self._heard_s, self._letters = 0.0, 0
+        self._heard_s, self._letters, self._failed_replies = 0.0, 0, 0
         self._arrivals: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED)  # seconds of audio so far, and when
         self._deltas: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED)  # letters of the turn so far, and when
 
@@ -116,12 +119,18 @@ class StreamWatcher(Watcher):
                 self._asked, self._is_speaking = None, True
             case events.OutputEnded() | events.ReplyEnded() | events.Restarted():
                 self._asked, self._is_speaking = None, False
+        if isinstance(event, events.ReplyEnded) and event.error:
+            cause = event.error.fault if isinstance(event.error, EndpointError) else describe(event.error)["code"]
+            self._failed_replies += 1
+            self._metrics.replies_failed.labels(cause).inc()
+            self._log("reply_failed", cause=cause)
 
     def on_end(self, error: AntiphonError | None) -> None:
         for model in self._models:
             self._metrics.live.labels(model.name).dec()
-        outcome = describe(error)["code"] if error else "ok"  # not the message, which may quote the caller
+        outcome = "reply_failed" if self._failed_replies else "ok"
         if error:
+            outcome = describe(error)["code"]  # not the message, which may quote the caller
             self._metrics.failed.labels(outcome).inc()
         seconds = round(time.monotonic() - self._started, 3)
         self._log("closed", outcome=outcome, seconds=seconds, audio_in_s=round(self._heard_s, 3))

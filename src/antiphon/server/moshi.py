@@ -62,8 +62,8 @@ class Call:
         if isinstance(frame, str) or (frame and frame[0] > _LAST_KIND):
             raise InputError(f"frames must be binary, and start with a kind from 0 to {_LAST_KIND}")
         if frame[:1] == _AUDIO:
-            for samples in self._reader.read(frame[1:]):
-                await self._session.apush(self._intake.items(samples))
+            packets = self._reader.read(frame[1:])
+            await self._session.apush(item for samples in packets for item in self._intake.items(samples))
         return []
 
     async def output(self) -> AsyncIterator[bytes]:

@@ -13,12 +13,12 @@ from antiphon.audio.pcm import as_samples, to_pcm16
 from antiphon.core.errors import AntiphonError, BusyError
 from antiphon.core.events import Event, Frame, OutputEnded, Restarted, Samples
 from antiphon.core.inputs import DuplexOptions, Flush
-from antiphon.runtime.client import Client
 from antiphon.runtime.duplex import DuplexSession
 from antiphon.runtime.media import FrameInput
 from antiphon.server import sockets
 from antiphon.server.errors import RequestError
-from antiphon.server.service import check_model, client_of, voice_name
+from antiphon.server.limits import SessionSettings
+from antiphon.server.service import check_model, client_of, running_client_of, voice_name
 from antiphon.server.sockets import Json
 
 router = APIRouter()
@@ -28,7 +28,7 @@ _MODE = "append_audio_chunk"
 _INCARNATION = 0  # a session's id is made here and never used again
 
 
-class Settings(BaseModel):
+class Settings(SessionSettings):
     model: str | None = None
     input_audio_format: Literal["pcm16", "pcm_f32le"] = "pcm16"
     output_audio_format: Literal["pcm16", "pcm_f32le"] = "pcm16"
@@ -56,8 +56,8 @@ class _Append(BaseModel):
 
 
 class Call:
-    def __init__(self, client: Client) -> None:
-        self._client, self._model = client, client.model("duplex")
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket, self._model = socket, client_of(socket).model("duplex")
         self._id = sockets.new_id("sess")
         self._started = asyncio.Event()
         self._settings = Settings()
@@ -118,8 +118,8 @@ class Call:
             if any(getattr(settings, name) != getattr(self._settings, name) for name in settings.model_fields_set):
                 raise RequestError("a call's settings cannot change once it has started", "invalid_state", "session")
             return [self._describe("session.updated")]
-        model = self._model
-        check_model(settings.model, self._client, "duplex")
+        model, client = self._model, await running_client_of(self._socket)
+        check_model(settings.model, client, "duplex")
         settings.sample_rate_hz = settings.sample_rate_hz or (
             16_000 if settings.input_audio_format == "pcm16" else model.sample_rate
         )
@@ -131,7 +131,7 @@ class Call:
         temperature = 0 if settings.temperature is None and model.has_role_prompt else settings.temperature
         options = options.sampled(temperature, secrets.randbits(32) if settings.seed is None else settings.seed)
         self._intake = FrameInput(settings.sample_rate_hz, model)
-        self._session, self._settings = DuplexSession(self._client, options), settings
+        self._session, self._settings = DuplexSession(client, options), settings
         self._started.set()
         await asyncio.sleep(0)  # the writer says that it has started before anything else is answered
         return []
@@ -232,4 +232,4 @@ def _complaint(error: AntiphonError, event_id: str | None) -> Json:
 
 @router.websocket("/v1/duplex")
 async def duplex(socket: WebSocket) -> None:
-    await sockets.serve(socket, lambda: Call(client_of(socket)), _complaint)
+    await sockets.serve(socket, lambda: Call(socket), _complaint)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -45,7 +46,7 @@ async def begun(body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 def warn(response: Response, warnings: list[str]) -> Response:
     """The first few, since clients limit the size of headers."""
     if warnings:
-        response.headers["Antiphon-Warning"] = "; ".join(warnings[:4]).encode("ascii", "replace").decode()
+        response.headers["Antiphon-Warning"] = re.sub("[^ -~]", "?", "; ".join(list(dict.fromkeys(warnings))[:4]))
     return response
 
 

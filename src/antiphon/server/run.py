@@ -13,18 +13,17 @@ from types import FrameType
 from typing import NamedTuple
 
 import uvicorn
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from antiphon.core.errors import AudioWarning, InputError
 from antiphon.server.access import Access
 from antiphon.server.app import create_app
 from antiphon.server.service import Service
+from antiphon.server.socket_protocol import SocketProtocol
 
 log = logging.getLogger(__name__)
 
 _GOODBYE_S = 1  # for calls to be told that the server is stopping
 _SHUTDOWN_S = 3
-_LINGER_S = 15
 
 
 class Tls(NamedTuple):
@@ -59,37 +58,6 @@ def address_of(host: str, port: int, tls: Tls) -> str:
     return f"{'https' if tls.certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-class _Socket(WebSocketsSansIOProtocol):
-    """Tells a client that is held back from one that has vanished."""
-
-    _heard = 0.0
-    read_paused: bool
-
-    def data_received(self, data: bytes) -> None:
-        self._heard = time.monotonic()
-        super().data_received(data)
-
-    def send_receive_event_to_app(self) -> None:
-        """uvicorn would stop reading after every message and start again, which costs two system calls."""
-        if self.read_paused or not self.queue.empty():
-            return super().send_receive_event_to_app()
-        self.read_paused = True
-        super().send_receive_event_to_app()
-        self.read_paused = False
-
-    def keepalive_timeout(self) -> None:
-        wait_s = self.ping_timeout or 0
-        if self.read_paused or time.monotonic() - self._heard < wait_s:  # its pong is behind its audio
-            self.pong_timer = self.loop.call_later(wait_s, self.keepalive_timeout)
-        else:
-            self.transport.abort()  # closing would wait for output that nobody reads
-
-    async def run_asgi(self) -> None:
-        await super().run_asgi()
-        if self.scheme == "ws" and self.transport.get_write_buffer_size():  # TLS has a deadline of its own
-            self.loop.call_later(_LINGER_S, self.transport.abort)
-
-
 class _Server(uvicorn.Server):
     """On SIGTERM it keeps listening while its calls finish, to refuse new ones clearly and to let old ones resume."""
 
@@ -116,7 +84,7 @@ class _Server(uvicorn.Server):
         for wire in list(self._app.state.held.values()):  # type: ignore[union-attr]
             wire.end()
         for connection in list(self.server_state.connections):
-            is_stuck = not isinstance(connection, _Socket) or not connection.writable.is_set()
+            is_stuck = not isinstance(connection, SocketProtocol) or not connection.writable.is_set()
             if is_stuck and not connection.transport.is_closing():
                 connection.transport.abort()  # an upload under way, or a client that does not read
         await super().shutdown(sockets)
@@ -130,7 +98,7 @@ def serve(listener: socket.socket, service: Service, access: Access, tls: Tls) -
         access_log=False,
         lifespan="off",
         http="h11",  # whatever else is installed; it bounds the headers
-        ws=_Socket,
+        ws=SocketProtocol,
         ws_max_size=service.limits.message_bytes,
         ws_ping_interval=service.limits.ping_s,
         ws_ping_timeout=service.limits.ping_s,

@@ -1,5 +1,6 @@
 """Keeps a worker process with warm models running, and maps the names that clients send onto those models."""
 
+import asyncio
 import contextlib
 import gc
 import logging
@@ -14,7 +15,7 @@ from antiphon.core.errors import AntiphonError, BusyError, ModelError
 from antiphon.core.inputs import SpeakOptions
 from antiphon.core.model import ModelInfo, Role
 from antiphon.runtime.client import Client
-from antiphon.runtime.completions import Endpoint
+from antiphon.runtime.endpoint.settings import Endpoint
 from antiphon.runtime.host import Deliver, Fail
 from antiphon.runtime.registry import SHORT_NAMES, Located
 from antiphon.runtime.session import new_watcher
@@ -35,6 +36,7 @@ _JOBS: dict[str, tuple[Role, ...]] = {
     "conversation": ("asr", "llm", "tts"),
     "duplex": ("duplex",),
 }
+POLL_S = 0.02  # of a request that waits for a worker or a slot
 _WATCH_S = 0.1
 _STALLED = 0.25  # of the time after which a worker counts as hung
 _MAX_RETRY_S = 30
@@ -117,6 +119,17 @@ class Service:
             raise BusyError(_NOT_READY.get(status, _NOT_READY["loading"]))
         return client
 
+    async def running_client(self) -> Client:
+        """For a caller who has been let in. They may finish during a drain, and they wait for a new worker."""
+        for _ in range(1 + int(self.limits.queue_s / POLL_S)):
+            client = self._client
+            if self.ready.is_set() and client and not client.error:
+                return client
+            if self.is_draining:
+                raise BusyError(_NOT_READY["draining"])
+            await asyncio.sleep(POLL_S)
+        raise BusyError(_NOT_READY["loading"])
+
     def room(self) -> dict[str, int]:
         """How many more live callers it would admit now, if all came for one job."""
         client = self.client()
@@ -157,7 +170,8 @@ class Service:
     def _worker_bytes(self) -> int:
         with contextlib.suppress(psutil.Error):
             if self._worker:
-                return psutil.Process(self._worker.pid).memory_info().rss
+                worker = psutil.Process(self._worker.pid)
+                return sum(process.memory_info().rss for process in (worker, *worker.children()))
         return 0
 
 
@@ -183,6 +197,12 @@ def client_of(connection: HTTPConnection) -> Client:
         if connection.scope.get("method") != "GET":  # which opens no stream
             new_watcher.get()().on_refused(error)
         raise
+
+
+async def running_client_of(connection: HTTPConnection) -> Client:
+    """After `client_of` and a wait for the caller, in which the worker may have been replaced."""
+    service: Service = connection.app.state.service
+    return await service.running_client()
 
 
 def check_model(name: str | None, client: Client, *roles: Role) -> None:

@@ -1,6 +1,7 @@
 """What `antiphon serve` is told, but for where it listens. A cluster's config has the same names."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -8,7 +9,7 @@ from antiphon.core.errors import InputError
 from antiphon.core.model import KVWidth, LoadOptions, Role, Width
 from antiphon.engine.admission import Admission
 from antiphon.runtime import registry
-from antiphon.runtime.completions import Endpoint, endpoint_at
+from antiphon.runtime.endpoint.settings import Endpoint, endpoint_at
 from antiphon.server.access import Access
 from antiphon.server.limits import Limits
 
@@ -19,6 +20,7 @@ class ServerSettings(BaseModel, frozen=True, extra="forbid"):
     llm_model: str | None = None
     llm_api_key: str | None = Field(default=None, repr=False)
     llm_timeout_s: float = Endpoint.timeout_s
+    llm_extra_body: dict[str, Any] | str | None = Field(default=None, repr=False)
     tts: str = registry.DEFAULTS["tts"]
     duplex: str = "none"
     allow_slow: bool = False
@@ -55,16 +57,16 @@ class ServerSettings(BaseModel, frozen=True, extra="forbid"):
         return Access(self.api_key, self.allow_origin, self.allow_no_key)
 
     def admission(self) -> Admission:
-        return Admission(self.allow_slow, self.max_streams)
+        return Admission(self.allow_slow, self.max_streams, expects_calls=True)
 
     def models(self) -> list[registry.Located | Endpoint]:
         """Downloads them if need be."""
         names: dict[Role, str] = {"asr": self.asr, "llm": self.llm, "tts": self.tts, "duplex": self.duplex}
         return [
-            (role == "llm" and self._endpoint()) or registry.locate(name, role)
+            (role == "llm" and self._endpoint()) or registry.locate(name, role, self.options())
             for role, name in names.items()
             if name != "none"
         ]
 
     def _endpoint(self) -> Endpoint | None:
-        return endpoint_at(self.llm, self.llm_model, self.llm_api_key, self.llm_timeout_s)
+        return endpoint_at(self.llm, self.llm_model, self.llm_api_key, self.llm_timeout_s, self.llm_extra_body)

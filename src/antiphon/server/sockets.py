@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from starlette.types import Scope
 
 from antiphon.core.errors import AntiphonError, BusyError, InputError
+from antiphon.runtime.session import TimeSlice
 from antiphon.server.errors import RequestError, describe, from_validation
 from antiphon.server.limits import Limits, limits_of
 from antiphon.server.wires import Frame, ResumableWire, Wire, held_call
@@ -57,7 +58,7 @@ async def serve(
         return await _close(wire, from_validation(error) if isinstance(error, ValidationError) else error, complain)
     if resume is None:
         return await _Exchange(wire, call, limits, complain, binary).run()
-    resumable = ResumableWire(limits, socket.app.state.held, socket.app.state.replica)
+    resumable = ResumableWire(socket)
     first_socket = asyncio.ensure_future(resumable.carry(wire, 0))
     try:
         await _Exchange(resumable, call, limits, complain, binary).run()
@@ -95,11 +96,14 @@ class _Exchange:
         await self._wire.close(_CLOSE_DONE)
 
     async def _read(self) -> None:
+        time_slice = TimeSlice()
         while True:
+            await time_slice.share()
             frame = await self._wire.receive()
+            time_slice.resume()
             self._active, event_id = time.monotonic(), None
             try:
-                event = frame if self._binary else self._limits.parse(frame)
+                event = frame if self._binary else await self._limits.aparse(frame)
                 if isinstance(event, dict) and isinstance(event.get("event_id"), str):
                     event_id = event["event_id"]
                 answers = await self._call.handle(event)
@@ -111,9 +115,12 @@ class _Exchange:
                 await self._wire.send(as_frame(answer))
 
     async def _write(self) -> None:
+        time_slice = TimeSlice()
         async for message in self._call.output():
+            time_slice.resume()
             await self._wire.send(as_frame(message))
             self._active = time.monotonic()
+            await time_slice.share()
 
     async def _until_idle(self) -> None:
         """A client that has stopped reading ends up here too, once its input is held back."""

@@ -13,14 +13,18 @@ from pydantic import BaseModel, Field
 from antiphon.audio.encode import FORMATS, StreamEncoder, encode
 from antiphon.core.events import Audio, Notice, OutputEnded, Samples
 from antiphon.core.inputs import SpeakOptions
+from antiphon.core.model import ModelInfo
 from antiphon.runtime.client import Client
 from antiphon.runtime.media import TextInput
-from antiphon.runtime.speech import SpeechSession, with_clip
+from antiphon.runtime.speech import SpeechSession, check_said, with_clip
 from antiphon.server.errors import RequestError
+from antiphon.server.file_queue import file_queue_of
 from antiphon.server.limits import limits_of
 from antiphon.server.responses import Streamed, begun, server_sent, unless_disconnected, warn
-from antiphon.server.service import check_model, client_of, with_wire_voice
+from antiphon.server.service import check_model, client_of, running_client_of, with_wire_voice
 from antiphon.server.sockets import to_base64
+from antiphon.text.scripts import readable
+from antiphon.text.speakable import speakable
 
 router = APIRouter()
 
@@ -68,20 +72,24 @@ class Body(Speaker):
 class Utterance:
     """One turn of a session. Its warnings and counts are complete once its samples have ended."""
 
-    def __init__(self, session: SpeechSession) -> None:
-        self._session = session
+    def __init__(self, session: SpeechSession, is_whole_text: bool = False) -> None:
+        self._session, self._is_whole_text = session, is_whole_text
         self.warnings: list[str] = []
         self.ended: OutputEnded | None = None  # stays None if the turn was cancelled
 
     async def samples(self) -> AsyncIterator[Samples]:
+        has_audio = False
         while isinstance(event := await self._session.next_event(), Audio | Notice):
-            if isinstance(event, Audio):
+            if isinstance(event, Audio) and event.samples.size:
+                has_audio = True
                 yield event.samples
-            else:
+            elif isinstance(event, Notice) and event.message not in self.warnings:
                 self.warnings.append(event.message)
         if isinstance(event, OutputEnded):
             self.ended = event
             self._session.raise_error()
+            if self._is_whole_text:
+                check_said(has_audio, self.warnings)
 
     async def whole(self, format_name: str) -> bytes:
         return await run_in_threadpool(encode, [chunk async for chunk in self.samples()], format_name, SAMPLE_RATE)
@@ -97,8 +105,11 @@ class Utterance:
 
 @router.post("/v1/audio/speech")
 async def speak(request: Request) -> Response:
-    client, limits = client_of(request), limits_of(request)
-    body = Body.model_validate(limits.parse(await request.body()))
+    client_of(request)  # a server that is not ready says so before the body is sent
+    limits = limits_of(request)
+    body = Body.model_validate(await limits.aparse(await request.body()))
+    client = await running_client_of(request)
+    model = client.model("tts")
     if len(body.input) > limits.text_chars:
         raise RequestError(
             f"input has {len(body.input)} characters, and the limit is {limits.text_chars}", param="input"
@@ -109,19 +120,34 @@ async def speak(request: Request) -> Response:
     # These two state their length in the header, so they are streamed only on request.
     is_whole = not body.stream and body.stream_format is None and body.response_format in ("wav", "flac")
     # A model that is slower than real time here still makes files.
-    options = replace(options, live=not is_whole and client.model("tts").keeps_pace)
+    options = replace(options, live=not is_whole and model.keeps_pace)
     async with AsyncExitStack() as resources:
-        session = SpeechSession(client, options, SAMPLE_RATE)
-        resources.callback(session.cancel)
+
+        def start(client: Client) -> SpeechSession:
+            session = SpeechSession(client, options, SAMPLE_RATE)
+            resources.callback(session.cancel)
+            return session
+
+        if options.live:
+            session = start(client)
+        else:
+            session = await unless_disconnected(request, file_queue_of(request).open("tts", start))
         session.finish(TextInput().items(body.input))
-        utterance, media_type = Utterance(session), FORMATS[body.response_format].media_type
+        utterance, media_type = Utterance(session, is_whole_text=True), FORMATS[body.response_format].media_type
         if is_whole:
             data = await unless_disconnected(request, utterance.whole(body.response_format))
             return warn(Response(data, media_type=media_type), utterance.warnings)
         stream = await unless_disconnected(request, begun(utterance.streamed(body.response_format)))
         if body.stream_format == "sse":
             stream, media_type = server_sent(_deltas(stream, utterance)), "text/event-stream"
-        return Streamed(stream, media_type, resources.pop_all().aclose)
+        warnings = [*utterance.warnings, *await run_in_threadpool(_foreseen, body.input, model)]
+        return warn(Streamed(stream, media_type, resources.pop_all().aclose), warnings)
+
+
+def _foreseen(text: str, model: ModelInfo) -> list[str]:
+    """The headers of a streamed answer leave before the voice has met most of the text."""
+    warning = readable(speakable(text), model.languages[0])[1] if model.languages else None
+    return [warning] if warning else []
 
 
 def _inline(ref_audio: str) -> bytes:

@@ -12,15 +12,15 @@ from pydantic import BaseModel, Field
 
 from antiphon.core.errors import AntiphonError, InputError
 from antiphon.core.inputs import Flush, SpeakOptions, check_text
-from antiphon.models.clauses import clause_length, sentence_length
-from antiphon.runtime.client import Client
 from antiphon.runtime.media import TextInput
+from antiphon.runtime.session import TimeSlice
 from antiphon.runtime.speech import SpeechSession
 from antiphon.server import sockets
 from antiphon.server.errors import RequestError, describe
-from antiphon.server.service import client_of
+from antiphon.server.service import client_of, running_client_of
 from antiphon.server.sockets import Json, Message
 from antiphon.server.speech import SAMPLE_RATE, AudioFormat, Speaker, Utterance
+from antiphon.text.clauses import clause_length, sentence_length
 
 router = APIRouter()
 
@@ -41,8 +41,9 @@ class _Text(BaseModel):
 
 
 class Call:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket = socket
+        client_of(socket)  # a server that is not ready says so at once
         self._config, self._options = Config(), SpeakOptions()
         self._session: SpeechSession | None = None
         self._text = ""  # not cut yet
@@ -67,7 +68,7 @@ class Call:
         elif len(self._waiting) >= _MAX_WAITING:
             raise InputError(f"{_MAX_WAITING} sentences are waiting to be said; send more once they have been")
         elif kind == "input.text":
-            self._add(_Text.model_validate(event).text)
+            await self._add(_Text.model_validate(event).text)
         elif kind == "input.done":
             self._cut(len(self._text))
             self._waiting.append({"type": "session.done", "total_sentences": self._sentences})
@@ -93,23 +94,25 @@ class Call:
             self._session.cancel()
 
     async def _configure(self, config: Config) -> None:
-        options = await run_in_threadpool(config.options, self._client)
+        client = await running_client_of(self._socket)
+        options = await run_in_threadpool(config.options, client)
         if self._text or self._waiting or self._speaking:
             raise RequestError("the settings can change only after session.done", "invalid_state", "type")
         if self._session is None or options != self._options:
             with self._session.replaced() if self._session else contextlib.nullcontext():
-                self._session = SpeechSession(self._client, options, SAMPLE_RATE)
+                self._session = SpeechSession(client, options, SAMPLE_RATE)
         self._config, self._options = config, options
 
-    def _add(self, text: str) -> None:
+    async def _add(self, text: str) -> None:
         check_text("the text", text)
         if self._waiting_chars + len(self._text) + len(text) > 2 * _MAX_TEXT_CHARS:
             raise InputError(
                 f"more than {2 * _MAX_TEXT_CHARS} characters would be waiting; send them once it has spoken"
             )
-        self._text += text
+        self._text, time_slice = self._text + text, TimeSlice()
         while length := self._unit_length():
             self._cut(length)
+            await time_slice.share()
 
     def _unit_length(self) -> int:
         if self._config.split_granularity == "clause":
@@ -168,4 +171,4 @@ def _complaint(error: AntiphonError, _: str | None) -> Json:
 
 @router.websocket("/v1/audio/speech/stream")
 async def speech_stream(socket: WebSocket) -> None:
-    await sockets.serve(socket, lambda: Call(client_of(socket)), _complaint)
+    await sockets.serve(socket, lambda: Call(socket), _complaint)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import math
 import zlib
 from collections.abc import AsyncIterator
 from typing import Any, Literal
@@ -11,26 +10,28 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, PlainTextResponse
 from pydantic import BaseModel, Field
-from starlette.datastructures import UploadFile
 
 from antiphon.audio.decode import AudioReader, Bounds
 from antiphon.core import languages
 from antiphon.core.errors import ModelError
-from antiphon.core.events import Notice, Segment, TextDelta, Transcript, Word
-from antiphon.core.inputs import TranscribeOptions
+from antiphon.core.events import Notice, Segment, TextDelta, Transcript
+from antiphon.core.inputs import MAX_PROMPT_CHARS, TranscribeOptions
 from antiphon.core.model import ModelInfo
 from antiphon.runtime import subtitles
+from antiphon.runtime.client import Client, checked
 from antiphon.runtime.files import feed
 from antiphon.runtime.session import Session
 from antiphon.server.errors import RequestError
+from antiphon.server.file_queue import file_queue_of
+from antiphon.server.forms import form_with_file
 from antiphon.server.limits import limits_of
+from antiphon.server.logprobs import logprob, logprobs_of
 from antiphon.server.responses import Streamed, server_sent, unless_disconnected, warn
 from antiphon.server.service import check_model, client_of
 
 router = APIRouter()
 
 _LISTS = ("timestamp_granularities", "include", "languages", "keywords")
-_MAX_FIELDS = 200  # each keyword is one
 
 
 class Fields(BaseModel):
@@ -44,6 +45,7 @@ class Fields(BaseModel):
     include: list[str] = []
     languages: list[str] = []
     keywords: list[str] = []
+    track: int | None = None
 
     def options(self, model: ModelInfo, translate: bool) -> TranscribeOptions:
         if translate and not model.translates:
@@ -53,6 +55,9 @@ class Fields(BaseModel):
         language = self.language or (possible.pop() if len(possible) == 1 else None)
         prompt = " ".join(filter(None, [self.prompt, ", ".join(self.keywords)]))
         return TranscribeOptions(False, language, prompt, self.temperature, translate=translate)
+
+
+_MAX_CHARS = dict.fromkeys(Fields.model_fields, 4096) | dict.fromkeys(("prompt", "keywords"), MAX_PROMPT_CHARS)
 
 
 @router.post("/v1/audio/transcriptions")
@@ -66,27 +71,31 @@ async def translations(request: Request) -> Response:
 
 
 async def _transcribe(request: Request, translate: bool) -> Response:
-    client, limits = client_of(request), limits_of(request)
+    client, limits, queue = client_of(request), limits_of(request), file_queue_of(request)
+    model = client.model("asr")
+    queue.check_room()
     async with contextlib.AsyncExitStack() as resources:
-        form = await resources.enter_async_context(request.form(max_files=1, max_fields=_MAX_FIELDS))
+        form, upload = await resources.enter_async_context(form_with_file(request, "file", _MAX_CHARS))
         lists = {name: [*form.getlist(f"{name}[]"), *form.getlist(name)] for name in _LISTS}
         given = {name: value for name, value in form.items() if value != ""}
         fields = Fields.model_validate(given | lists)
-        if not isinstance(upload := form.get("file"), UploadFile):
-            raise RequestError("send the audio as the multipart field 'file'", "missing_required_parameter", "file")
         check_model(fields.model, client, "asr")
-        options = fields.options(client.model("asr"), translate)
+        options = checked(fields.options(model, translate), model)
         bounds = Bounds(limits.audio_s, limits.channels, limits.rate_hz)
-        reader = resources.enter_context(await run_in_threadpool(AudioReader, upload.file, bounds))
-        session = Session(client, [("asr", options)])
-        feeding = asyncio.ensure_future(run_in_threadpool(feed, reader, session))
-        resources.push_async_callback(_stop, session, feeding)
+        reader = resources.enter_context(await run_in_threadpool(AudioReader, upload.file, bounds, fields.track))
+
+        def start(client: Client) -> tuple[Session, asyncio.Future[None]]:
+            session = Session(client, [("asr", options)])
+            feeding = asyncio.ensure_future(run_in_threadpool(feed, reader, session))
+            resources.push_async_callback(_stop, session, feeding)
+            return session, feeding
+
+        session, feeding = await unless_disconnected(request, queue.open("asr", start))
         if fields.stream:
             events = server_sent(_deltas(session, feeding, reader, fields))
             return Streamed(events, "text/event-stream", resources.pop_all().aclose)
         transcript, warnings = await unless_disconnected(request, _final(session, feeding))
-        response = _formatted(transcript, fields, translate)
-        return warn(response, [reader.warning, *warnings] if reader.warning else warnings)
+        return warn(_formatted(transcript, fields, translate), [*reader.warnings, *warnings])
 
 
 async def _stop(session: Session, feeding: asyncio.Future[None]) -> None:
@@ -115,32 +124,22 @@ async def _deltas(
     session: Session, feeding: asyncio.Future[None], reader: AudioReader, fields: Fields
 ) -> AsyncIterator[dict[str, Any]]:
     async for event in _text_events(session, feeding):
-        if isinstance(event, TextDelta):
-            yield {"type": "transcript.text.delta", "delta": event.text}
-        elif isinstance(event, Notice):
+        if isinstance(event, Notice):
             yield {"type": "transcript.text.delta", "delta": "", "warning": event.message}
+            continue
+        logprobs = logprobs_of(event, "logprobs" in fields.include)
+        if isinstance(event, TextDelta):
+            yield {"type": "transcript.text.delta", "delta": event.text, **logprobs}
         else:
-            warning = {"warning": reader.warning} if reader.warning else {}
-            yield {"type": "transcript.text.done", "text": event.text, **_included(event, fields), **warning}
-
-
-def _included(transcript: Transcript, fields: Fields) -> dict[str, Any]:
-    """Each word stands as one token, with the mean of its own tokens."""
-    if "logprobs" not in fields.include:
-        return {}
-    words = transcript.words
-    return {"logprobs": [{"token": w.text, "bytes": list(w.text.encode()), "logprob": _logprob(w)} for w in words]}
-
-
-def _logprob(word: Word) -> float:
-    return math.log(max(word.probability, 1e-30))
+            warning = {"warning": "; ".join(reader.warnings)} if reader.warnings else {}
+            yield {"type": "transcript.text.done", "text": event.text, **logprobs, **warning}
 
 
 def _formatted(transcript: Transcript, fields: Fields, translated: bool) -> Response:
     body: dict[str, Any] = {"text": transcript.text, "usage": {"type": "duration", "seconds": transcript.duration_s}}
     match fields.response_format:
         case "json":
-            body |= _included(transcript, fields)
+            body |= logprobs_of(transcript, "logprobs" in fields.include)
         case "text":
             return PlainTextResponse(f"{transcript.text}\n")
         case "srt":
@@ -163,7 +162,7 @@ def _formatted(transcript: Transcript, fields: Fields, translated: bool) -> Resp
 
 def _segment(number: int, segment: Segment) -> dict[str, Any]:
     tokens = [token for word in segment.words for token in word._trace.tokens]
-    logprob = sum(_logprob(word) * len(word._trace.tokens) for word in segment.words)
+    total = sum(logprob(word) * len(word._trace.tokens) for word in segment.words)
     spelled, first = segment.text.encode(), segment.words[0]._trace
     return {
         "id": number,
@@ -173,7 +172,7 @@ def _segment(number: int, segment: Segment) -> dict[str, Any]:
         "text": segment.text,
         "tokens": tokens,
         "temperature": first.temperature,
-        "avg_logprob": logprob / max(1, len(tokens)),
+        "avg_logprob": total / max(1, len(tokens)),
         "compression_ratio": len(spelled) / len(zlib.compress(spelled)),
         "no_speech_prob": first.no_speech_probability,
     }

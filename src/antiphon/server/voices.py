@@ -1,4 +1,4 @@
-"""/v1/audio/voices: lists, adds and deletes saved voices, in vLLM-Omni's shape."""
+"""/v1/audio/voices: lists, adds and deletes saved voices, in vLLM-Omni's shape and OpenAI's."""
 
 from dataclasses import asdict
 from typing import Any
@@ -6,10 +6,11 @@ from typing import Any
 from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
-from starlette.datastructures import UploadFile
 
+from antiphon.core.inputs import MAX_STYLE_CHARS
 from antiphon.runtime.voices import MAX_CLIP_BYTES, NoSuchVoiceError, VoiceExistsError
 from antiphon.server.errors import RequestError
+from antiphon.server.forms import form_with_file
 from antiphon.server.service import client_of
 
 router = APIRouter()
@@ -38,17 +39,16 @@ async def add_voice(request: Request) -> dict[str, Any]:
     client = client_of(request)
     if not (model := client.model("tts")).clip_rate:
         raise RequestError(f"{model.name} cannot clone a voice; serve --tts voxcpm2")
-    async with request.form(max_files=1, max_fields=100) as form:
+    async with form_with_file(request, "audio_sample", dict.fromkeys(Fields.model_fields, MAX_STYLE_CHARS)) as given:
+        form, upload = given
         fields = Fields.model_validate(dict(form))
-        if not isinstance(upload := form.get("audio_sample"), UploadFile):
-            cause = "send the recording as the multipart field 'audio_sample'"
-            raise RequestError(cause, "missing_required_parameter", "audio_sample")
         clip = await upload.read(MAX_CLIP_BYTES + 1)
     try:
         voice = await run_in_threadpool(client.voices.add, fields.name, clip, fields.ref_text, fields.consent)
     except VoiceExistsError as error:
         raise RequestError(str(error), "voice_exists", "name", 409) from None
-    return {"success": True, "voice": asdict(voice)}
+    openais = {"id": voice.name, "object": "audio.voice", "name": voice.name, "type": "audio_sample"}
+    return {"success": True, "voice": asdict(voice), **openais, "created_at": voice.created_at}
 
 
 @router.delete("/v1/audio/voices/{name:path}")

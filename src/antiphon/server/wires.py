@@ -13,11 +13,12 @@ from starlette.requests import HTTPConnection
 
 from antiphon.core.errors import InputError
 from antiphon.server.errors import RequestError
-from antiphon.server.limits import Limits
+from antiphon.server.limits import limits_of
 
 Frame = str | bytes
 
 _TOKEN = "antiphon-resume."  # a subprotocol, so that it stays out of the URLs that proxies log
+_RESUMABLE_PATHS = ("/v1/realtime", "/v1/live/sessions", "/v1/duplex", "/v1/audio/speech/stream")
 _FOR_GOOD = (1000, 1001, 1002, 1007, 1009, 1012)  # the client left, broke the protocol, or the server is stopping
 _ACK_EVERY, _MAX_ACK_CHARS = 10, 100
 _FRAME_OVERHEAD_BYTES = 64  # or empty frames would be free
@@ -53,8 +54,9 @@ class Wire:
 class ResumableWire:
     """Each side counts the other's frames, and keeps its own until they are acknowledged."""
 
-    def __init__(self, limits: Limits, held: "dict[bytes, ResumableWire]", replica: str = "") -> None:
-        self._limits, self._held, self._token = limits, held, f"{replica}.{secrets.token_urlsafe(32)}".lstrip(".")
+    def __init__(self, socket: WebSocket) -> None:
+        self.path, self._limits, self._held = socket.scope["path"], limits_of(socket), socket.app.state.held
+        self._token = f"{socket.app.state.replica}.{secrets.token_urlsafe(32)}".lstrip(".")
         self._inbox: deque[Frame] = deque()
         self._outbox: deque[Frame] = deque()
         self._inbox_bytes = self._outbox_bytes = 0
@@ -65,7 +67,7 @@ class ResumableWire:
         self._is_over = False
         self._expiry: asyncio.TimerHandle | None = None
         self._changed = asyncio.Event()
-        held[_digest(self._token)] = self
+        self._held[_digest(self._token)] = self
 
     async def receive(self) -> Frame:
         await self._until(lambda: bool(self._inbox))
@@ -185,10 +187,15 @@ class ResumableWire:
             raise WebSocketDisconnect
 
 
+def is_resuming(connection: HTTPConnection) -> bool:
+    """Such a socket gets its token's call or `resume_failed`, and never a new call. So it needs no key."""
+    return bool(_token_of(connection))
+
+
 def held_call(connection: HTTPConnection) -> ResumableWire | None:
     """The call that this socket is here to resume."""
-    held: dict[bytes, ResumableWire] = connection.app.state.held
-    return held.get(_digest(token)) if (token := _token_of(connection)) else None
+    call: ResumableWire | None = connection.app.state.held.get(_digest(_token_of(connection)))
+    return call if call and call.path == connection.scope["path"] else None
 
 
 def holder_of(connection: HTTPConnection) -> str:
@@ -197,7 +204,8 @@ def holder_of(connection: HTTPConnection) -> str:
 
 
 def _token_of(connection: HTTPConnection) -> str:
-    if connection.scope["type"] != "websocket" or connection.query_params.get("resume", "new") == "new":
+    is_resumable = connection.scope["type"] == "websocket" and connection.scope["path"] in _RESUMABLE_PATHS
+    if not is_resumable or connection.query_params.get("resume", "new") == "new":
         return ""
     return next((name.removeprefix(_TOKEN) for name in connection.scope["subprotocols"] if name.startswith(_TOKEN)), "")
 

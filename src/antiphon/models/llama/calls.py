@@ -1,12 +1,12 @@
 """Function calls as chat models write them: a JSON object with a name, bare or after a tag."""
 
-import hashlib
 import json
 import re
 import secrets
 from collections.abc import Sequence
 from typing import Any
 
+from antiphon.core.chat import short_id
 from antiphon.core.errors import ModelError
 from antiphon.core.events import ToolCall
 from antiphon.core.inputs import Message, Tools
@@ -31,16 +31,14 @@ def opening_in(sample: str) -> str:
 
 def fields(role: str, call: ToolCall) -> dict[str, Any]:
     """What a template expects of a message beside its role and content."""
-    short_id = hashlib.sha256(call.id.encode()).hexdigest()[:9]  # Mistral's insists on nine characters
     if role == "tool":
-        return {"tool_call_id": short_id, "name": call.name}
+        return {"tool_call_id": short_id(call), "name": call.name}
     try:
         arguments = json.loads(call.arguments)
     except (ValueError, RecursionError):
         arguments = call.arguments
-    return {
-        "tool_calls": [{"id": short_id, "type": "function", "function": {"name": call.name, "arguments": arguments}}]
-    }
+    function = {"name": call.name, "arguments": arguments}
+    return {"tool_calls": [{"id": short_id(call), "type": "function", "function": function}]}
 
 
 def in_words(messages: Sequence[Message]) -> list[Message]:

@@ -13,7 +13,7 @@ from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.models import memory, pace
 from antiphon.models.llama.stream import TOKEN_S, ChatStream
 from antiphon.models.llama.template import ChatTemplate
-from antiphon.models.llama.weights import load_net
+from antiphon.models.llama.weights import check_config, load_net
 from antiphon.models.prompt_cache import PromptCache
 from antiphon.nn.cache import cache_dtype
 from antiphon.nn.graphs import Graphs
@@ -35,6 +35,11 @@ class Llama:
         self.info = ModelInfo(
             name, "llm", slots, options.width, device=options.device, stream_bytes=self._cache.slot_bytes
         )
+
+    @staticmethod
+    def check(name: str, folder: Path, options: LoadOptions) -> None:
+        ChatTemplate(folder)
+        check_config(folder, options.width, options.context, name, options.kv)
 
     def open(self, slot: int, options: ChatOptions) -> ChatStream:
         return ChatStream(self.template, self._cache, self._preambles, slot, options)

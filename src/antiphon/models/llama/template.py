@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from antiphon.core.chat import alternating
 from antiphon.core.errors import InputError, ModelError
 from antiphon.core.inputs import Message, Tools, without_oldest
 from antiphon.models.checkpoint import read_json, read_tokenizer
@@ -94,22 +95,19 @@ class ChatTemplate:
 
     def _encode(self, messages: Sequence[Message], tools: Tools) -> list[int]:
         messages = messages if self._call_opening else calls.in_words(messages)
-        try:
-            text = self._render(messages, tools)
-        except jinja2.TemplateError:
-            # Some templates have no system role, or want the user to speak first.
-            plain = [Message("user", m.content) if m.role == "system" else m for m in messages]
+        # Some templates insist on an order of turns, and some have no system role.
+        for ordered in (messages, alternating(messages), alternating(messages, has_system_role=False)):
             try:
-                text = self._render(
-                    plain if plain and plain[0].role == "user" else [Message("user", ""), *plain], tools
-                )
+                text = self._render(ordered, tools)
             except jinja2.TemplateError as error:
-                raise InputError(f"the chat model's template refused the conversation: {error}") from None
-        return self._tokenizer.encode(text + self.opening(tools), add_special_tokens=False).ids
+                refusal = error
+            else:
+                return self._tokenizer.encode(text + self.opening(tools), add_special_tokens=False).ids
+        raise InputError(f"the chat model's template refused the conversation: {refusal}")
 
     def _render(self, messages: Sequence[Message], tools: Tools) -> str:
         merged: list[dict[str, Any]] = []
-        for (role, call), same in groupby(messages, key=lambda m: (m.role, m.call)):  # many need roles to alternate
+        for (role, call), same in groupby(messages, key=lambda m: (m.role, m.call)):
             text = "\n\n".join(message.content for message in same)
             merged.append({"role": role, "content": text, **(calls.fields(role, call) if call else {})})
         offered = {"tools": self._inert(tools.describe())} if tools.functions else {}

@@ -1,6 +1,7 @@
 """Builds the network from a checkpoint in the `transformers` layout."""
 
 import math
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -11,7 +12,7 @@ from antiphon.core.model import KVWidth, Width
 from antiphon.kernels.linear import Activation, Linear, Norm, stacked
 from antiphon.kernels.target import place
 from antiphon.models import memory
-from antiphon.models.checkpoint import Checkpoint, read_json
+from antiphon.models.checkpoint import Checkpoint, read_json, transformers_checkpoint
 from antiphon.models.llama.net import LlamaNet
 from antiphon.nn import rope
 from antiphon.nn.block import Block, Blocks
@@ -21,28 +22,40 @@ from antiphon.nn.embedding import stored_table
 _DEFAULT_CONTEXT = 2048  # twice this would take a busy default server past 2 GB
 
 
+def check_config(folder: Path, width: Width, context: int | None, name: str, kv: KVWidth | None) -> None:
+    """Whether this is a chat model that can be run, and whether it fits. It needs no weights."""
+    loader = _Loader(folder, width, context)
+    config, dim = loader.config, loader.dim
+    loader.frequencies()
+    layers, table_size = config["num_hidden_layers"], config["vocab_size"] * dim
+    size = table_size * (1 if config.get("tie_word_embeddings") else 2)
+    size += layers * dim * (2 * (loader.heads + loader.kv_heads) * loader.head_dim + 3 * config["intermediate_size"])
+    stream_bytes = slot_bytes(layers, loader.kv_heads, loader.context, loader.head_dim, cache_dtype(width, kv))
+    memory.check_small_model(name, width, size, table_size, stream_bytes)
+
+
 def load_net(
     folder: Path, width: Width, context: int | None = None, name: str = "the model", kv: KVWidth | None = None
 ) -> LlamaNet:
-    loader = _Loader(folder, width, context or _DEFAULT_CONTEXT)
-    layers, table_size = loader.config["num_hidden_layers"], loader.config["vocab_size"] * loader.dim
-    stream_bytes = slot_bytes(layers, loader.kv_heads, loader.context, loader.head_dim, cache_dtype(width, kv))
-    memory.check_small_model(name, width, loader.file.size, table_size, stream_bytes)
-    return loader.net()
+    check_config(folder, width, context, name, kv)
+    return _Loader(folder, width, context).net()
 
 
 class _Loader:
-    def __init__(self, folder: Path, width: Width, context: int) -> None:
+    def __init__(self, folder: Path, width: Width, context: int | None) -> None:
         self.config = config = read_json(folder / "config.json")
         if config.get("hidden_act", "silu") != "silu" or "quantization_config" in config:
             raise ModelError(f"{folder} is quantised already, or its activation is not SiLU; use the plain release")
-        self.file = Checkpoint(folder / "model.safetensors")
-        self.width = width
+        self.folder, self.width = folder, width
         self.dim: int = config["hidden_size"]
         self.heads: int = config["num_attention_heads"]
         self.kv_heads: int = config.get("num_key_value_heads") or self.heads
         self.head_dim: int = config.get("head_dim") or self.dim // self.heads
-        self.context: int = min(context, config["max_position_embeddings"])
+        self.context: int = min(context or _DEFAULT_CONTEXT, config["max_position_embeddings"])
+
+    @cached_property
+    def file(self) -> Checkpoint:
+        return transformers_checkpoint(self.folder)
 
     def net(self) -> LlamaNet:
         shape = self.config["vocab_size"], self.dim

@@ -58,6 +58,10 @@ class Moshi:
             stream_bytes=needs.stream_bytes,
         )
 
+    @staticmethod
+    def check(name: str, folder: Path, options: LoadOptions) -> None:
+        budget.slots_that_fit(name, MoshiConfig.read(folder).with_context(options.context), options.width, options.kv)
+
     def open(self, slot: int, options: DuplexOptions) -> DuplexStream:
         return DuplexStream(self.shared, slot, options)
 

@@ -21,7 +21,8 @@ class Piper:
             raise ModelError(f"{path} holds {len(graphs)} Piper voices; name the .onnx file of one")
         self._voice = Voice(graphs[0], options.threads or 1)
         voices = (graphs[0].stem, *self._voice.speakers)
-        self.info = ModelInfo(name, "tts", _SLOTS, "f32", self._voice.sample_rate, voices=voices, own_lane=True)
+        rate, languages = self._voice.sample_rate, (self._voice.language,)
+        self.info = ModelInfo(name, "tts", _SLOTS, "f32", rate, languages=languages, voices=voices, own_lane=True)
 
     def open(self, slot: int, options: SpeakOptions) -> PiperStream:
         return PiperStream(self._voice, options)
@@ -30,9 +31,13 @@ class Piper:
         return each(PiperStream.speak, streams)
 
     def warm_up(self) -> None:
-        self._voice.say(self._voice.plan("Hello.", 1.0)[0], None, 1.0)
+        self._voice.say(self._sample("Hello."), None, 1.0)
 
     def measure(self) -> Pace:
-        phonemes, sizes = self._voice.plan(pace.SENTENCE, 1.0)[0], []
+        phonemes, sizes = self._sample(pace.SENTENCE), []
         clause_s = pace.fastest_s(lambda: sizes.append(self._voice.say(phonemes, None, 1.0).size))
         return Pace(pace.in_turn(self.info, min(sizes) / self.info.sample_rate, clause_s), clause_s)
+
+    def _sample(self, english: str) -> list[str]:
+        """A phonemiser for another script may find nothing in the text, and reads numbers in its own language."""
+        return (self._voice.plan(english, 1.0) or self._voice.plan("1234567", 1.0))[0]

@@ -3,14 +3,17 @@
 from collections import deque
 from typing import Any, NoReturn
 
-from antiphon.audio.pcm import EMPTY
-from antiphon.core.errors import ModelError
-from antiphon.core.events import Audio, Event, OutputEnded
+from antiphon.audio.pcm import silence
+from antiphon.core.errors import InputError, ModelError
+from antiphon.core.events import Audio, Event, Notice, OutputEnded
 from antiphon.core.inputs import Item, SpeakOptions
 from antiphon.core.model import Work
-from antiphon.models.clauses import clause_length, speakable
 from antiphon.models.piper.voice import Voice
 from antiphon.models.script import Script
+from antiphon.text.clauses import clause_length
+from antiphon.text.scripts import readable
+from antiphon.text.speakable import speakable
+from antiphon.text.ssml import break_s
 
 
 class PiperStream:
@@ -42,20 +45,32 @@ class PiperStream:
         self.snapshot()
 
     def speak(self) -> list[Event]:
-        clause, options = "", self._options
+        clause, warning, options, rate = "", None, self._options, self._voice.sample_rate
         if not self._runs and (length := self._clause_length()):
             clause = self._script.take(length)
-            self._runs.extend(self._voice.plan(speakable(clause), options.speed))
+            warning = self._plan(clause)
         if clause or self._runs:
-            samples = self._voice.say(self._runs.popleft(), options.voice, options.speed) if self._runs else EMPTY
-            self._script.sent(samples.size / self._voice.sample_rate)
-            return [Audio(samples, self._voice.sample_rate, clause)]
+            if self._runs:
+                samples = self._voice.say(self._runs.popleft(), options.voice, options.speed)
+            else:
+                samples = silence(break_s(clause), rate)
+            self._script.sent(samples.size / rate)
+            return [*([Notice(warning)] if warning else []), Audio(samples, rate, clause)]
         mark = self._script.marks.popleft()
         if isinstance(mark, SpeakOptions):
             self._options = mark
             return []
         self._script.end_turn()
         return [OutputEnded()]
+
+    def _plan(self, clause: str) -> str | None:
+        """Returns a warning if some of it cannot be said. That must not end a call."""
+        text, warning = readable(speakable(clause), self._voice.language)
+        try:
+            self._runs.extend(self._voice.plan(text, self._options.speed) if text else ())
+        except InputError as error:
+            return str(error)
+        return warning
 
     def _clause_length(self) -> int:
         return self._script.ready_length(clause_length(self._script.text, first=not self._script.has_spoken))

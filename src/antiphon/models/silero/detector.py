@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from antiphon.audio.pcm import peak_without_spikes
 from antiphon.core.errors import ModelError
 from antiphon.core.events import Samples
 from antiphon.models.onnx import open_session
@@ -42,11 +43,12 @@ class Detector:
         """samples: one or more whole frames"""
         frames = samples.reshape(-1, FRAME_SAMPLES).astype(np.float64)
         frames -= frames.mean(axis=1, keepdims=True)
-        for frame, peak in zip(frames, np.abs(frames).max(axis=1).tolist(), strict=True):
+        for frame, peak in zip(frames, peak_without_spikes(np.abs(frames)).tolist(), strict=True):
             state.peak = max(peak, state.peak * _PEAK_DECAY)
             frame *= (
                 1 / state.peak if state.peak > 1 else max(1, _QUIET_PEAK / max(state.peak, _QUIET_PEAK / _MAX_GAIN))
             )
+        frames.clip(-1, 1, out=frames)
         contexts = np.concatenate([state.context[None], frames[:-1, -_CONTEXT_SAMPLES:]])
         inputs = np.concatenate([contexts, frames], axis=1, dtype=np.float32)
         state.context = inputs[-1, -_CONTEXT_SAMPLES:].copy()

@@ -67,6 +67,10 @@ class VoxCPM:
             stream_bytes=cache.slot_bytes,
         )
 
+    @staticmethod
+    def check(name: str, folder: Path, options: LoadOptions) -> None:
+        slots_that_fit(name, VoxConfig.read(folder), options)
+
     def open(self, slot: int, options: SpeakOptions) -> SpeechStream:
         return SpeechStream(self.shared, slot, options)
 

@@ -7,12 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from antiphon.audio.pcm import EMPTY
+from antiphon.audio.pcm import silence
 from antiphon.core.events import Audio, Event, Notice, OutputEnded, Samples
 from antiphon.core.inputs import Item, SpeakOptions
 from antiphon.core.model import Work
-from antiphon.models.clauses import speakable
-from antiphon.models.english import in_words, is_english
 from antiphon.models.prompt_cache import PromptCache
 from antiphon.models.script import Script
 from antiphon.models.voxcpm.net import VoxNet
@@ -20,6 +18,9 @@ from antiphon.models.voxcpm.speaker import MIN_PATCHES, Piece, Speaker
 from antiphon.models.voxcpm.text import Tokenizer, piece_length
 from antiphon.nn.cache import KVCache
 from antiphon.nn.chain import Chain
+from antiphon.text.english import in_words, is_english
+from antiphon.text.speakable import speakable
+from antiphon.text.ssml import break_s
 
 VAE_PATCHES = 4  # of one stream in a step
 _PREFILL_ROWS = 32
@@ -110,7 +111,9 @@ class SpeechStream:
         if length := self._ready_length():
             text = script.take(length)
             if not (spoken := speakable(text)):
-                return [Audio(EMPTY, self._shared.net.config.vae.out_sample_rate, text)]
+                rate = self._shared.net.config.vae.out_sample_rate
+                script.sent(pause_s := break_s(text))
+                return [Audio(silence(pause_s, rate), rate, text)]
             self._begin(in_words(spoken) if is_english(spoken) else spoken)
             state.untold = text
             return []

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from antiphon.models.checkpoint import read_tokenizer
-from antiphon.models.clauses import sentence_length
+from antiphon.text.clauses import sentence_length
 
 _MIN_PIECE_BYTES = 60  # about 4 s; shorter sentences are joined to the next, since the model stumbles on them alone
 _DESCRIPTION = re.compile(r"\s*[(（][^)）]*[)）]?")

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from antiphon.core.errors import ModelError
 from antiphon.models.checkpoint import read_json
 from antiphon.models.stack import Stack
 
@@ -71,9 +70,8 @@ class VoxtralConfig:
     @classmethod
     def read(cls, folder: Path) -> Self:
         """The hub's folder has both layouts' configs, and may have only one's weights."""
-        layout: Layout = "transformers" if any(folder.glob("model*.safetensors*")) else "mistral"
-        if layout == "mistral" and not (folder / "params.json").exists():
-            raise ModelError(f"{folder} lacks model.safetensors; download the model again")
+        is_mistrals = (folder / "params.json").exists() and not any(folder.glob("model*.safetensors*"))
+        layout: Layout = "mistral" if is_mistrals else "transformers"
         if layout == "mistral":
             decoder = read_json(folder / "params.json")
             encoder = decoder["multimodal"]["whisper_model_args"]["encoder_args"]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from antiphon.audio.pcm import peak_without_spikes
 from antiphon.models.silero.detector import FRAME_S
 from antiphon.models.silero.tape import Tape, frames_in
 
@@ -20,7 +21,7 @@ class Leveller:
         self._gain = 1.0
 
     def hear(self, tape: Tape, frame: int) -> None:
-        peak = float(np.abs(tape.samples(frame, frame + 1)).max())
+        peak = float(peak_without_spikes(np.abs(tape.samples(frame, frame + 1))))
         if tape.is_speech(frame):
             self._peak = max(peak, self._peak * _PEAK_DECAY)
         in_doubt = self._gain == 1 and max(peak, self._peak) < _QUIET_PEAK

@@ -71,6 +71,10 @@ class Voxtral:
             stream_bytes=encoder.slot_bytes + decoder.slot_bytes,
         )
 
+    @staticmethod
+    def check(name: str, folder: Path, options: LoadOptions) -> None:
+        slots_that_fit(name, VoxtralConfig.read(folder), options)
+
     def open(self, slot: int, options: TranscribeOptions) -> VoxtralStream:
         return VoxtralStream(self.shared, slot, options)
 
@@ -117,10 +121,14 @@ class Voxtral:
             return events
 
         outcomes = each(one, streams)
-        if heard:
+        if not heard:
+            return outcomes
+        try:
             features = self.shared.net.features(np.concatenate(list(heard.values())))
             for stream, own in zip(heard, features.split(list(map(len, heard.values()))), strict=True):
                 stream.record_features(own)
+        except Exception as error:  # the streams have advanced, so the engine must not repeat the step
+            return [error if stream in heard else own for stream, own in zip(streams, outcomes, strict=True)]
         return outcomes
 
     def _encode(self, streams: Sequence[VoxtralStream]) -> list[Outcome] | Pending:

@@ -51,7 +51,7 @@ class Writer:
             last, text=last.text + text, probability=min(last.probability, probability), _trace=trace
         )
         self._tokens, self._word_end, self._unwritten_speech = (), None, 0
-        return [TextDelta(text)]
+        return [TextDelta(text, (replace(last, text=text, probability=probability),))]
 
     def retry_from(self) -> int | None:
         """The frame from which to listen again, if the model has stalled. No audio is tried more than twice."""

@@ -19,7 +19,7 @@ from antiphon.models.whisper.ahead import MOST_AHEAD, Spares
 from antiphon.models.whisper.net import POSITION_SAMPLES
 from antiphon.models.whisper.stream import WhisperStream
 from antiphon.models.whisper.vocabulary import Vocabulary
-from antiphon.models.whisper.weights import load_net
+from antiphon.models.whisper.weights import check_config, load_net
 from antiphon.nn.graphs import Graphs
 from antiphon.nn.sampling import Draw, as_rows, sample
 
@@ -65,6 +65,10 @@ class Whisper:
             device=options.device,
             stream_bytes=self.net.slot_bytes,
         )
+
+    @staticmethod
+    def check(name: str, folder: Path, options: LoadOptions) -> None:
+        check_config(folder, options.width, name)
 
     def open(self, slot: int, options: TranscribeOptions) -> WhisperStream:
         return WhisperStream(self.net, self.vocabulary, self._detector, self._caches, slot, self._spares, options)

@@ -2,6 +2,7 @@
 
 Speech is cut at pauses into passages that fit the window, and silence between them is never read. A live passage is
 read again as it grows: words on which two readings in a row agree are committed, and forced in every later reading.
+No stretch of audio is in two passages, so none is transcribed twice.
 Earlier passages are not given as a prompt, since Whisper may then continue their text and ignore the audio.
 """
 
@@ -25,7 +26,9 @@ _FILE_GAP, _LIVE_GAP = frames_in(2.0), frames_in(0.8)  # the silence that ends a
 _LONG_LIVE = frames_in(10)  # reading costs more as a passage grows, so from here any pause ends it
 _LONGEST, _SHORTEST_CUT = frames_in(28), frames_in(12)
 _UNREAD_SPEECH = frames_in(2.0)  # this much after the last word means that the decoder stopped early
+_WORDLESS = frames_in(0.5)  # of speech: room for a word or two
 _PROGRESS = frames_in(1.0)  # the rest is read again only after this much, which bounds the readings
+_WORD_MARGIN = frames_in(0.3)  # by which a word may outlast its time
 _LOST_WORDS = 5  # more than a change of mind about the last ones
 _DELAY_MS = 800  # how much new speech is gathered before the text is brought up to date
 _MAX_FORCED_TOKENS = 160  # leaves the decoder room, whatever the prompt
@@ -135,6 +138,13 @@ class Passages:
         if passage.settled:
             self._draft(passage.guess)
 
+    def leaves_speech_unread(self, words: list[Heard]) -> bool:
+        """Whether the answer to `request` has too few words for a stretch of its speech."""
+        assert self.request is not None and self.passage is not None
+        said_to = max(self.passage.committed_to, words[-1].end_frame if words else 0)
+        after = sum(self.tape.speech(said_to, self.request.end))
+        return max([after, *(heard.unexplained_frames for heard in words)]) >= _WORDLESS
+
     def foresee(self, count: int, then_flush: bool) -> list[Request]:
         """The requests that will follow the current one on this much tape, unless the words change them."""
         ghost, requests = copy.copy(self), list[Request]()
@@ -238,7 +248,8 @@ class Passages:
         Reading only that far leaves it nothing to jump to.
         """
         for heard in words:
-            if frames_in(heard.word.end_s - heard.word.start_s) >= _UNREAD_SPEECH:
+            is_long = frames_in(heard.word.end_s - heard.word.start_s) >= _UNREAD_SPEECH
+            if is_long and heard.unexplained_frames >= _PROGRESS:
                 latest = min(heard.end_frame, request.end - _PROGRESS)
                 if latest - _PROGRESS >= request.start + _PROGRESS:
                     return self.tape.best_cut(latest - _PROGRESS, latest)
@@ -252,10 +263,14 @@ class Passages:
         return self.tape.best_cut(latest - _PROGRESS, latest) if latest - _PROGRESS > passage.committed_to else None
 
     def _finish_passage(self, passage: Passage, words: list[Heard], end: int) -> None:
+        said_to = max(passage.committed_to, words[-1].end_frame if words else 0)
+        if said_to - passage.start >= _PROGRESS and sum(self.tape.speech(said_to, end)) >= _UNREAD_SPEECH:
+            # The decoder seems to have stopped early. But the words' times may be wrong, and these words cover more,
+            # so only a reading that ends where the next begins can be kept.
+            cut = self.tape.best_cut(said_to, said_to + _WORD_MARGIN)
+            self.request, passage.guess, passage.settled = Request(passage.start, cut, Purpose.FINAL), [], False
+            return
         self._commit(passage, words)
-        progressed = passage.committed_to - passage.start >= _PROGRESS
-        if progressed and sum(self.tape.speech(passage.committed_to, end)) >= _UNREAD_SPEECH:
-            end = passage.committed_to
         self._read_end = end
         unread = sum(self.tape.speech(end, self._cursor)) >= (1 if self._run else ONSET)
         self.passage = Passage(end, read_to=end, committed_to=end) if unread else None

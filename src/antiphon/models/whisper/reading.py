@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from antiphon.audio.pcm import peak_without_spikes
 from antiphon.core.events import Samples
 from antiphon.models.silero.detector import SAMPLE_RATE
 from antiphon.models.whisper.net import POSITION_SAMPLES
@@ -75,8 +76,8 @@ class Reading:
     def __post_init__(self) -> None:
         self.positions = window_positions(self.duration_s, self.max_positions)
         centred = self.samples - self.samples.mean(dtype=np.float64)
-        peak = float(np.abs(centred).max()) or 1.0
-        self.samples = (centred * (min(max(peak, _QUIET_PEAK), 1) / peak)).astype(np.float32)
+        peak = float(peak_without_spikes(np.abs(centred))) or 1.0
+        self.samples = (centred.clip(-peak, peak) * (min(max(peak, _QUIET_PEAK), 1) / peak)).astype(np.float32)
 
     @property
     def duration_s(self) -> float:
@@ -107,6 +108,11 @@ class Reading:
             sure = probability > _SWITCH_PROBABILITY and self.duration_s > _SWITCH_S
             if heard != self.language and (self.language is None or sure):
                 self.language, self.draft = heard, []
+        self._begin(vocabulary)
+
+    def start_again_unprompted(self, vocabulary: Vocabulary) -> None:
+        """The audio stays encoded."""
+        self.prompt, self.draft, self.attempts, self.result = [], [], [], None
         self._begin(vocabulary)
 
     def take_predictions(self, feed: Feed, tokens: list[int], logprobs: list[float], vocabulary: Vocabulary) -> None:

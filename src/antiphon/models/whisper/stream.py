@@ -16,10 +16,11 @@ from antiphon.models.whisper.net import POSITION_SAMPLES, Caches, WhisperNet
 from antiphon.models.whisper.passages import Passage, Passages, Purpose
 from antiphon.models.whisper.reading import Reading, window_positions
 from antiphon.models.whisper.vocabulary import Vocabulary
-from antiphon.models.whisper.words import timed_words
+from antiphon.models.whisper.words import Heard, timed_words
 
 # From the audio's arrival. Someone is waiting for an answer after a pause, but not after an update.
 _LISTEN_BUDGET_S, _PAUSE_BUDGET_S, _UPDATE_BUDGET_S = 0.05, 0.3, 1.0
+_MISSED_LETTERS = 6  # more than two spellings of the same words differ by
 _TAPE_AHEAD = frames_in(30 * (1 + MOST_AHEAD))
 
 
@@ -28,6 +29,7 @@ class _State:
     passages: Passages
     inbox: Inbox = field(default_factory=Inbox)
     reading: Reading | None = None  # of the request, once it has begun
+    prompted_words: list[Heard] | None = None  # of that reading, while it is made again without its prompt
     wanted_since: float | None = None  # the arrival of the audio that called for a reading
 
 
@@ -143,8 +145,16 @@ class WhisperStream:
                 reading.slot, tokens, reading.samples.size // POSITION_SAMPLES, self._caches
             )
             words = timed_words(reading, scores, self._vocabulary, passages.tape, *passages.request[:2])
+        # Whisper takes its prompt for what was said before, and skips speech that repeats it.
+        if reading.prompt and passages.leaves_speech_unread(words):
+            self._state.prompted_words = words
+            reading.start_again_unprompted(self._vocabulary)
+            return []
+        prompted = self._state.prompted_words
+        if prompted is not None and _letters(words) < _letters(prompted) + _MISSED_LETTERS:
+            words = prompted  # it missed nothing, and has the caller's spellings
         passages.take(words, reading.language)
-        self._state.reading = self._state.wanted_since = None
+        self._state.reading = self._state.prompted_words = self._state.wanted_since = None
         return self._advance()
 
     def _has_open_turn(self) -> bool:
@@ -212,3 +222,7 @@ class WhisperStream:
             careful=request.purpose is not Purpose.UPDATE,
             translate=options.translate,
         )
+
+
+def _letters(words: list[Heard]) -> int:
+    return sum(len(heard.letters.encode()) for heard in words)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from antiphon.core.errors import ModelError
 from antiphon.models.checkpoint import read_json, read_tokenizer
@@ -18,12 +19,27 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 }
 
 
+def _read(folder: Path) -> tuple[Tokenizer, dict[str, int]]:
+    """With its control tokens. Many fine-tunes were saved with only the tokenizer's parts."""
+    if (folder / "tokenizer.json").exists() or not (folder / "merges.txt").exists():
+        tokenizer = read_tokenizer(folder)
+        return tokenizer, {token.content: number for number, token in tokenizer.get_added_tokens_decoder().items()}
+    try:
+        tokenizer = Tokenizer(models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt")))
+    except Exception as error:  # the library raises nothing narrower
+        raise ModelError(f"cannot read vocab.json and merges.txt in {folder} ({error})") from None
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    added = read_json(folder / "tokenizer_config.json", optional=True).get("added_tokens_decoder", {})
+    controls = {name: number for name, number in tokenizer.get_vocab().items() if re.fullmatch(r"<\|\w+\|>", name)}
+    controls |= {token["content"]: int(number) for number, token in added.items()}
+    return tokenizer, controls | read_json(folder / "added_tokens.json", optional=True)
+
+
 class Vocabulary:
     def __init__(self, folder: Path) -> None:
-        self._tokenizer = read_tokenizer(folder)
+        self._tokenizer, controls = _read(folder)
         self._tokenizer.encode_special_tokens = True  # a prompt that spells a control token stays text
         config = read_json(folder / "config.json") | read_json(folder / "generation_config.json", optional=True)
-        controls = {token.content: number for number, token in self._tokenizer.get_added_tokens_decoder().items()}
         try:
             self.end = controls["<|endoftext|>"]  # every text token lies below it
             self.start = controls["<|startoftranscript|>"]

@@ -10,7 +10,7 @@ from antiphon.core.model import Width
 from antiphon.kernels.linear import Activation, Linear, Norm, stacked
 from antiphon.kernels.target import place
 from antiphon.models import memory
-from antiphon.models.checkpoint import Checkpoint, read_json
+from antiphon.models.checkpoint import read_json, transformers_checkpoint
 from antiphon.models.whisper.features import LogMel
 from antiphon.models.whisper.net import WhisperNet
 from antiphon.nn.block import Block, Blocks
@@ -21,25 +21,33 @@ from antiphon.nn.embedding import stored_table
 _MAX_GUESSED_HEADS = 32
 
 
-def load_net(folder: Path, width: Width, name: str = "the model") -> WhisperNet:
-    loader = _Loader(folder, width)
-    config, dim = loader.config, loader.dim
-    positions = config["max_source_positions"] + config["max_target_positions"]
+def check_config(folder: Path, width: Width, name: str) -> None:
+    """Whether this is a Whisper that can be run, and whether it fits. It needs no weights."""
+    config = read_json(folder / "config.json")
+    if config["encoder_attention_heads"] != config["decoder_attention_heads"] or config.get("scale_embedding"):
+        raise ModelError(f"{folder} departs from Whisper's architecture (head counts, or scale_embedding)")
+    dim, positions = config["d_model"], config["max_source_positions"] + config["max_target_positions"]
+    table_size = config["vocab_size"] * dim
+    size = table_size + dim * (positions + 3 * dim + 3 * config["num_mel_bins"])
+    for side, projections in (("encoder", 4), ("decoder", 8)):
+        size += config[f"{side}_layers"] * dim * (projections * dim + 2 * config[f"{side}_ffn_dim"])
     stream_bytes = slot_bytes(config["decoder_layers"], 1, positions, dim, storage_dtype(width))
-    memory.check_small_model(name, width, loader.file.size, config["vocab_size"] * dim, stream_bytes)
-    return loader.net()
+    memory.check_small_model(name, width, size, table_size, stream_bytes)
+
+
+def load_net(folder: Path, width: Width, name: str = "the model") -> WhisperNet:
+    check_config(folder, width, name)
+    return _Loader(folder, width).net()
 
 
 class _Loader:
     def __init__(self, folder: Path, width: Width) -> None:
         self.config = read_json(folder / "config.json")
         self.generation = read_json(folder / "generation_config.json", optional=True)
-        self.file = Checkpoint(folder / "model.safetensors")
+        self.file = transformers_checkpoint(folder)
         self.width = width
         self.dim: int = self.config["d_model"]
         self.heads: int = self.config["decoder_attention_heads"]
-        if self.config["encoder_attention_heads"] != self.heads or self.config.get("scale_embedding"):
-            raise ModelError(f"{folder} departs from Whisper's architecture (head counts, or scale_embedding)")
 
     def net(self) -> WhisperNet:
         config, dim = self.config, self.dim

@@ -1,6 +1,7 @@
 """Turns a finished reading into words with times."""
 
 import math
+import re
 from bisect import bisect_left, bisect_right
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,11 +17,15 @@ from antiphon.models.whisper.reading import Reading
 from antiphon.models.whisper.vocabulary import Vocabulary
 
 _PAUSE_FRAMES = frames_in(0.2)
+_SYLLABLE_FRAMES = frames_in(0.25)  # less than this at a word's edge is its neighbour's
+_DICTATED_FRAMES = frames_in(0.6)  # for one digit or spelled letter, said slowly
+_LETTER_FRAMES = frames_in(0.1)
 
 
 class Heard(NamedTuple):
     word: Word
     end_frame: int
+    unexplained_frames: int = 0  # of speech that the alignment gave it, beyond what saying it can take
 
     @property
     def tokens(self) -> tuple[int, ...]:
@@ -46,11 +51,17 @@ def timed_words(
         spoken = last  # closing punctuation stands for the pause after the word
         while spoken > first + 1 and _is_punctuation(vocabulary.text(tokens[spoken - 1 : spoken])):
             spoken -= 1
-        begins, ends = _trim_to_speech(frames[first], frames[spoken], speech)
+        text = vocabulary.text(tokens[first:last])
+        dictated = len(re.findall(r"\d|(?<![^\W_])[^\W_](?=[-.])|(?<=[-.])[^\W_](?![^\W_])", text))
+        begins, ends = _trim_to_speech(frames[first], frames[spoken], speech, may_pause=dictated > 1)
         probability = math.exp(sum(logprobs[first:last]) / (last - first))
         trace = WordTrace(tuple(tokens[first:last]), temperature, reading.no_speech_probability)
-        word = Word(vocabulary.text(trace.tokens), tape.seconds(begins), tape.seconds(ends), probability, trace)
-        words.append(Heard(word, math.ceil(ends)))
+        word = Word(text, tape.seconds(begins), tape.seconds(ends), probability, trace)
+        given = bisect_left(speech, frames[last]) - bisect_left(speech, frames[first])
+        needed = dictated * _DICTATED_FRAMES + (len(text.strip().encode()) - dictated) * _LETTER_FRAMES
+        words.append(Heard(word, math.ceil(ends), given - needed))
+    while len(words) > 1 and words[-1].letters == words[-2].letters and words[-1].word.end_s <= words[-1].word.start_s:
+        words.pop()  # the decoder said it again, with no audio left for it
     return words
 
 
@@ -58,12 +69,18 @@ def _is_punctuation(text: str) -> bool:
     return bool(text) and not any(map(str.isalnum, text))
 
 
-def _trim_to_speech(begins: float, ends: float, speech: list[int]) -> tuple[float, float]:
-    """Warping hands each pause to a word beside it. A word keeps its longest stretch of speech."""
+def _trim_to_speech(begins: float, ends: float, speech: list[int], may_pause: bool) -> tuple[float, float]:
+    """Warping hands each pause to a word beside it, so a word keeps only its longest stretch of speech.
+
+    A number or a spelling is one word however often its speaker pauses, and keeps them all.
+    """
     inside = speech[bisect_left(speech, int(begins)) : bisect_right(speech, ends)]
     if not inside:
         following = speech[bisect_left(speech, begins) :]
         return (following[0], following[0] + 1) if following else (begins, ends)
     breaks = [index for index in range(1, len(inside)) if inside[index] - inside[index - 1] > _PAUSE_FRAMES]
-    first, last = max(pairwise([0, *breaks, len(inside)]), key=lambda run: run[1] - run[0])
-    return max(begins, inside[first] - 1), min(ends, inside[last - 1] + 1)
+    runs = list(pairwise([0, *breaks, len(inside)]))
+    longest = max(last - first for first, last in runs)
+    least = min(longest, _SYLLABLE_FRAMES) if may_pause else longest
+    kept = [(first, last) for first, last in runs if last - first >= least][: None if may_pause else 1]
+    return max(begins, inside[kept[0][0]] - 1), min(ends, inside[kept[-1][1] - 1] + 1)

@@ -240,7 +240,8 @@ class Call:
         with self._session.lock:
             item = self._items.create(request.item, request.previous_item_id)
             told = [self._items.announce("added", item), self._items.announce("done", item)]
-        return told + [transcribed(item.id, index, transcript) for index, transcript in transcripts.items()]
+        settings = self._narrator.settings
+        return told + [transcribed(item.id, index, heard, settings) for index, heard in transcripts.items()]
 
     def _edit(self, action: str, event: Json) -> Json:
         item = self._items.find(_OfItem.model_validate(event).item_id, action)

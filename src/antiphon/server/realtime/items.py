@@ -28,7 +28,7 @@ class _New(BaseModel):
 class NewMessage(_New):
     type: Literal["message"]
     role: Literal["system", "developer", "user", "assistant"]
-    content: list[Content]
+    content: list[Content] = Field(max_length=1024)
 
     @property
     def text(self) -> str:
@@ -105,9 +105,12 @@ class Items:
 
     def context(self, inputs: list[NewItem | Reference]) -> History:
         """What a response is to see in place of the conversation."""
-        context = History()
+        context, known = History(), {item.id: item for item in self._in_order()}
         for new in inputs:
-            context.add(self.find(new.id, "reference").entry if isinstance(new, Reference) else _entry(new, context))
+            if isinstance(new, Reference):
+                context.add((known.get(new.id) or self.find(new.id, "reference")).entry)
+            else:
+                context.add(_entry(new, context))
         return context
 
     def find(self, item_id: str, action: str) -> Item:

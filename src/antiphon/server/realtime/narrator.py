@@ -3,6 +3,7 @@
 from antiphon.agent.history import Entry, EntryAdded
 from antiphon.agent.responder import ReplyAdded
 from antiphon.core import events
+from antiphon.server.logprobs import logprobs_of
 from antiphon.server.realtime.idle import TimedOut
 from antiphon.server.realtime.items import Item, Items
 from antiphon.server.realtime.response import Response
@@ -59,7 +60,8 @@ class Narrator(ResponseNarrator):
                     *self._commit(item),
                 ]
             case events.TextDelta(text) if transcribing:
-                return [{"type": f"{_TRANSCRIPTION}.delta", "item_id": turn.id, "content_index": 0, "delta": text}]
+                delta = {"type": f"{_TRANSCRIPTION}.delta", "item_id": turn.id, "content_index": 0, "delta": text}
+                return [delta | logprobs_of(event, self.settings.wants_logprobs)]
             case events.Notice(message):  # several clients hang up on an error event, and none on an empty delta
                 place = {"item_id": turn.id, "content_index": 0}
                 return [{"type": f"{_TRANSCRIPTION}.delta", **place, "delta": "", "warning": message}]
@@ -67,7 +69,7 @@ class Narrator(ResponseNarrator):
                 self._turn = _new_turn()
                 if self.settings.type == "transcription":
                     turn.entry.text = text
-                return [transcribed(turn.id, 0, event)] if transcribing else []
+                return [transcribed(turn.id, 0, event, self.settings)] if transcribing else []
             case events.TurnDropped():
                 self._turn = _new_turn()
                 return [{"type": "input_audio_buffer.cleared"}]
@@ -86,8 +88,9 @@ class Narrator(ResponseNarrator):
         ]
 
 
-def transcribed(item_id: str, content_index: int, transcript: events.Transcript) -> Json:
+def transcribed(item_id: str, content_index: int, transcript: events.Transcript, settings: Settings) -> Json:
     fields = {"transcript": transcript.text, "usage": {"type": "duration", "seconds": transcript.duration_s}}
+    fields |= logprobs_of(transcript, settings.wants_logprobs)
     return {"type": f"{_TRANSCRIPTION}.completed", "item_id": item_id, "content_index": content_index, **fields}
 
 

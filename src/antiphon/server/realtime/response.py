@@ -12,6 +12,7 @@ from antiphon.server.sockets import Json, new_id, to_base64
 _STATUS = {
     "completed": ("completed", None),
     "length": ("incomplete", "max_output_tokens"),
+    "filtered": ("incomplete", "content_filter"),
     "interrupted": ("cancelled", "turn_detected"),
     "cancelled": ("cancelled", "client_cancelled"),
     "failed": ("failed", None),

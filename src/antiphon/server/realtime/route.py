@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from antiphon.core.errors import AntiphonError
 from antiphon.runtime.client import Client
 from antiphon.server import omni, sockets
+from antiphon.server.access import asks_for_duplex
 from antiphon.server.limits import limits_of
 from antiphon.server.realtime import vllm
 from antiphon.server.realtime.call import Call
@@ -76,10 +77,8 @@ class _EitherDialect:
 
 @router.post("/v1/realtime/client_secrets")
 async def client_secret(request: Request) -> Json:
-    asked, client = (
-        _SecretRequest.model_validate(limits_of(request).parse(await request.body() or b"{}")),
-        client_of(request),
-    )
+    asked = _SecretRequest.model_validate(await limits_of(request).aparse(await request.body() or b"{}"))
+    client = client_of(request)
     settings = _defaults(client).updated(asked.session or {})
     settings.check(client)
     grant = Grant(int(time.time()) + (asked.expires_after or _Expiry()).seconds, asked.session or {})
@@ -89,7 +88,7 @@ async def client_secret(request: Request) -> Json:
 
 @router.websocket("/v1/realtime")
 async def realtime(socket: WebSocket) -> None:
-    if socket.query_params.get("duplex") in ("1", "true"):
+    if asks_for_duplex(socket):
         return await omni.duplex(socket)
     call = _EitherDialect(socket)
     await sockets.serve(socket, call.start, call.complain)

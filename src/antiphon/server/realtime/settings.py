@@ -18,12 +18,14 @@ from antiphon.core.events import Samples
 from antiphon.core.inputs import SpeakOptions, Tools, TranscribeOptions, check_prompt
 from antiphon.runtime.client import Client, checked
 from antiphon.server.errors import RequestError
+from antiphon.server.limits import SessionSettings
+from antiphon.server.realtime import beta
 from antiphon.server.realtime.items import Name, NewItem, NewMessage, Reference
 from antiphon.server.service import check_model, with_wire_voice
 
 SAMPLE_RATE = 24_000
 LAWS = {"audio/pcmu": g711.MU_LAW, "audio/pcma": g711.A_LAW}
-_MAX_TOOLS_CHARS = 131_072
+_MAX_TOOLS, _MAX_TOOLS_CHARS = 2048, 131_072
 # The silence that ends a finished sentence in ms, and how many times as long an unfinished one gets.
 _EAGERNESS = {"high": (300, 2.0), "medium": (500, 3.0), "auto": (500, 3.0), "low": (800, 4.0)}
 _READ_ALOUD = re.compile(r"\s*read\b[^.]{0,80}\bverbatim\b", re.IGNORECASE)  # how openai-agents asks for speech
@@ -145,7 +147,7 @@ class Audio(BaseModel):
     output: Output = Output()
 
 
-class ResponseParams(BaseModel):
+class ResponseParams(SessionSettings):
     """What one response.create may override."""
 
     instructions: str | None = None
@@ -155,15 +157,17 @@ class ResponseParams(BaseModel):
     metadata: dict[str, str] | None = None
     conversation: Literal["auto", "none"] | None = None
     input: list[Annotated[NewItem | Reference, Field(discriminator="type")]] | None = Field(
-        default=None, max_length=MAX_ENTRIES
+        default=None, max_length=MAX_ENTRIES, exclude=True
     )
     tools: Any = None
     tool_choice: Any = None
     parallel_tool_calls: bool | None = None
     prompt: Unsupported = None
 
+    _rename = model_validator(mode="before")(beta.renamed)
+
     def overrides(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"metadata", "conversation", "input"}, exclude_none=True)
+        return self.model_dump(exclude={"metadata", "conversation"}, exclude_none=True)
 
     def script(self) -> str | None:
         """The text that is to be read aloud, if that is what the instructions ask for. No chat model is that exact."""
@@ -171,18 +175,23 @@ class ResponseParams(BaseModel):
         return "\n".join(texts) if texts and _READ_ALOUD.match(self.instructions or "") else None
 
 
-class Settings(BaseModel):
+class Settings(SessionSettings):
     type: Literal["realtime", "transcription"]
     model: str | None = None
     instructions: str = DEFAULT_INSTRUCTIONS
-    output_modalities: Modalities = ["audio"]
+    output_modalities: Modalities = Field(default=["audio"])
     max_output_tokens: MaxTokens = "inf"
     audio: Audio = Audio()
-    tools: list[Tool] = []
+    tools: list[Tool] = Field(default=[], max_length=_MAX_TOOLS)
     tool_choice: Literal["auto", "none", "required"] | NamedChoice = "auto"
     parallel_tool_calls: bool = True
     truncation: Literal["auto"] | dict[str, Any] = "auto"  # the oldest turns always go, so it cannot be "disabled"
+    include: list[str] | None = None
     prompt: Unsupported = None
+
+    @property
+    def wants_logprobs(self) -> bool:
+        return "item.input_audio_transcription.logprobs" in (self.include or ())
 
     def check(self, client: Client) -> None:
         check_model(self.model, client, "asr", "llm", "tts")
@@ -193,13 +202,13 @@ class Settings(BaseModel):
             checked(voice, client.model("tts"))
 
     def updated(self, update: dict[str, Any]) -> Self:
-        return self.model_validate(_merged(self.model_dump(), update))
+        return self.model_validate(_merged(self.model_dump(), beta.renamed(update)))
 
     def describe(self) -> dict[str, Any]:
         if self.type == "transcription":
             return {
                 "object": "realtime.transcription_session",
-                **self.model_dump(include={"type": True, "audio": {"input"}}),
+                **self.model_dump(include={"type": True, "include": True, "audio": {"input"}}),
             }
         return {"object": "realtime.session", **self.model_dump()}
 

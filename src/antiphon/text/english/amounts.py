@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from antiphon.models.english.numbers import NUMBER, cardinal
+from antiphon.text.english.numbers import NUMBER, cardinal
 
 
 def _names(table: str) -> dict[str, tuple[str, str]]:

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from antiphon.models.clauses import speakable
-from antiphon.models.english import in_words, is_english
+from antiphon.text.english import in_words, is_english
+from antiphon.text.speakable import speakable
 
 READINGS = """
 $3.50, or £1,200. | three dollars and fifty cents, or one thousand two hundred pounds.
@@ -41,6 +41,33 @@ Dr. Lee's 21st is 3.14 | Doctor Lee's twenty-first is three point one four
 an MP3 | an MP three
 bob@mail.co.uk or example.com. | bob at mail dot co dot uk or example dot com.
 May I march on? | May I march on?
+card ending in 4242 | card ending in four two four two
+Visa ending in 2024 | Visa ending in two zero two four
+Your code is 482913 | Your code is four eight two nine one three
+Your code for Acme is: 4829. | Your code for Acme is: four eight two nine.
+4829 is your Acme code | four eight two nine is your Acme code
+4111 1111 1111 1111 | four one one one, one one one one, one one one one, one one one one
+PIN is 1234 | pin is one two three four
+ZIP code 41912 | zip code four one nine one two
+Louisville, KY 41912 | Louisville, KY four one nine one two
+0800 123 4567 | zero eight zero zero, one two three, four five six seven
+5551234567 | five five five, one two three, four five six seven
++44 20 7946 0958 | plus four four, two zero, seven nine four six, zero nine five eight
+order no. 1234, booking AB12C | order number one two three four, booking A, B, one two, C
+call 911, ext. 204 | call nine one one, extension two zero four
+The code is 500 lines long | The code is five hundred lines long
+Your account has 1234 points | Your account has one thousand two hundred and thirty-four points
+We order 250 boxes for 1 000 000 people | We order two hundred and fifty boxes for one million people
+The number of users is 4500 | The number of users is four thousand five hundred
+the year ending in 2024 | the year ending in twenty twenty-four
+100 200 300 | one hundred two hundred three hundred
+A-D-A-M or A D A M or a-d-a-m | A, D, A, M or A, D, A, M or A, D, A, M
+Keep the dose < 5 mg | Keep the dose less than five milligrams
+Children <12, x>y, p >= 1 | Children less than twelve, x greater than y, p greater than or equal to one
+YES, IT'S THE US ARMY | yes, it's the US ARMY
+US GDP and IT | US GDP and IT
+Henry VIII, World War II, Malcolm X | Henry the eighth, World War two, Malcolm X
+Ms. Lee Jr. of St. Louis | Miz Lee Junior of Saint Louis
 """
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from antiphon.models.english.numbers import cardinal, ordinal, year
+from antiphon.text.english.numbers import cardinal, ordinal, year
 
 _NAMES = "January February March April May June July August September October November December".split()  # noqa: SIM905
 _MONTH = rf"(?:(?:{'|'.join(_NAMES)})\b|(?:Sept|{'|'.join(name[:3] for name in _NAMES)})\b(?:\.(?= [0-9]))?)"

@@ -4,9 +4,11 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from antiphon.models.english.amounts import UNIT, UNITS, amounts
-from antiphon.models.english.calendar import dates_and_times, years
-from antiphon.models.english.numbers import NUMBER, cardinal, digits, fraction, ordinal
+from antiphon.text.english.amounts import UNIT, UNITS, amounts
+from antiphon.text.english.calendar import dates_and_times, years
+from antiphon.text.english.identifiers import identifiers
+from antiphon.text.english.letters import letters
+from antiphon.text.english.numbers import NUMBER, cardinal, fraction, ordinal
 
 Rule = tuple[str, str | Callable[[re.Match[str]], str]]
 
@@ -15,6 +17,11 @@ _SHORT = {
     "Mr": "Mister",
     "Mrs": "Missus",
     "Prof": "Professor",
+    "Ms": "Miz",
+    "Jr": "Junior",
+    "Sr": "Senior",
+    "w/": "with",
+    "w/o": "without",
     "Mt": "Mount",
     "e.g": "for example",
     "i.e": "that is",
@@ -24,13 +31,11 @@ _SHORT = {
 _SIGNS = {"+": "plus", "-": "minus", "−": "minus", "×": "times", "x": "by", "÷": "divided by", "/": "divided by"}
 _SIGNS |= {"=": "equals", "<": "is less than", ">": "is greater than", "^": "to the power of"}
 
+_COMPARISONS = {"<": "less than", ">": "greater than", "≤": "less than or equal to", "≥": "greater than or equal to"}
+
 
 def _address(match: re.Match[str]) -> str:
     return match[0].replace("@", " at ").replace(".", " dot ")
-
-
-def _phone(match: re.Match[str]) -> str:
-    return "plus " * match[0].startswith("+") + ", ".join(map(digits, re.findall("[0-9]+", match[0])))
 
 
 def _fraction(match: re.Match[str]) -> str:
@@ -45,10 +50,12 @@ def _fraction(match: re.Match[str]) -> str:
 
 _CODES: list[Rule] = [
     (r"(?<![\w.+-])(?:[\w.+-]+@)?(?:[A-Za-z0-9-]+\.)*[A-Za-z][A-Za-z0-9-]*\.[a-z]{2,}\b", _address),
-    (r"(?<![\w.])(?:\+[0-9]{1,3}[ -]|1-)?(?:\([0-9]{3}\) ?|[0-9]{3}[-.])[0-9]{3}[-.][0-9]{4}\b", _phone),
-    (r"(?<!\w)\+[0-9]{1,3}(?:[ -][0-9]{2,6}){2,}\b|(?<![\w$£€-])[0-9]{3}-(?![0-9]{2}00)[0-9]{4}\b", _phone),
-    (r"(?<=\bcall )(?:911|999|112)\b|(?<=\bCall )(?:911|999|112)\b", _phone),
     (r"\b(Dr|Mrs?|Prof|Mt)\.?(?= [A-Z])|\b(e\.g|i\.e|vs|approx)\.", lambda match: _SHORT[match[1] or match[2]]),
+    (r"\b(Ms|Jr|Sr)\b(?:\.(?=[ ,]))?|(?<![\w/])(w/o?)(?= )", lambda match: _SHORT[match[1] or match[2]]),
+    (r"(^|\b[a-z]+ )St\. (?=[A-Z])", r"\1Saint "),
+    (r"<=|>=|!=", lambda match: {"<=": "≤", ">=": "≥", "!=": "≠"}[match[0]]),
+    (r" ?(?:[-=]>|[→⇒]) ?", " to "),
+    (r"№ ?", "number "),
     (r"\betc\.(?= [a-z]|[,;)])|\betc\b", "et cetera"),
     (r"(?:(?<=[a-z] )No\. |(?<!\w)#)(?=[0-9]+\b)", "number "),
     (r"(?<!\w)[~≈] ?(?=[$£€]?[0-9])", "about "),
@@ -74,6 +81,10 @@ _PARTS: list[Rule] = [
         lambda m: ordinal(int(m[1].replace(",", ""))),
     ),
     (r"(?<=[0-9]) ?([+×x÷=<>^]| [/−] ) ?(?=[-$£€]?[0-9])", lambda match: f" {_SIGNS[match[1].strip()]} "),
+    (
+        r" ?(?:[≤≥]|(?<![<>])[<>](?= ?[-−$£€¥₹]?\.?[0-9])|(?<= )[<>](?= )|(?<=\b[a-z])[<>](?=[a-z]\b)) ?",
+        lambda match: f" {_COMPARISONS[match[0].strip()]} ",
+    ),
 ]
 _NUMBERS: list[Rule] = [
     (rf"(?<![\w-])({NUMBER})(?: ?[-–] ?|:)(?=(?:{NUMBER})(?![0-9]*-[0-9]))", r"\1 to "),
@@ -84,9 +95,9 @@ _NUMBERS: list[Rule] = [
 
 
 def in_words(text: str, day_first: bool = False) -> str:
-    """Amounts, ranges, units, dates and times as a person says them. `day_first`: 3/5/2024 is in May, as in Britain."""
-    text = dates_and_times(_apply(_CODES, text), day_first)
-    return _apply(_NUMBERS, years(amounts(_apply(_PARTS, text))))
+    """Numbers, signs and letters as a person says them. `day_first`: 3/5/2024 is in May, as in Britain."""
+    text = dates_and_times(_apply(_CODES, identifiers(text)), day_first)
+    return " ".join(letters(_apply(_NUMBERS, years(amounts(_apply(_PARTS, text))))).split())
 
 
 def _apply(rules: list[Rule], text: str) -> str:

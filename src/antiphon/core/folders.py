@@ -1,0 +1,13 @@
+"""Where Antiphon keeps what it can make or fetch again."""
+
+import os
+from pathlib import Path
+
+CACHE_VARIABLE = "ANTIPHON_CACHE_DIR"
+
+
+def cache_folder() -> Path:
+    """The value "none" turns off only the cache of weights, since a download has to go somewhere."""
+    given = os.environ.get(CACHE_VARIABLE)
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "antiphon")
+    return Path(os.path.expanduser(given if given and given != "none" else usual))  # noqa: PTH111 (HOME may be unset)

@@ -1,6 +1,0 @@
-"""English as it is said, for any voice."""
-
-from antiphon.models.english.detect import is_english
-from antiphon.models.english.reading import in_words
-
-__all__ = ["in_words", "is_english"]

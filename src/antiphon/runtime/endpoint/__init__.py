@@ -1,0 +1,1 @@
+"""An OpenAI-compatible chat endpoint in the place of a chat model."""

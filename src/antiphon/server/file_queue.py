@@ -1,0 +1,65 @@
+"""Work that nobody is listening to yet waits its turn for a slot, where a live caller would be refused."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
+
+from fastapi import Request
+
+from antiphon.core.errors import BusyError
+from antiphon.core.model import Role
+from antiphon.runtime.client import Client
+from antiphon.runtime.session import new_watcher
+from antiphon.server.service import POLL_S, Service
+
+T = TypeVar("T")
+
+
+class FileQueue:
+    def __init__(self, service: Service) -> None:
+        self._service, self._waiting = service, 0
+        self._first_in_line = defaultdict[Role, asyncio.Lock](asyncio.Lock)  # asyncio's locks are fair
+
+    def check_room(self) -> None:
+        if self._waiting >= (limit := self._service.limits.queued_files):
+            _refuse(f"{limit} files are waiting their turn, which is the limit; try again shortly")
+
+    async def open(self, role: Role, start: Callable[[Client], T]) -> T:
+        """Calls `start` once the model has a slot for a file, or at once if only live calls are in the way.
+
+        Those may go on for hours, so it is better that `start` is refused.
+        """
+        self.check_room()
+        has_waited = self._first_in_line[role].locked()
+        self._count(1)
+        try:
+            async with asyncio.timeout(self._service.limits.queue_s), self._first_in_line[role]:
+                while True:
+                    client = await self._service.running_client()
+                    with client.lock:
+                        if not client.error:
+                            admission, model = client.admission, client.model(role)
+                            if admission.has_room_for_file(model) or not (has_waited or admission.has_files(model)):
+                                return start(client)
+                            has_waited = True
+                    await asyncio.sleep(POLL_S)
+        except TimeoutError:
+            _refuse(f"no slot came free in {self._service.limits.queue_s:g} s; try again later")
+        finally:
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        self._waiting += change
+        self._service.metrics.files_waiting.set(self._waiting)
+
+
+def file_queue_of(request: Request) -> FileQueue:
+    queue: FileQueue = request.app.state.files
+    return queue
+
+
+def _refuse(cause: str) -> NoReturn:
+    error = BusyError(cause)
+    new_watcher.get()().on_refused(error)
+    raise error from None
