@@ -1,11 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := pyproject.toml setup.py $(wildcard src/antiphon/kernels/csrc/*)
-# Two workers share the cores, so no thread may spin while it waits. ARGS=-n0 runs the tests in one process.
-PYTEST = OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
+TORCH := 2.13.0
+# With UV=PATH that installs, which is several times faster than pip. It does not read pip's settings.
+install_into = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/pip install)
+INSTALL = $(call install_into,.venv) -c constraints.txt
+SOURCES := constraints.txt pyproject.toml setup.py $(wildcard src/antiphon/kernels/csrc/*)
+# The workers share the cores, so no thread may spin while it waits. ARGS=-n0 runs the tests in one process.
+PYTEST = OMP_WAIT_POLICY=passive $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 BENCH_GPU = $(BIN)/python -m antiphon bench --device cuda --synthetic --capacity --peer
 
-.PHONY: run install test test-slow test-all test-cluster test-installs test-gpu lint
+.PHONY: run install test test-slow test-all test-cluster test-installs test-gpu lint constraints
 
 run: install
 	$(BIN)/antiphon serve $(ARGS)
@@ -13,10 +17,11 @@ run: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(PYTEST) -m "not slow and not gpu and not cluster and not installs" $(ARGS)
+	$(PYTEST) -n 2 -m "not slow and not gpu and not cluster and not installs" $(ARGS)
 
+# Many of these wait for a timeout or play audio in real time, so a third worker fills the gaps.
 test-slow: .venv/installed-dev .venv-clients/installed
-	$(PYTEST) -m "slow and not gpu" $(ARGS)
+	$(PYTEST) -n 3 -m "slow and not gpu" $(ARGS)
 
 test-all: test test-slow
 
@@ -45,22 +50,27 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# torch goes in first, at the version we develop on; left to the resolver, the newest would arrive.
+# Keeps every pin that still fits pyproject.toml. ARGS=--upgrade takes the newest of all but torch.
+constraints: .venv/installed-dev
+	echo torch==$(TORCH) | $(BIN)/uv pip compile pyproject.toml - --extra dev --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command "make constraints" --quiet --output-file constraints.txt $(ARGS)
+
+# torch goes in first, and by pip, which takes a CPU build where its settings offer one.
 .venv/torch:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install torch==2.13.0
+	$(BIN)/pip install torch==$(TORCH)
 	touch $@
 
 .venv/installed: .venv/torch $(SOURCES)
-	$(BIN)/pip install -e .
+	$(INSTALL) -e .
 	touch $@
 
 .venv/installed-dev: .venv/torch $(SOURCES)
-	$(BIN)/pip install -e ".[dev]"
-	$(BIN)/pip install --no-deps moshi==0.2.13 voxcpm==2.0.3  # oracles; they pin more than they need
+	$(INSTALL) -e ".[dev]"
+	$(INSTALL) --no-deps moshi==0.2.13 voxcpm==2.0.3  # oracles; they pin more than they need
 	touch .venv/installed $@
 
 .venv-clients/installed: tests/clients/requirements.txt
 	$(PYTHON) -m venv .venv-clients
-	.venv-clients/bin/pip install -r $<
+	$(call install_into,.venv-clients) -r $<
 	touch $@

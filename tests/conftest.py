@@ -22,6 +22,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, or one worker would be left alone with them at the end."""
+    longest = "test_quality", "test_ray", "test_contract", "test_cli", "test_installs", "test_realtime"
+    items.sort(key=lambda item: (*longest, item.path.stem).index(item.path.stem))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
@@ -29,8 +35,9 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def kernels(tmp_path_factory):
-    """As on an engine's thread, for the tests that run models directly. The user's weight cache is left alone."""
-    os.environ[CACHE_VARIABLE] = str(tmp_path_factory.mktemp("cache"))
+    """As on an engine's thread, for the tests that run models directly. All workers share a new weight cache."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ[CACHE_VARIABLE] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
     backend.start(None)
     backend.adopt_thread()
 

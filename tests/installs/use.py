@@ -25,7 +25,7 @@ def antiphon(*arguments):
 
 antiphon("speak", "Tell me the capital of France.", "-o", "question.wav", "--model", tts)
 answer = antiphon("converse", "question.wav", "-o", "answer.wav", "--asr", asr, "--llm", llm, "--tts", tts)
-assert answer.stdout.strip()
+assert "Paris" in answer.stdout, answer.stdout
 assert Path("answer.wav").stat().st_size > 20_000
 assert ("several times slower: the C kernels were not built" in answer.stderr) == (kernels == "plain"), answer.stderr
 

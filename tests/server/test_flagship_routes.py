@@ -22,30 +22,6 @@ SPEECH, VOICES = "/v1/audio/speech", "/v1/audio/voices"
 QUICK = {"seed": 1, "steps": 3}
 
 
-@pytest.fixture(scope="module")
-def flags(voxtral, voxcpm, tmp_path_factory):
-    voices = tmp_path_factory.mktemp("voices")
-    return (
-        "--asr",
-        voxtral,
-        "--tts",
-        voxcpm,
-        "--llm",
-        "none",
-        "--weights",
-        "f32",
-        "--voices-dir",
-        voices,
-        "--allow-slow",
-    )
-
-
-@pytest.fixture(scope="module")
-def flagship(flags):
-    with Server(*flags) as server:
-        yield server
-
-
 class Socket:
     def __init__(self, connection):
         self.connection = connection
@@ -93,20 +69,20 @@ def vllm_turn(caller, samples):
     return done["text"]
 
 
-def test_voxtral_gives_one_text_on_every_route(flagship, voxtral, say):
+def test_voxtral_gives_one_text_on_every_route(tiny, voxtral, say):
     file = ("speech.wav", wav(say(FRANCE)))
-    whole = flagship.openai.audio.transcriptions.create(file=file, model="whisper-1", response_format="verbose_json")
+    whole = tiny.openai.audio.transcriptions.create(file=file, model="whisper-1", response_format="verbose_json")
     assert len(whole.text.split()) > 10
-    *deltas, done = flagship.openai.audio.transcriptions.create(file=file, model="whisper-1", stream=True)
+    *deltas, done = tiny.openai.audio.transcriptions.create(file=file, model="whisper-1", stream=True)
     assert "".join(event.delta for event in deltas) == done.text == whole.text
-    with socket(flagship, "/v1/realtime") as caller:
+    with socket(tiny, "/v1/realtime") as caller:
         caller.until("session.created")
         caller.send("session.update", model=str(voxtral))
         assert [vllm_turn(caller, read_audio(file[1], 16_000)) for _ in range(2)] == [whole.text] * 2
 
 
-def test_t10_five_turns_on_openais_realtime(flagship, say):
-    with realtime.call(flagship, transcription=True) as caller:
+def test_t10_five_turns_on_openais_realtime(tiny, say):
+    with realtime.call(tiny, transcription=True) as caller:
         caller.update(type="transcription", **realtime.MANUAL)
         for turn in pieces(say(STORY, 24_000), 24_000)[:5]:
             caller.speak(turn)
@@ -136,67 +112,67 @@ def test_vllms_dialect_on_the_default_server_with_its_flat_errors(server, say):
         assert server.streams()["tts"] == 0
 
 
-def test_s6_s7_every_format_lasts_as_long_at_the_documented_rate(flagship):
-    raw = pcm(flagship, COUNTING)
+def test_s6_s7_every_format_lasts_as_long_at_the_documented_rate(tiny):
+    raw = pcm(tiny, COUNTING)
     assert raw.size % 3840 == 0  # a patch of 160 ms at 24 kHz
     for name in ("wav", "flac", "mp3", "opus", "aac"):
-        data = flagship.http.post(SPEECH, json={"input": COUNTING, "response_format": name, **QUICK}).content
+        data = tiny.http.post(SPEECH, json={"input": COUNTING, "response_format": name, **QUICK}).content
         assert abs(read_audio(data, 24_000).size - raw.size) <= 2400
         if name == "wav":
             assert (data.count(b"RIFF"), struct.unpack("<I", data[4:8])[0]) == (1, len(data) - 8)
             assert same(soundfile.read(io.BytesIO(data), dtype="int16")[0], raw)
 
 
-def test_each_setting_changes_the_audio_and_a_seed_repeats_it(flagship, say):
+def test_each_setting_changes_the_audio_and_a_seed_repeats_it(tiny, say):
     clip = base64.b64encode(wav(say(JAPAN))).decode()
     cloned = {"ref_audio": clip}
     variants = [{}, {"seed": 2}, {"instructions": "Calm"}, {"guidance": 1}, cloned, cloned | {"ref_text": JAPAN}]
-    assert len({pcm(flagship, **fields)[:9000].tobytes() for fields in variants}) == len(variants)
-    assert same(pcm(flagship, **cloned), pcm(flagship, ref_audio=f"data:audio/wav;base64,{clip}", voice="alloy"))
-    assert not same(pcm(flagship, seed=None), pcm(flagship, seed=None))
+    assert len({pcm(tiny, **fields)[:9000].tobytes() for fields in variants}) == len(variants)
+    assert same(pcm(tiny, **cloned), pcm(tiny, ref_audio=f"data:audio/wav;base64,{clip}", voice="alloy"))
+    assert not same(pcm(tiny, seed=None), pcm(tiny, seed=None))
 
 
-def test_s8_bad_requests_beside_a_good_stream_and_no_path_or_url_is_opened(flagship, server, say, tmp_path):
+def test_s8_bad_requests_beside_a_good_stream_and_no_path_or_url_is_opened(tiny, server, say, tmp_path):
     (path := tmp_path / "clip.wav").write_bytes(wav(say(JAPAN)))
     body = {"input": STORY, "response_format": "pcm", **QUICK}
-    with flagship.http.stream("POST", SPEECH, json=body) as good:
+    with tiny.http.stream("POST", SPEECH, json=body) as good:
         for fields in [
             *({"input": " "}, {"ref_text": "Hello"}, {"ref_audio": ""}, {"ref_audio": "AAAA"}, {"steps": 0}),
-            *({"ref_audio": str(path)}, {"ref_audio": path.as_uri()}, {"ref_audio": f"{flagship.url}/health"}),
+            *({"ref_audio": str(path)}, {"ref_audio": path.as_uri()}, {"ref_audio": f"{tiny.url}/health"}),
             {"voice": str(path)},
         ]:
-            assert flagship.http.post(SPEECH, json={"input": "Hi", **fields}).status_code == 400, fields
-        assert not any(pcm(flagship, text).any() for text in ("...", "😀"))
-        assert same(np.frombuffer(good.read(), "<i2"), pcm(flagship, STORY))
+            assert tiny.http.post(SPEECH, json={"input": "Hi", **fields}).status_code == 400, fields
+        assert not any(pcm(tiny, text).any() for text in ("...", "😀"))
+        assert same(np.frombuffer(good.read(), "<i2"), pcm(tiny, STORY))
     refusal = server.http.post(VOICES, data={"name": "Anna"}, files={"audio_sample": path.read_bytes()})
     assert (refusal.status_code, "cannot clone" in refusal.text) == (400, True)
 
 
-def test_voices_are_added_used_kept_over_a_restart_and_deleted(flagship, flags, say):
+def test_voices_are_added_used_kept_over_a_restart_and_deleted(tiny, tiny_flags, say):
     clip, name = wav(say(JAPAN)), "../Zoë"
 
     def add(data=clip, **fields):
-        return flagship.http.post(VOICES, data={"name": name, **fields}, files={"audio_sample": data}).status_code
+        return tiny.http.post(VOICES, data={"name": name, **fields}, files={"audio_sample": data}).status_code
 
     assert [add(b"text"), add(name=""), add(consent="form 7"), add()] == [400, 400, 200, 409]
-    expected = pcm(flagship, ref_audio=base64.b64encode(clip).decode())
-    with Server(*flags) as later:
+    expected = pcm(tiny, ref_audio=base64.b64encode(clip).decode())
+    with Server(*tiny_flags) as later:
         listed = later.http.get(VOICES).json()
         assert (listed["voices"], listed["uploaded_voices"][0]["consent"]) == ([name], "form 7")
         assert same(pcm(later, voice={"id": name}), expected)
     assert [flagship.http.delete(f"{VOICES}/..%2FZo%C3%AB").status_code for _ in range(2)] == [200, 404]
-    assert flagship.http.post(SPEECH, json={"input": "Hi", "voice": name}).status_code == 400
+    assert tiny.http.post(SPEECH, json={"input": "Hi", "voice": name}).status_code == 400
 
 
-def test_openais_client_creates_a_voice_and_speaks_with_it(flagship, say):
-    voice = flagship.openai.audio.voices.create(audio_sample=("a.wav", wav(say(JAPAN))), consent="form 7", name="Ada")
+def test_openais_client_creates_a_voice_and_speaks_with_it(tiny, say):
+    voice = tiny.openai.audio.voices.create(audio_sample=("a.wav", wav(say(JAPAN))), consent="form 7", name="Ada")
     assert Voice.model_validate(voice.model_dump()).name == "Ada"
-    assert pcm(flagship, voice={"id": voice.id}).size
-    assert flagship.http.delete(f"{VOICES}/{voice.id}").is_success
+    assert pcm(tiny, voice={"id": voice.id}).size
+    assert tiny.http.delete(f"{VOICES}/{voice.id}").is_success
 
 
-def test_streamed_text_waits_for_the_flush_and_equals_the_http_route(flagship):
-    with socket(flagship, f"{SPEECH}/stream") as caller:
+def test_streamed_text_waits_for_the_flush_and_equals_the_http_route(tiny):
+    with socket(tiny, f"{SPEECH}/stream") as caller:
         caller.send("input.text", text="Too early.")
         assert "session.config" in caller.until("error")[0]["message"]
         caller.send("session.config", response_format="pcm", **QUICK)
@@ -206,9 +182,9 @@ def test_streamed_text_waits_for_the_flush_and_equals_the_http_route(flagship):
         start, *_, done, end = messages = caller.until("session.done")
         assert (start["type"], start["sentence_text"], end["total_sentences"]) == ("audio.start", STORY, 1)
         assert done["total_bytes"] == audio_in(messages).nbytes
-        assert same(audio_in(messages), pcm(flagship, STORY))
+        assert same(audio_in(messages), pcm(tiny, STORY))
         caller.send("session.close")
-    flagship.wait_until_idle()
+    tiny.wait_until_idle()
 
 
 def test_piper_speaks_each_sentence_as_soon_as_it_is_complete(server, engine):
@@ -224,7 +200,7 @@ def test_piper_speaks_each_sentence_as_soon_as_it_is_complete(server, engine):
         assert end["total_sentences"] == 2
 
 
-@pytest.mark.parametrize("which", ["flagship", "server"])
+@pytest.mark.parametrize("which", ["tiny", "server"])
 def test_s9_no_audio_follows_a_cancel_and_the_socket_goes_on(request, which):
     server = request.getfixturevalue(which)
     with socket(server, f"{SPEECH}/stream") as caller:

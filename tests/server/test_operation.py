@@ -62,19 +62,18 @@ def test_the_worker_does_not_outlive_a_killed_server():
     assert wait_for(lambda: gone(worker) and gone(phonemiser))
 
 
-def test_a_key_guards_every_route_but_health():
-    with Server("--llm", "none", "--tts", "none", "--api-key", "sesame") as server:
-        for headers, status in [
-            ({}, 401),
-            ({"authorization": "Bearer wrong"}, 401),
-            ({"authorization": "Bearer sesame"}, 200),
-        ]:
-            assert server.http.get("/v1/models", headers=headers).status_code == status
-        with pytest.raises(InvalidStatus, match="401"), connect(socket_url(server)):
-            pass
-        with connect(socket_url(server), subprotocols=["realtime", "openai-insecure-api-key.sesame"]) as socket:
-            assert (socket.subprotocol, json.loads(socket.recv())["type"]) == ("realtime", "session.created")
-        assert "sesame" not in server.log
+def test_a_key_guards_every_route_but_health(agent):
+    for headers, status in [
+        ({}, 401),
+        ({"authorization": "Bearer wrong"}, 401),
+        ({"authorization": "Bearer sesame"}, 200),
+    ]:
+        assert agent.http.get("/v1/models", headers=headers).status_code == status
+    with pytest.raises(InvalidStatus, match="401"), connect(socket_url(agent)):
+        pass
+    with connect(socket_url(agent), subprotocols=["realtime", "openai-insecure-api-key.sesame"]) as socket:
+        assert (socket.subprotocol, json.loads(socket.recv())["type"]) == ("realtime", "session.created")
+    assert "sesame" not in agent.log
 
 
 @pytest.mark.slow

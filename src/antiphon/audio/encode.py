@@ -45,12 +45,13 @@ class Encoder:
         self._track: av.AudioStream | None = None
         chosen = FORMATS[format_name]
         if chosen.codec:
-            options = {"flush_packets": "1", "page_duration": "100000"}  # a listener gets each clause at once
+            options = {"flush_packets": "1"}  # a listener gets each clause at once
+            options |= {"page_duration": "100000"} if chosen.container == "ogg" else {}
             self._media = av.open(file, "w", chosen.container, container_options=options)
             rate = 48_000 if format_name == "opus" else sample_rate
             track = self._media.add_stream(chosen.codec, rate=rate, layout="mono")
             assert isinstance(track, av.AudioStream)
-            track.bit_rate = chosen.bits_per_s
+            track.codec_context.bit_rate = chosen.bits_per_s
             self._track = track
         elif format_name == "wav":
             file.write(self._wav_header(_UNKNOWN_BYTES))

@@ -38,7 +38,7 @@ class Track:
         self._media = media = av.open(file, "r", container_options=_OPEN_OPTIONS, **_LENIENT)
         try:
             self._stream, self.warning = _chosen(list(media.streams.audio), name, number)
-            if self._stream.codec_context is None or not self._stream.sample_rate:
+            if self._stream.codec_context is None or not self._stream.codec_context.sample_rate:
                 raise InputError(f"{name} has a damaged header, or a codec that cannot be read")
         except InputError:
             media.close()
@@ -47,7 +47,7 @@ class Track:
         if self._codec.name in _HAS_CHECKSUMS:
             self._codec.options = {"err_detect": "crccheck+explode"}
         self.format = media.format.name.partition(",")[0]
-        self.sample_rate, self.channels = stream.sample_rate, self._codec.channels
+        self.sample_rate, self.channels = self._codec.sample_rate, self._codec.channels
         self._whole_s = media.duration / av.time_base if media.duration else None
         self.duration_s = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
         self.duration_s = self.duration_s or self._whole_s
