@@ -4,7 +4,7 @@ TORCH := 2.13.0
 # With UV=PATH that installs, which is several times faster than pip. It does not read pip's settings.
 install_into = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/pip install)
 INSTALL = $(call install_into,.venv) -c constraints.txt
-SOURCES := constraints.txt pyproject.toml setup.py $(wildcard src/antiphon/kernels/csrc/*)
+SOURCES := constraints.txt pyproject.toml setup.py $(wildcard src/antiphon/kernels/cpu/csrc/*)
 # The workers share the cores, so no thread may spin while it waits. ARGS=-n0 runs the tests in one process.
 PYTEST = OMP_WAIT_POLICY=passive $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 BENCH_GPU = $(BIN)/python -m antiphon bench --device cuda --synthetic --capacity --peer
@@ -26,7 +26,7 @@ test-slow: .venv/installed-dev .venv-clients/installed
 test-all: test test-slow
 
 test-cluster: .venv/installed-dev
-	$(BIN)/pytest -s -m cluster tests/cluster
+	$(BIN)/pytest -s -m cluster tests/e2e/cluster
 
 test-installs: .venv/installed-dev
 	$(BIN)/pytest tests/installs $(ARGS)
@@ -35,7 +35,7 @@ test-installs: .venv/installed-dev
 test-gpu: $(if $(filter .venv/bin,$(BIN)),.venv/installed-dev)
 	$(BIN)/python -c "import torch, sys; sys.exit(0 if torch.cuda.is_available() else 'torch finds no GPU')"
 	$(BIN)/python -m pytest -m gpu tests/models/test_contract.py
-	$(BIN)/python -m pytest tests/gpu/test_triton_kernels.py -k "not compiles"
+	$(BIN)/python -m pytest tests/kernels/cuda/test_triton_kernels.py -k "not compiles"
 	$(BENCH_GPU) moshiko --kv int8
 	$(BENCH_GPU) voxtral
 	$(BENCH_GPU) voxcpm2
@@ -70,7 +70,7 @@ constraints: .venv/installed-dev
 	$(INSTALL) --no-deps moshi==0.2.13 voxcpm==2.0.3  # oracles; they pin more than they need
 	touch .venv/installed $@
 
-.venv-clients/installed: tests/clients/requirements.txt
+.venv-clients/installed: tests/e2e/clients/requirements.txt
 	$(PYTHON) -m venv .venv-clients
 	$(call install_into,.venv-clients) -r $<
 	touch $@

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-CSRC = Path("src/antiphon/kernels/csrc")
+CSRC = Path("src/antiphon/kernels/cpu/csrc")
 
 setup(
     ext_modules=[

@@ -10,10 +10,10 @@ from support import checkpoints
 from support.server import Server
 
 import antiphon
+from antiphon import registry
 from antiphon.core.folders import CACHE_VARIABLE
 from antiphon.core.model import LoadOptions
 from antiphon.kernels import backend
-from antiphon.runtime import registry
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
@@ -109,3 +109,11 @@ def voxtral(tmp_path_factory):
 @pytest.fixture(scope="session")
 def voxcpm(tmp_path_factory):
     return checkpoints.tiny_voxcpm(tmp_path_factory.mktemp("voxcpm"))
+
+
+@pytest.fixture(params=backend.AVAILABLE)
+def each_backend(request):
+    """Forces each set of kernels that this processor can run, and plain torch."""
+    backend.select(request.param)
+    yield request.param
+    backend.select()

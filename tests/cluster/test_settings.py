@@ -36,5 +36,5 @@ def test_a_bad_config_is_refused_with_its_cause(args, cause, monkeypatch):
 
 
 def test_the_single_server_does_not_import_ray():
-    code = "import sys, antiphon.cli.main, antiphon.server.run, antiphon.runtime.worker; sys.exit('ray' in sys.modules)"
+    code = "import sys, antiphon.cli.main, antiphon.server.run, antiphon.worker.process; sys.exit('ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

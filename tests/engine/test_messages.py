@@ -12,7 +12,7 @@ from antiphon import Frame
 from antiphon.core.inputs import Flush
 from antiphon.core.model import ModelInfo
 from antiphon.engine.messages import Fence, Output, Push
-from antiphon.runtime.media import AudioInput, FrameInput
+from antiphon.frontend.media import AudioInput, FrameInput
 
 FENCE, SAMPLES = Fence(1, 2, 3, 4, 5), np.arange(20, dtype=np.float32)
 

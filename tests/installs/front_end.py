@@ -22,17 +22,17 @@ from antiphon.audio.decode import read_audio
 from antiphon.core.events import Closed, Transcript
 from antiphon.core.inputs import End
 from antiphon.core.model import Loaded, ModelInfo
-from antiphon.engine.admission import Admission
 from antiphon.engine.messages import Output, Push
+from antiphon.frontend.admission import Admission
+from antiphon.frontend.client import Client
 from antiphon.models.piper.phonemiser import Phonemiser
-from antiphon.models.silero.detector import Detector, DetectorState
-from antiphon.runtime.client import Client
-from antiphon.runtime.registry import Located
-from antiphon.server.access import Access
+from antiphon.registry import Located
 from antiphon.server.app import create_app
+from antiphon.server.auth.access import Access
 from antiphon.server.service import Service
 from antiphon.server.settings import ServerSettings
-from antiphon.server.socket_protocol import SocketProtocol
+from antiphon.server.transport.socket_protocol import SocketProtocol
+from antiphon.streaming.asr.vad import Detector, DetectorState
 from antiphon.text.english import in_words
 
 warnings.simplefilter("error")  # a user would see them, or they tell of the next break

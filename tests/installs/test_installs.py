@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support.isolation import isolated, obstacle
 
-from antiphon.runtime import registry
+from antiphon import registry
 
 HERE, ROOT, UV = Path(__file__).parent, Path(__file__).parents[2], Path(sys.executable).with_name("uv")
 CLASSIFIERS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["classifiers"]

@@ -18,9 +18,9 @@ from support.sound import FRANCE, STORY, only, silence, wav
 
 import antiphon
 from antiphon import Audio, AudioWarning, InputError, ModelError, Notice
+from antiphon.frontend.voices import VoiceStore
 from antiphon.models.voxcpm.model import VoxCPM
 from antiphon.models.voxcpm.speaker import Speaker
-from antiphon.runtime.voices import VoiceStore
 
 PATCH = 7680
 QUICK = {"seed": 1, "steps": 3}

@@ -9,7 +9,7 @@ import antiphon
 from antiphon import BusyError, Frame, InputError, Sampling
 from antiphon.core.inputs import DuplexOptions
 from antiphon.core.model import Pace
-from antiphon.runtime.duplex import with_voice
+from antiphon.frontend.duplex import with_voice
 
 
 @pytest.fixture(scope="module")

@@ -21,10 +21,10 @@ from antiphon.audio import container, ogg_opus
 from antiphon.audio.decode import AudioReader, Bounds
 from antiphon.audio.encode import encode
 from antiphon.core.inputs import Chat, ChatOptions, Message
+from antiphon.frontend.endpoint.completions import Completions
+from antiphon.frontend.endpoint.settings import Endpoint
+from antiphon.frontend.voices import VoiceStore
 from antiphon.models.llama import calls
-from antiphon.runtime.endpoint.completions import Completions
-from antiphon.runtime.endpoint.settings import Endpoint
-from antiphon.runtime.voices import VoiceStore
 from antiphon.text.english import in_words, is_english
 
 pytestmark = pytest.mark.slow

@@ -10,8 +10,8 @@ from fastapi.routing import iter_route_contexts
 import antiphon
 from antiphon import cluster
 from antiphon.cli.main import app
-from antiphon.server.access import Access
 from antiphon.server.app import create_app
+from antiphon.server.auth.access import Access
 
 MADE_BY_USERS = {"Connection", "Engine", "Sampling"}
 

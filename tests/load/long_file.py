@@ -11,7 +11,7 @@ import numpy as np
 from support.server import Server
 from support.sound import write_long
 
-from antiphon.bench.corpus import load_clips
+from antiphon.verify.corpus import load_clips
 
 SCRATCH_BYTES = 30e6  # memory swings by this much within a reading, and a longer run is sampled nearer its top
 

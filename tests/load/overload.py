@@ -22,8 +22,8 @@ from websockets.exceptions import ConnectionClosed
 
 import antiphon
 from antiphon.audio.resample import Resampler
-from antiphon.bench.corpus import SAMPLE_RATE, load_clips
 from antiphon.bench.live import with_word_ends, word_lags_s
+from antiphon.verify.corpus import SAMPLE_RATE, load_clips
 
 MEDIAN_S, P95_S = 2, 4
 

@@ -10,7 +10,7 @@ from support.isolation import is_isolated, isolated, obstacle
 from support.server import Server
 
 from antiphon.bench.engine import round_trips_ms
-from antiphon.bench.rig import percentile
+from antiphon.bench.harness import percentile
 from antiphon.models.echo.model import write_checkpoint
 
 

@@ -5,17 +5,16 @@ import tracemalloc
 
 import pytest
 import torch
-from cases import CASES
+from support.cases import CASES
 from support.driver import Driver
 from support.sound import babble
 from support.targets import load_for
 
-from antiphon import ModelError
+from antiphon import ModelError, registry
 from antiphon.core.inputs import End
 from antiphon.core.model import LoadOptions, finished
 from antiphon.kernels.target import Target
-from antiphon.models import pace
-from antiphon.runtime import registry
+from antiphon.streaming import profiling
 
 # "static" is the GPU's padding, buckets and fixed buffers on the CPU, where a graph's replay is a call.
 _PATHS = [pytest.param((family, "cpu"), id=family) for family in registry.FAMILIES] + [
@@ -105,8 +104,8 @@ def test_a_reused_slot_is_like_a_fresh_one(case):
 
 
 def test_measuring_gives_rising_loads_and_leaves_no_trace(case, monkeypatch):
-    monkeypatch.setattr(pace, "_ROUNDS", 1)
-    monkeypatch.setattr(pace, "_LEAST_ROUNDS", 1)
+    monkeypatch.setattr(profiling, "_ROUNDS", 1)
+    monkeypatch.setattr(profiling, "_LEAST_ROUNDS", 1)
     loads = case.model.measure().loads
     assert loads[0] > 0
     assert list(loads) == sorted(loads)

@@ -11,11 +11,11 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from antiphon.models.mimi.config import MimiConfig
 from antiphon.models.moshi.config import MoshiConfig
 from antiphon.models.moshi.layout import write_synthetic
-from antiphon.models.stack import Stack
 from antiphon.models.voxcpm import layout as voxcpm_layout
 from antiphon.models.voxcpm.config import VaeConfig, VoxConfig
 from antiphon.models.voxtral import layout as voxtral_layout
 from antiphon.models.voxtral.config import Half, VoxtralConfig
+from antiphon.nn.stack import Stack
 
 TINY_MIMI = MimiConfig(dim=32, filters=4, layers=2, heads=2, hidden=40, window=14, code_dim=16)
 TINY_MOSHI = MoshiConfig(

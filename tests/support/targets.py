@@ -7,11 +7,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from antiphon import registry
 from antiphon.core.model import LoadOptions
-from antiphon.kernels import gpu, self_check
+from antiphon.kernels.cuda import gpu, self_check
 from antiphon.kernels.rows import Layout, Rows
 from antiphon.kernels.target import Target
-from antiphon.runtime import registry
 
 META = Target(torch.device("meta"), attention_kernels=True, matmul_kernel=True, static=True)
 

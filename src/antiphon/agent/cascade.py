@@ -12,7 +12,7 @@ from antiphon.agent.stopwatch import Arrivals, Heard
 from antiphon.core import events
 from antiphon.core.events import Audio, Event
 from antiphon.core.inputs import End, Item, SpeakOptions, TranscribeOptions
-from antiphon.runtime.client import Channel, Client, checked
+from antiphon.frontend.client import Channel, Client, checked
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,9 @@ from antiphon.core.inputs import (
     check_range,
 )
 from antiphon.core.model import Role
-from antiphon.runtime.client import Channel, Client
-from antiphon.runtime.session import Session
-from antiphon.runtime.speech import AudioOutput
+from antiphon.frontend.client import Channel, Client
+from antiphon.frontend.session import Session
+from antiphon.frontend.speech import AudioOutput
 
 DEFAULT_INSTRUCTIONS = "You are a helpful voice assistant. Answer in one or two short sentences."
 _WORDLESS_S = 0.1  # of silence, for a script with nothing to say: clients take no audio for a failure

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable
 
-from antiphon.bench.rig import Figures, admitted, in_ms
+from antiphon.bench.harness import Figures, admitted, in_ms
 from antiphon.core.model import ModelInfo
-from antiphon.models import memory
+from antiphon.loading import memory
 
 log = logging.getLogger(__name__)
 

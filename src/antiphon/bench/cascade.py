@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from antiphon import registry
 from antiphon.agent.cascade import Cascade, CascadeOptions
 from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyAdded, ReplyOptions
-from antiphon.bench import machine, peers
-from antiphon.bench.corpus import SAMPLE_RATE, Clip
-from antiphon.bench.rig import Figures, Plan, Rig, admitted, in_ms, percentile
+from antiphon.bench import machine
+from antiphon.bench.harness import Figures, Plan, Rig, admitted, in_ms, percentile
+from antiphon.bench.peers import python_packages
 from antiphon.bench.run import needing_extra
 from antiphon.core.errors import ModelError
 from antiphon.core.events import Audio, Samples
 from antiphon.core.inputs import SpeakOptions, TranscribeOptions
 from antiphon.core.model import Role
+from antiphon.frontend.speech import SpeechSession
 from antiphon.models.piper.voice import Voice
-from antiphon.runtime import registry
-from antiphon.runtime.registry import Located
-from antiphon.runtime.speech import SpeechSession
+from antiphon.registry import Located
+from antiphon.verify.corpus import SAMPLE_RATE, Clip
 
 log = logging.getLogger(__name__)
 
@@ -156,7 +157,7 @@ def _converse(rig: Rig, question: Samples, instructions: str) -> dict[str, float
 def _baseline(models: dict[Role, Located], threads: int) -> Callable[[Samples, str], dict[str, float]]:
     """At its fastest: the silence costs exactly its length, and the chat model stops after its first sentence."""
     with needing_extra():
-        transcribe = peers.faster_whisper(models["asr"], threads)
+        transcribe = python_packages.faster_whisper(models["asr"], threads)
         write = _first_sentence(models["llm"], threads)
     voice = Voice(models["tts"].path, threads)
 

@@ -12,16 +12,17 @@ from statistics import median
 import torch
 import torch.nn.functional as F
 
-from antiphon.bench import llama_cpp, machine, peers
-from antiphon.bench.corpus import SENTENCES
-from antiphon.bench.rig import Figures, Plan, Rig, in_ms, stream_counts, summary
+from antiphon.bench import machine
+from antiphon.bench.harness import Figures, Plan, Rig, in_ms, stream_counts, summary
+from antiphon.bench.peers import llama_cpp, python_packages
 from antiphon.core.events import OutputEnded
 from antiphon.core.inputs import Chat, ChatOptions, Message
 from antiphon.core.model import Width
+from antiphon.frontend.session import Session
 from antiphon.kernels.rows import Rows, Span
-from antiphon.models.checkpoint import read_tokenizer
+from antiphon.loading.checkpoint import read_tokenizer
 from antiphon.models.llama.weights import load_net
-from antiphon.runtime.session import Session
+from antiphon.verify.corpus import SENTENCES
 
 _QUESTION = "Tell me a long story about a lighthouse."
 _TOKENS, _ROUNDS = 100, 5
@@ -81,7 +82,7 @@ def _reply(rig: Rig, streams: int) -> int:
 
 
 def _peers(plan: Plan, width: Width, stack: contextlib.ExitStack) -> tuple[dict[str, Callable[[], int]], Figures]:
-    generate, folder = peers.transformers_chat(plan.model), plan.model.path
+    generate, folder = python_packages.transformers_chat(plan.model), plan.model.path
     generate(_QUESTION, 2)
     rivals: dict[str, Callable[[], int]] = {"transformers": lambda: generate(_QUESTION, _TOKENS // 4)}
     if not llama_cpp.can_run(folder):

@@ -16,19 +16,19 @@ from pathlib import Path
 import psutil
 from websockets.asyncio.client import connect
 
+from antiphon import registry
 from antiphon.audio.pcm import to_pcm16
-from antiphon.bench.rig import Figures, Plan, percentile, summary
+from antiphon.bench.harness import Figures, Plan, percentile, summary
 from antiphon.core.errors import InputError, ModelError
 from antiphon.core.events import Event
 from antiphon.core.inputs import DuplexOptions
 from antiphon.core.model import LoadOptions
-from antiphon.engine.admission import Admission
-from antiphon.models import pace
+from antiphon.frontend.admission import Admission
+from antiphon.frontend.client import Channel, Client
 from antiphon.models.echo.model import FRAME_S, FRAME_SAMPLES, write_checkpoint
-from antiphon.runtime import registry
-from antiphon.runtime.client import Channel, Client
-from antiphon.runtime.worker import Worker
-from antiphon.server.sockets import to_base64
+from antiphon.server.transport.sockets import to_base64
+from antiphon.streaming import profiling
+from antiphon.worker.process import Worker
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ class _Tally:
 
 def _through_the_worker(plan: Plan) -> Figures:
     """From the first stream's push to the last one's answer."""
-    tally, frame, steps_s = _Tally(), pace.noise(FRAME_SAMPLES), []
+    tally, frame, steps_s = _Tally(), profiling.noise(FRAME_SAMPLES), []
     client = Client(lambda deliver, fail: Worker(deliver, fail, lambda _: None), Admission(allow_slow=True))
     with contextlib.closing(client):
         client.load(plan.model, plan.options)
@@ -122,7 +122,7 @@ def round_trips_ms(url: str, streams: int, packets: int = 1, frames: int = _FRAM
 
 
 async def _call(url: str, all_open: asyncio.Barrier, phase: float, packets: int, frames: int) -> list[float]:
-    audio, sent_at = to_base64(to_pcm16(pace.noise(FRAME_SAMPLES // packets))), []
+    audio, sent_at = to_base64(to_pcm16(profiling.noise(FRAME_SAMPLES // packets))), []
     packet = json.dumps({"type": "session.input_audio.append", "audio": audio})
     async with connect(f"{url}/v1/live/sessions", compression=None, max_queue=None, proxy=None) as socket:
         await socket.send(json.dumps({"type": "session.start", "session": {}}))

@@ -12,15 +12,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from antiphon.bench import capacity, lockstep, moshi_reference
-from antiphon.bench.rig import Figures, Plan, in_ms, timed
+from antiphon.bench import capacity, lockstep
+from antiphon.bench.harness import Figures, Plan, in_ms, timed
 from antiphon.core.errors import InputError
 from antiphon.core.events import Codes, Samples
 from antiphon.core.inputs import CodecOptions, DuplexOptions
 from antiphon.core.model import Model, ModelStream
-from antiphon.models import pace
 from antiphon.models.mimi.config import FRAME_SAMPLES, MimiConfig, find_weights
 from antiphon.models.moshi.config import MoshiConfig
+from antiphon.streaming import profiling
+from antiphon.verify import moshi_reference
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +82,7 @@ def _moved_on(snapshot: Any, positions: int) -> Any:
 
 
 def _noise() -> Iterator[Samples]:
-    return itertools.cycle(pace.noise(37 * FRAME_SAMPLES).reshape(-1, FRAME_SAMPLES))
+    return itertools.cycle(profiling.noise(37 * FRAME_SAMPLES).reshape(-1, FRAME_SAMPLES))
 
 
 def _step(model: Model, streams: list[ModelStream], frames: Iterator[Samples]) -> None:
@@ -92,7 +93,7 @@ def _step(model: Model, streams: list[ModelStream], frames: Iterator[Samples]) -
 
 def _settle(model: Model, streams: list[ModelStream]) -> None:
     """Runs streams that are in lockstep until they wait for audio. A codec decodes what it has encoded."""
-    while (outcomes := pace.step(model, streams)) is not None:
+    while (outcomes := profiling.step(model, streams)) is not None:
         for stream, outcome in zip(streams, outcomes, strict=True):
             for event in outcome:
                 if isinstance(event, Codes):

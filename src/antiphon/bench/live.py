@@ -10,14 +10,14 @@ from functools import partial
 import numpy as np
 
 from antiphon.bench import machine
-from antiphon.bench.corpus import SAMPLE_RATE, Clip
-from antiphon.bench.rig import Figures, Rig, percentile
-from antiphon.bench.wer import matched_words, word_error_rate
+from antiphon.bench.harness import Figures, Rig, percentile
 from antiphon.core.events import Event, Samples, TextDelta, Transcript
 from antiphon.core.inputs import TranscribeOptions
+from antiphon.frontend.media import AudioInput
+from antiphon.frontend.session import Session
 from antiphon.library.stream import Stream
-from antiphon.runtime.media import AudioInput
-from antiphon.runtime.session import Session
+from antiphon.verify.corpus import SAMPLE_RATE, Clip
+from antiphon.verify.wer import matched_words, word_error_rate
 
 log = logging.getLogger(__name__)
 

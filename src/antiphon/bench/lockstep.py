@@ -9,13 +9,13 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from antiphon import registry
 from antiphon.bench import machine
-from antiphon.bench.rig import Figures, Plan, in_ms, peak_rss_bytes, percentile, stream_counts, summary
+from antiphon.bench.harness import Figures, Plan, in_ms, peak_rss_bytes, percentile, stream_counts, summary
 from antiphon.core.errors import InputError
 from antiphon.core.model import Model, ModelInfo
 from antiphon.kernels import backend
-from antiphon.models import memory
-from antiphon.runtime import registry
+from antiphon.loading import memory
 
 log = logging.getLogger(__name__)
 

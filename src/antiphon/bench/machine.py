@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from antiphon.bench.rig import Figures, timed
+from antiphon.bench.harness import Figures, timed
 from antiphon.kernels import backend
 from antiphon.kernels.linear import Linear
 

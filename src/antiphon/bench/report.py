@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from antiphon.bench.rig import Figures
+from antiphon.bench.harness import Figures
 
 _CURVE = re.compile(r"step_ms_p50_of_(\d+)")
 # A cell holds every phrase for which its line has the figures.

@@ -4,11 +4,11 @@ import io
 
 import soundfile
 
-from antiphon.bench.corpus import SAMPLE_RATE, Clip, load_clips, with_noise
-from antiphon.bench.rig import Figures, Plan
-from antiphon.bench.wer import word_error_rate
+from antiphon.bench.harness import Figures, Plan
 from antiphon.core.events import Audio
 from antiphon.library.engine import Engine
+from antiphon.verify.corpus import SAMPLE_RATE, Clip, load_clips, with_noise
+from antiphon.verify.wer import word_error_rate
 
 
 def run(plan: Plan) -> Figures:

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from antiphon.bench.rig import Figures, Plan
+from antiphon.bench.harness import Figures, Plan
 from antiphon.core.errors import InputError
 
 _MODULES = {"asr": "transcription", "llm": "chat", "tts": "speech", "duplex": "frames", "codec": "frames"}

@@ -3,12 +3,12 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from antiphon.bench.corpus import SENTENCES
-from antiphon.bench.rig import Figures, Plan, Rig, in_ms
+from antiphon.bench.harness import Figures, Plan, Rig, in_ms
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio
 from antiphon.core.inputs import SpeakOptions
-from antiphon.runtime.speech import SpeechSession
+from antiphon.frontend.speech import SpeechSession
+from antiphon.verify.corpus import SENTENCES
 
 
 def run(plan: Plan) -> Figures:

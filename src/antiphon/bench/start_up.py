@@ -5,7 +5,7 @@ import sys
 import time
 
 from antiphon.bench import lockstep
-from antiphon.bench.rig import Figures, Plan, peak_rss_bytes
+from antiphon.bench.harness import Figures, Plan, peak_rss_bytes
 from antiphon.bench.synthetic import own_weight_cache
 
 

@@ -12,23 +12,24 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+from antiphon import registry
 from antiphon.core.errors import InputError
 from antiphon.core.folders import CACHE_VARIABLE
 from antiphon.core.model import LoadOptions
-from antiphon.kernels import backend, self_check, target
+from antiphon.kernels import backend, target
+from antiphon.kernels.cuda import self_check
+from antiphon.loading.synthetic import Shapes
 from antiphon.models.mimi import layout as mimi
 from antiphon.models.mimi.config import MimiConfig
 from antiphon.models.moshi import budget
 from antiphon.models.moshi import layout as moshi
 from antiphon.models.moshi.config import MoshiConfig
-from antiphon.models.synthetic import Shapes
 from antiphon.models.voxcpm import layout as voxcpm
 from antiphon.models.voxcpm import model as voxcpm_model
 from antiphon.models.voxcpm.config import VoxConfig
 from antiphon.models.voxtral import layout as voxtral
 from antiphon.models.voxtral import model as voxtral_model
 from antiphon.models.voxtral.config import VoxtralConfig
-from antiphon.runtime import registry
 
 log = logging.getLogger(__name__)
 

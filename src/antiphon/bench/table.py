@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from antiphon.bench import machine, report
-from antiphon.bench.rig import Figures, Plan
+from antiphon.bench.harness import Figures, Plan
 from antiphon.bench.run import needing_extra
 from antiphon.bench.synthetic import located
 from antiphon.core.errors import AntiphonError, InputError

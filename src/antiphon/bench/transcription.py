@@ -9,10 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from antiphon.bench import live, machine, peers, whisper_cpp
-from antiphon.bench.corpus import SAMPLE_RATE, Clip, load_clips, with_noise
-from antiphon.bench.rig import Figures, Plan, Rig
-from antiphon.bench.wer import word_error_rate
+from antiphon.bench import live, machine
+from antiphon.bench.harness import Figures, Plan, Rig
+from antiphon.bench.peers import python_packages, whisper_cpp
+from antiphon.verify.corpus import SAMPLE_RATE, Clip, load_clips, with_noise
+from antiphon.verify.wer import word_error_rate
 
 log = logging.getLogger(__name__)
 
@@ -52,12 +53,12 @@ def long_file(plan: Plan) -> Figures:
         return _race(
             rig,
             [replace(clips[0], samples=samples, text=text)] * 2,  # twice, so that they take turns
-            lambda *_: {"peer_": peers.faster_whisper(plan.model, plan.threads, batched=True)},
+            lambda *_: {"peer_": python_packages.faster_whisper(plan.model, plan.threads, batched=True)},
         )
 
 
 def _clip_peers(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Transcriber]:
-    found = {"peer_": peers.faster_whisper(plan.model, plan.threads)}
+    found = {"peer_": python_packages.faster_whisper(plan.model, plan.threads)}
     if whisper_cpp.is_installed():
         found["whisper_cpp_"] = stack.enter_context(whisper_cpp.serving(plan.model.path, plan.threads))
     return found

@@ -9,14 +9,14 @@ from functools import partial
 import torch
 
 from antiphon.bench import capacity, lockstep
-from antiphon.bench import voxcpm_reference as reference
-from antiphon.bench.corpus import SENTENCES
-from antiphon.bench.rig import Figures, Plan
+from antiphon.bench.harness import Figures, Plan
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio
 from antiphon.core.inputs import Flush, SpeakOptions
 from antiphon.core.model import Model, ModelStream
-from antiphon.models import pace
+from antiphon.streaming import profiling
+from antiphon.verify import voxcpm_reference as reference
+from antiphon.verify.corpus import SENTENCES
 
 log = logging.getLogger(__name__)
 
@@ -59,16 +59,16 @@ def _joining_s(model: Model, count: int) -> float:
     for group in filter(None, (others, [last])):
         started = time.perf_counter()
         while (work := group[0].next(0)) and work.kind != "patch":
-            pace.step(model, group)
+            profiling.step(model, group)
     for _ in ("patch", "decode"):
-        pace.step(model, [*others, last])
+        profiling.step(model, [*others, last])
     return time.perf_counter() - started
 
 
 def _patches_s(model: Model, count: int, stages_s: Counter[str] | None = None) -> list[float]:
     """The time to each patch's audio from the one before. With one seed, the requests also end together."""
     streams, times = _requests(model, count), [time.perf_counter()]
-    while len(times) <= _PATCHES and (events := pace.step(model, streams, stages_s)) is not None:
+    while len(times) <= _PATCHES and (events := profiling.step(model, streams, stages_s)) is not None:
         times += [time.perf_counter() for event in events[0] if isinstance(event, Audio)]
     return [end - start for start, end in itertools.pairwise(times)]
 

@@ -13,21 +13,21 @@ import numpy as np
 import torch
 
 from antiphon.bench import capacity, lockstep
-from antiphon.bench import voxtral_reference as reference
-from antiphon.bench.rig import Figures, Plan, in_ms
+from antiphon.bench.harness import Figures, Plan, in_ms
 from antiphon.core.errors import InputError
 from antiphon.core.inputs import TranscribeOptions
-from antiphon.models import pace
 from antiphon.models.voxtral.config import MAX_ROWS, POSITION_SAMPLES, VoxtralConfig
 from antiphon.models.voxtral.model import Voxtral
 from antiphon.models.voxtral.stream import VoxtralStream
+from antiphon.streaming import profiling
+from antiphon.verify import voxtral_reference as reference
 
 log = logging.getLogger(__name__)
 
 _CACHED_POSITIONS = 250
 _STEPS, _PEER_STEPS, _PEER_WARM_UP = 16, 8, 2  # in a turn
 _DELAY = 6
-_NOISE = pace.noise(MAX_ROWS * POSITION_SAMPLES).reshape(MAX_ROWS, -1)
+_NOISE = profiling.noise(MAX_ROWS * POSITION_SAMPLES).reshape(MAX_ROWS, -1)
 
 
 def run(plan: Plan) -> Figures:
@@ -58,7 +58,7 @@ def _fill(model: Voxtral, stream: VoxtralStream, positions: int) -> None:
     log.info("filling %d positions", positions)
     while stream.run.decoded < positions:
         stream.push(_NOISE[: positions - stream.run.decoded].ravel(), 0)
-        while pace.step(model, [stream]) is not None:
+        while profiling.step(model, [stream]) is not None:
             pass
 
 
@@ -81,7 +81,7 @@ def _steps_s(model: Voxtral, snapshot: Any, count: int, stages_s: Counter[str] |
         started, before = time.perf_counter(), streams[0].run.decoded
         for stream in streams:
             stream.push(_NOISE[:positions].ravel(), 0)
-        while pace.step(model, streams, stages_s) is not None:
+        while profiling.step(model, streams, stages_s) is not None:
             pass
         if done := streams[0].run.decoded - before:
             times_s.append((time.perf_counter() - started) / done)

@@ -10,7 +10,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from antiphon.core.errors import AudioWarning
-from antiphon.runtime.files import Progress
+from antiphon.sessions.files import Progress
 
 
 def set_up() -> None:

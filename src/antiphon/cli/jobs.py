@@ -18,13 +18,13 @@ from antiphon.cli.mic import dictate, talk
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Event, Notice, TextDelta, Transcript
 from antiphon.core.inputs import DuplexOptions, SpeakOptions, check_text
-from antiphon.core.text import decode_text
+from antiphon.frontend.endpoint.settings import Endpoint
+from antiphon.frontend.speech import check_said
 from antiphon.library.engine import Engine
 from antiphon.library.stream import Stream
-from antiphon.runtime import subtitles
-from antiphon.runtime.endpoint.settings import Endpoint
-from antiphon.runtime.registry import DEFAULTS
-from antiphon.runtime.speech import check_said
+from antiphon.registry import DEFAULTS
+from antiphon.text import subtitles
+from antiphon.text.files import decode_text
 
 Format = Literal["text", "json", "srt", "vtt"]
 Mic = Annotated[bool, flag("mic", "Listen to the microphone until Ctrl-C. It needs the mic extra.")]

@@ -11,13 +11,13 @@ from typing import Annotated
 
 import typer
 
+from antiphon import registry
 from antiphon.cli import console, flags, jobs, variables, voices
 from antiphon.cli.flags import flag
 from antiphon.core.errors import AntiphonError, InputError, ModelError
 from antiphon.core.model import LoadOptions
-from antiphon.runtime import registry
-from antiphon.runtime.endpoint.settings import Endpoint
-from antiphon.runtime.registry import DEFAULTS
+from antiphon.frontend.endpoint.settings import Endpoint
+from antiphon.registry import DEFAULTS
 
 app = typer.Typer(help="A real-time speech engine and server.", add_completion=False, pretty_exceptions_enable=False)
 for job in (jobs.transcribe, jobs.speak, jobs.converse):
@@ -140,10 +140,10 @@ def bench(
     encoder_positions: flags.EncoderPositions = 1,
 ) -> None:
     """Measure a model's speed and quality on this machine."""
-    from antiphon.bench.rig import Plan
+    from antiphon.bench.harness import Plan
     from antiphon.bench.run import run_benchmark
     from antiphon.bench.synthetic import located
-    from antiphon.kernels.self_check import device_name
+    from antiphon.kernels.cuda.self_check import device_name
 
     if model == "all":
         from antiphon.bench import report, table
@@ -183,7 +183,7 @@ def verify(
     threads: flags.Threads = None,
 ) -> None:
     """Check a model's weights, compare with its reference package, and say what quantisation costs."""
-    from antiphon.bench.verify import run_checks
+    from antiphon.verify.run import run_checks
 
     raise typer.Exit(0 if run_checks(registry.locate(model), LoadOptions(device, threads=threads), speech) else 1)
 

@@ -8,7 +8,7 @@ import typer
 
 from antiphon.cli import flags
 from antiphon.core.errors import InputError
-from antiphon.runtime.voices import MAX_CLIP_BYTES, VoiceStore
+from antiphon.frontend.voices import MAX_CLIP_BYTES, VoiceStore
 
 app = typer.Typer(help="List, add and delete the saved voices that VoxCPM2 clones.")
 

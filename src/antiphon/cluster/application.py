@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from ray import serve
 from ray.serve.config import AutoscalingConfig, AutoscalingPolicy, RequestRouterConfig
 
-from antiphon.cluster.commons import Commons
+from antiphon.cluster.head_store import Commons
 from antiphon.cluster.replica import Replica
 from antiphon.core.errors import InputError
 from antiphon.server.errors import from_validation

@@ -10,9 +10,10 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from antiphon.core.errors import AntiphonError, BusyError, ModelError
-from antiphon.server import moshi, sockets
 from antiphon.server.errors import error_response
-from antiphon.server.wires import holder_of
+from antiphon.server.protocols import moshi
+from antiphon.server.transport import sockets
+from antiphon.server.transport.resume import holder_of
 
 VARIABLES = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "antiphon.cluster.middlewares"}
 _OUR_PATHS = ("/v1/", "/api/chat", "/health", "/metrics", "/static/")

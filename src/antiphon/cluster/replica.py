@@ -11,7 +11,7 @@ from typing import Any
 from ray import serve
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from antiphon.cluster.commons import SHARE_EVERY_S, MirroredVoices, SharedMetrics
+from antiphon.cluster.head_store import SHARE_EVERY_S, MirroredVoices, SharedMetrics
 from antiphon.cluster.intake import Intake
 from antiphon.cluster.scaling import FULLNESS
 from antiphon.core.errors import AudioWarning, BusyError, ModelError

@@ -12,7 +12,7 @@ from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, R
 from starlette.requests import HTTPConnection
 
 from antiphon.cluster import proxy
-from antiphon.server.wires import holder_of
+from antiphon.server.transport.resume import holder_of
 
 _ASKED = 4  # replicas whose open requests are counted for each new one
 _ANSWER_S = 0.5

@@ -21,7 +21,7 @@ from antiphon.engine.messages import (
     Push,
     Report,
 )
-from antiphon.engine.seat import Seat
+from antiphon.engine.stream import Seat
 
 log = logging.getLogger(__name__)
 

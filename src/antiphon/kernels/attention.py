@@ -5,8 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from antiphon.kernels import backend, gpu, target
+from antiphon.kernels import backend, target
 from antiphon.kernels.backend import address_of
+from antiphon.kernels.cuda import gpu
 from antiphon.kernels.rows import Layout, Rows, Span
 
 _SCALE_BYTES = 4

@@ -11,9 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from antiphon.core.model import WIDTHS, Width
-from antiphon.kernels import backend, gpu, target, weight_cache
+from antiphon.kernels import backend, target, weight_cache
 from antiphon.kernels.backend import address_of
-from antiphon.kernels.weights import PANEL, Packed, pack
+from antiphon.kernels.cpu.weights import PANEL, Packed, pack
+from antiphon.kernels.cuda import gpu
 
 Activation = Literal["gelu", "swiglu"] | None  # swiglu: the weight's first half gates its second
 _CONSTANT_FIELDS = struct.Struct("64x12qf4x")  # after those that each call brings

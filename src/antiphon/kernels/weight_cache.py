@@ -195,7 +195,9 @@ def _fingerprint(files: list[Path]) -> str:
 def _code() -> str:
     """Of all that decides which tensors are made, and in what order."""
     package = Path(__file__).parents[1]
-    sources = sorted(path for layer in ("kernels", "nn", "models") for path in (package / layer).rglob("*.py"))
+    sources = sorted(
+        path for layer in ("kernels", "nn", "loading", "models") for path in (package / layer).rglob("*.py")
+    )
     return xxhash.xxh3_128_hexdigest(b"".join(path.read_bytes() for path in sources))
 
 

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from antiphon import registry
 from antiphon.agent.cascade import Cascade, CascadeOptions
 from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyOptions
 from antiphon.audio.decode import AudioReader, Source
@@ -27,17 +28,17 @@ from antiphon.core.inputs import (
     check_range,
 )
 from antiphon.core.model import KVWidth, LoadOptions, Role, Width
-from antiphon.engine.admission import Admission
+from antiphon.frontend import speech
+from antiphon.frontend.admission import Admission
+from antiphon.frontend.client import Client
+from antiphon.frontend.duplex import DuplexSession, with_voice
+from antiphon.frontend.endpoint.settings import Endpoint, ExtraBody, endpoint_at
+from antiphon.frontend.media import AudioInput, CodesInput, TextInput
+from antiphon.frontend.session import Session
+from antiphon.frontend.voices import VoiceStore
 from antiphon.library.stream import DuplexStream, Stream
-from antiphon.runtime import registry, speech
-from antiphon.runtime.client import Client
-from antiphon.runtime.duplex import DuplexSession, with_voice
-from antiphon.runtime.endpoint.settings import Endpoint, ExtraBody, endpoint_at
-from antiphon.runtime.files import Progress, run_file
-from antiphon.runtime.host import Host
-from antiphon.runtime.media import AudioInput, CodesInput, TextInput
-from antiphon.runtime.session import Session
-from antiphon.runtime.voices import VoiceStore
+from antiphon.sessions.files import Progress, run_file
+from antiphon.worker.host import Host
 
 ModelName = str | os.PathLike[str] | None
 

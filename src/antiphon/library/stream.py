@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from antiphon.core.events import Event, Internal
 from antiphon.core.inputs import Flush
-from antiphon.runtime.duplex import DuplexSession
-from antiphon.runtime.media import AudioInput, CodesInput, TextInput
-from antiphon.runtime.session import Session
+from antiphon.frontend.duplex import DuplexSession
+from antiphon.frontend.media import AudioInput, CodesInput, TextInput
+from antiphon.frontend.session import Session
 
 
 class Stream:

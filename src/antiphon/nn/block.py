@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from antiphon.kernels.attention import Ring
-from antiphon.kernels.block import FusedBlocks, Memory
+from antiphon.kernels.cpu.block import FusedBlocks, Memory
 from antiphon.kernels.linear import Linear, Norm
 from antiphon.kernels.rows import Layout
 

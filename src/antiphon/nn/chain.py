@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from antiphon.kernels import target
-from antiphon.kernels.chain import FusedChain, Link
+from antiphon.kernels.cpu.chain import FusedChain, Link
 from antiphon.kernels.rows import Layout
 from antiphon.nn.conv import Conv, Depthwise
 

@@ -13,13 +13,16 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
 from antiphon.core.errors import AntiphonError, BusyError
-from antiphon.server import live, moshi, omni, page, speech, speech_stream, transcriptions, voices
-from antiphon.server.access import Access
+from antiphon.server import page
+from antiphon.server.auth.access import Access
 from antiphon.server.errors import RequestError, error_response, from_validation
 from antiphon.server.file_queue import FileQueue
-from antiphon.server.guard import Guard
-from antiphon.server.realtime import route
+from antiphon.server.protocols import moshi
+from antiphon.server.protocols.openai import live, speech, transcriptions
+from antiphon.server.protocols.openai.realtime import route
+from antiphon.server.protocols.vllm import duplex, speech_stream, voices
 from antiphon.server.service import Service, check_model, client_of
+from antiphon.server.transport.guard import Guard
 
 _CLIENT_LEFT = 499
 
@@ -37,7 +40,7 @@ def create_app(service: Service, access: Access, replica: str = "") -> FastAPI:
             allow_headers=["*"],
             expose_headers=["Antiphon-Warning", "Retry-After"],
         )
-    for routes in (page, transcriptions, speech, speech_stream, voices, route, live, moshi, omni):
+    for routes in (page, transcriptions, speech, speech_stream, voices, route, live, moshi, duplex):
         app.include_router(routes.router)
     for kind in (AntiphonError, ValidationError, HTTPException, ClientDisconnect, OSError):
         app.add_exception_handler(kind, _on_error)

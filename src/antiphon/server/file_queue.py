@@ -9,8 +9,8 @@ from fastapi import Request
 
 from antiphon.core.errors import BusyError
 from antiphon.core.model import Role
-from antiphon.runtime.client import Client
-from antiphon.runtime.session import new_watcher
+from antiphon.frontend.client import Client
+from antiphon.frontend.session import new_watcher
 from antiphon.server.service import POLL_S, Service
 
 T = TypeVar("T")

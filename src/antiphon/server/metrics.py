@@ -17,8 +17,8 @@ from antiphon.core.errors import AntiphonError
 from antiphon.core.inputs import Item
 from antiphon.core.model import ModelInfo
 from antiphon.engine.scheduler import Step
-from antiphon.runtime.endpoint.errors import EndpointError
-from antiphon.runtime.session import Watcher
+from antiphon.frontend.endpoint.errors import EndpointError
+from antiphon.frontend.session import Watcher
 from antiphon.server.errors import describe
 
 log = logging.getLogger(__name__)

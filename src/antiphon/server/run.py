@@ -15,10 +15,10 @@ from typing import NamedTuple
 import uvicorn
 
 from antiphon.core.errors import AudioWarning, InputError
-from antiphon.server.access import Access
 from antiphon.server.app import create_app
+from antiphon.server.auth.access import Access
 from antiphon.server.service import Service
-from antiphon.server.socket_protocol import SocketProtocol
+from antiphon.server.transport.socket_protocol import SocketProtocol
 
 log = logging.getLogger(__name__)
 

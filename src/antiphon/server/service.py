@@ -14,17 +14,17 @@ from starlette.requests import HTTPConnection
 from antiphon.core.errors import AntiphonError, BusyError, ModelError
 from antiphon.core.inputs import SpeakOptions
 from antiphon.core.model import ModelInfo, Role
-from antiphon.runtime.client import Client
-from antiphon.runtime.endpoint.settings import Endpoint
-from antiphon.runtime.host import Deliver, Fail
-from antiphon.runtime.registry import SHORT_NAMES, Located
-from antiphon.runtime.session import new_watcher
-from antiphon.runtime.speech import with_name
-from antiphon.runtime.voices import VoiceStore
-from antiphon.runtime.worker import Worker
+from antiphon.frontend.client import Client
+from antiphon.frontend.endpoint.settings import Endpoint
+from antiphon.frontend.session import new_watcher
+from antiphon.frontend.speech import with_name
+from antiphon.frontend.voices import VoiceStore
+from antiphon.registry import SHORT_NAMES, Located
 from antiphon.server.errors import RequestError
 from antiphon.server.metrics import Metrics
 from antiphon.server.settings import ServerSettings
+from antiphon.worker.host import Deliver, Fail
+from antiphon.worker.process import Worker
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from antiphon import registry
 from antiphon.core.errors import InputError
 from antiphon.core.model import KVWidth, LoadOptions, Role, Width
-from antiphon.engine.admission import Admission
-from antiphon.runtime import registry
-from antiphon.runtime.endpoint.settings import Endpoint, endpoint_at
-from antiphon.server.access import Access
+from antiphon.frontend.admission import Admission
+from antiphon.frontend.endpoint.settings import Endpoint, endpoint_at
+from antiphon.server.auth.access import Access
 from antiphon.server.limits import Limits
 
 

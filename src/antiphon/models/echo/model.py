@@ -13,7 +13,7 @@ from antiphon.core.errors import InputError
 from antiphon.core.events import Event, Frame, Ready
 from antiphon.core.inputs import DuplexOptions, End, Flush, Item
 from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Work, each
-from antiphon.models import pace
+from antiphon.streaming import profiling
 
 SAMPLE_RATE, FRAME_SAMPLES = 24_000, 1920
 FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
@@ -80,4 +80,6 @@ class Echo:
         """Nothing is slow the first time."""
 
     def measure(self) -> Pace:
-        return Pace(pace.in_batches(self.info, FRAME_S, pace.hearing(self, DuplexOptions(), FRAME_SAMPLES), []))
+        return Pace(
+            profiling.in_batches(self.info, FRAME_S, profiling.hearing(self, DuplexOptions(), FRAME_SAMPLES), [])
+        )

@@ -10,14 +10,15 @@ from antiphon.core.events import Event
 from antiphon.core.inputs import ChatOptions
 from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, check_finite, each, finished
 from antiphon.kernels.rows import Layout, Rows, Span
-from antiphon.models import memory, pace
+from antiphon.loading import memory
 from antiphon.models.llama.stream import TOKEN_S, ChatStream
 from antiphon.models.llama.template import ChatTemplate
 from antiphon.models.llama.weights import check_config, load_net
-from antiphon.models.prompt_cache import PromptCache
 from antiphon.nn.cache import cache_dtype
 from antiphon.nn.graphs import Graphs
 from antiphon.nn.sampling import Draw, as_rows, sample
+from antiphon.streaming import profiling
+from antiphon.streaming.prompt_cache import PromptCache
 
 _SLOTS = 8
 _PREAMBLE_BYTES = 32 << 20
@@ -52,12 +53,12 @@ class Llama:
         self._step.plain(Rows([Span(0, 2, 2)]), torch.tensor([0, 0]), as_rows([Draw()]), wanted=torch.tensor([1]))
 
     def measure(self) -> Pace:
-        def replying(slots: list[int]) -> pace.Round:
+        def replying(slots: list[int]) -> profiling.Round:
             rows, tokens = Rows([Span(slot, 1, 1) for slot in slots]), torch.tensor([0] * len(slots))
             return lambda: finished(self._step(rows, tokens, as_rows([Draw()] * len(slots)), then=lambda *_: []))
 
-        attention = pace.Attention(self._cache, self.net.blocks.heads)
-        return Pace(pace.in_batches(self.info, TOKEN_S, replying, [attention]))
+        attention = profiling.Attention(self._cache, self.net.blocks.heads)
+        return Pace(profiling.in_batches(self.info, TOKEN_S, replying, [attention]))
 
     def _choose(
         self, rows: Layout, tokens: Tensor, draws: Tensor, wanted: Tensor | None = None

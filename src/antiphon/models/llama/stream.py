@@ -11,9 +11,9 @@ from antiphon.core.inputs import Chat, ChatOptions, End, Item, Tools
 from antiphon.core.model import Work
 from antiphon.models.llama.calls import read_calls, spoken_length
 from antiphon.models.llama.template import ChatTemplate, shared_length
-from antiphon.models.prompt_cache import PromptCache
 from antiphon.nn.cache import KVCache
 from antiphon.nn.sampling import Draw
+from antiphon.streaming.prompt_cache import PromptCache
 
 _PREFILL_TOKENS = 32  # in one step
 # The voice needs a first clause at once. After that the text only has to stay ahead of speech.

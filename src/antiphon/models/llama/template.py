@@ -16,7 +16,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from antiphon.core.chat import alternating
 from antiphon.core.errors import InputError, ModelError
 from antiphon.core.inputs import Message, Tools, without_oldest
-from antiphon.models.checkpoint import read_json, read_tokenizer
+from antiphon.loading.checkpoint import read_json, read_tokenizer
 from antiphon.models.llama import calls
 
 log = logging.getLogger(__name__)

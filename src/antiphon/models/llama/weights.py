@@ -11,8 +11,8 @@ from antiphon.core.errors import ModelError
 from antiphon.core.model import KVWidth, Width
 from antiphon.kernels.linear import Activation, Linear, Norm, stacked
 from antiphon.kernels.target import place
-from antiphon.models import memory
-from antiphon.models.checkpoint import Checkpoint, read_json, transformers_checkpoint
+from antiphon.loading import memory
+from antiphon.loading.checkpoint import Checkpoint, read_json, transformers_checkpoint
 from antiphon.models.llama.net import LlamaNet
 from antiphon.nn import rope
 from antiphon.nn.block import Block, Blocks

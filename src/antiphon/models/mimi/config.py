@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from antiphon.core.errors import ModelError
-from antiphon.models.checkpoint import read_json
+from antiphon.loading.checkpoint import read_json
 from antiphon.models.mimi import WEIGHTS_NAME
 
 CONFIG_NAME = "mimi_config.json"

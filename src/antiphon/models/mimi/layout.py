@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from antiphon.loading.synthetic import Shapes, write_random
 from antiphon.models.mimi import WEIGHTS_NAME
 from antiphon.models.mimi.config import CONFIG_NAME, FRAME_POSITIONS, MimiConfig
-from antiphon.models.synthetic import Shapes, write_random
 
 
 def codebook_name(number: int) -> str:

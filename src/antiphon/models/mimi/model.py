@@ -16,10 +16,10 @@ from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Codes, Event
 from antiphon.core.inputs import CodecOptions, End, Flush, Item
 from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Work, each
-from antiphon.models import pace
 from antiphon.models.mimi.config import FRAME_POSITIONS, FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, find_weights
 from antiphon.models.mimi.net import MAX_FRAMES, HalfState, Pass, chunk_rows
 from antiphon.models.mimi.weights import load_net
+from antiphon.streaming import profiling
 
 _SLOTS = 32
 TOO_LOUD = "the audio is too far beyond full scale to encode; scale it to between -1 and 1"
@@ -107,10 +107,10 @@ class Mimi:
         """A stream either encodes or decodes, and the halves mirror each other."""
         cache, encoders = (
             self._halves[0].cache,
-            pace.hearing(self, CodecOptions(codebooks=self.info.codebooks), FRAME_SAMPLES),
+            profiling.hearing(self, CodecOptions(codebooks=self.info.codebooks), FRAME_SAMPLES),
         )
-        attention = pace.Attention(cache, cache.rings[0].kv_heads, FRAME_POSITIONS)
-        return Pace(pace.in_batches(self.info, FRAME_S, encoders, [attention]))
+        attention = profiling.Attention(cache, cache.rings[0].kv_heads, FRAME_POSITIONS)
+        return Pace(profiling.in_batches(self.info, FRAME_S, encoders, [attention]))
 
     def _pass(self, half: int, slots: list[int], frames_done: list[int], frames: int) -> Pass:
         return Pass(self._halves[half], chunk_rows(slots, frames_done, frames).to(self._device))

@@ -6,7 +6,7 @@ from functools import partial
 from torch import Tensor
 
 from antiphon.kernels.linear import Deferred, stacked
-from antiphon.models.checkpoint import Checkpoint
+from antiphon.loading.checkpoint import Checkpoint
 from antiphon.nn import rope
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from antiphon.models.checkpoint import Checkpoint
+from antiphon.loading.checkpoint import Checkpoint
 
 _RENAMED = {
     r"(\.conv|\.convtr)+\.": ".conv.",

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from antiphon.core.model import KVWidth, Width
-from antiphon.models import memory
+from antiphon.loading import memory
 from antiphon.models.mimi import layout as mimi_layout
 from antiphon.models.moshi.config import MoshiConfig
 from antiphon.models.moshi.layout import tensor_shapes

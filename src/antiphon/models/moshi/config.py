@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from antiphon.core.errors import ModelError
-from antiphon.models.checkpoint import read_json
+from antiphon.loading.checkpoint import read_json
 from antiphon.models.mimi import WEIGHTS_NAME as MIMI_FILE
 from antiphon.models.mimi import config as mimi
 

@@ -12,9 +12,9 @@ import sentencepiece
 import torch
 from torch import Tensor
 
+from antiphon.loading.synthetic import Shapes, write_random
 from antiphon.models.mimi import layout as mimi_layout
 from antiphon.models.moshi.config import MoshiConfig
-from antiphon.models.synthetic import Shapes, write_random
 
 PERSONAPLEX = MoshiConfig(is_personaplex=True, stored_depth_steps=16)
 _PRESETS = [f"{kind}{n}" for kind, count in (("NATF", 4), ("NATM", 4), ("VARF", 5), ("VARM", 5)) for n in range(count)]

@@ -11,7 +11,6 @@ from antiphon.core.events import Event
 from antiphon.core.inputs import DuplexOptions
 from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, check_finite, each, finished
 from antiphon.kernels.rows import Rows, Span
-from antiphon.models import pace
 from antiphon.models.mimi import weights as mimi_weights
 from antiphon.models.mimi.config import FRAME_POSITIONS, FRAME_S, FRAME_SAMPLES, SAMPLE_RATE
 from antiphon.models.mimi.model import TOO_LOUD
@@ -21,9 +20,10 @@ from antiphon.models.moshi.frame import FrameWork
 from antiphon.models.moshi.stream import DuplexStream, Shared
 from antiphon.models.moshi.text import Tokenizer
 from antiphon.models.moshi.weights import load_net
-from antiphon.models.prompt_cache import PromptCache
 from antiphon.nn.cache import cache_dtype
 from antiphon.nn.graphs import Graphs, Step
+from antiphon.streaming import profiling
+from antiphon.streaming.prompt_cache import PromptCache
 
 
 class Moshi:
@@ -81,12 +81,12 @@ class Moshi:
 
     def measure(self) -> Pace:
         shared, config = self.shared, self.shared.net.config
-        attention = [pace.Attention(shared.cache, config.heads)]
+        attention = [profiling.Attention(shared.cache, config.heads)]
         attention += [
-            pace.Attention(h.cache, config.codec.heads, FRAME_POSITIONS) for h in (shared.encoder, shared.decoder)
+            profiling.Attention(h.cache, config.codec.heads, FRAME_POSITIONS) for h in (shared.encoder, shared.decoder)
         ]
-        calls = pace.hearing(self, DuplexOptions(prompt=""), FRAME_SAMPLES)
-        return Pace(pace.in_batches(self.info, FRAME_S, calls, attention))
+        calls = profiling.hearing(self, DuplexOptions(prompt=""), FRAME_SAMPLES)
+        return Pace(profiling.in_batches(self.info, FRAME_S, calls, attention))
 
     def _prefill(self, streams: Sequence[DuplexStream]) -> list[Outcome]:
         chunks = [stream.prefill_chunk() for stream in streams]

@@ -21,9 +21,9 @@ from antiphon.models.moshi import persona
 from antiphon.models.moshi.delays import Delays, initial_tokens, with_initial_tokens
 from antiphon.models.moshi.net import MoshiNet
 from antiphon.models.moshi.text import Tokenizer, whole_characters
-from antiphon.models.prompt_cache import PromptCache
 from antiphon.nn.cache import KVCache
 from antiphon.nn.sampling import Draw
+from antiphon.streaming.prompt_cache import PromptCache
 
 PREFILL_POSITIONS = 8  # a step is bound by reading the weights, so this many take about as long as one frame
 _MAX_QUEUED_FRAMES = 25

@@ -9,7 +9,7 @@ from torch import Tensor
 from antiphon.core.model import Width
 from antiphon.kernels import target
 from antiphon.kernels.linear import Deferred, Linear, Norm, stacked
-from antiphon.models.checkpoint import Checkpoint
+from antiphon.loading.checkpoint import Checkpoint
 from antiphon.models.mimi.projections import attention_weights, for_rope
 from antiphon.models.moshi.config import MoshiConfig
 from antiphon.models.moshi.layout import tensor_shapes

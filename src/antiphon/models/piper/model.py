@@ -6,9 +6,9 @@ from pathlib import Path
 from antiphon.core.errors import ModelError
 from antiphon.core.inputs import SpeakOptions
 from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, each
-from antiphon.models import pace
 from antiphon.models.piper.stream import PiperStream
 from antiphon.models.piper.voice import Voice
+from antiphon.streaming import profiling
 
 _SLOTS = 32
 
@@ -34,9 +34,9 @@ class Piper:
         self._voice.say(self._sample("Hello."), None, 1.0)
 
     def measure(self) -> Pace:
-        phonemes, sizes = self._sample(pace.SENTENCE), []
-        clause_s = pace.fastest_s(lambda: sizes.append(self._voice.say(phonemes, None, 1.0).size))
-        return Pace(pace.in_turn(self.info, min(sizes) / self.info.sample_rate, clause_s), clause_s)
+        phonemes, sizes = self._sample(profiling.SENTENCE), []
+        clause_s = profiling.fastest_s(lambda: sizes.append(self._voice.say(phonemes, None, 1.0).size))
+        return Pace(profiling.in_turn(self.info, min(sizes) / self.info.sample_rate, clause_s), clause_s)
 
     def _sample(self, english: str) -> list[str]:
         """A phonemiser for another script may find nothing in the text, and reads numbers in its own language."""

@@ -9,7 +9,7 @@ from antiphon.core.events import Audio, Event, Notice, OutputEnded
 from antiphon.core.inputs import Item, SpeakOptions
 from antiphon.core.model import Work
 from antiphon.models.piper.voice import Voice
-from antiphon.models.script import Script
+from antiphon.streaming.tts.script import Script
 from antiphon.text.clauses import clause_length
 from antiphon.text.scripts import readable
 from antiphon.text.speakable import speakable

@@ -9,8 +9,8 @@ from piper import PiperConfig, PiperVoice, SynthesisConfig
 
 from antiphon.core.events import Samples
 from antiphon.core.folders import cache_folder
-from antiphon.models.checkpoint import read_json
-from antiphon.models.onnx import open_session
+from antiphon.loading.checkpoint import read_json
+from antiphon.loading.onnx import open_session
 from antiphon.models.piper.phonemiser import Phonemiser
 from antiphon.text.english import in_words
 from antiphon.text.english.letters import with_a_respelled

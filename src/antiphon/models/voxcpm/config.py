@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from antiphon.core.errors import ModelError
-from antiphon.models.checkpoint import read_json
-from antiphon.models.stack import Stack
+from antiphon.loading.checkpoint import read_json
+from antiphon.nn.stack import Stack
 
 AUDIO_START, REFERENCE_START, REFERENCE_END = 101, 103, 104  # control tokens
 _MAX_CONTEXT = 4096  # holds two recordings of a minute and the longest piece of text

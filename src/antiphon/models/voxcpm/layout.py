@@ -9,7 +9,7 @@ import torch
 from tokenizers import Tokenizer, models, normalizers
 from torch import Tensor
 
-from antiphon.models.synthetic import Shapes, write_random
+from antiphon.loading.synthetic import Shapes, write_random
 from antiphon.models.voxcpm.config import AUDIO_START, REFERENCE_END, VaeConfig, VoxConfig
 
 SOLVER = "feat_decoder.estimator"

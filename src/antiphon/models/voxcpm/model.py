@@ -11,8 +11,7 @@ from antiphon.core.events import Audio, Event, Samples
 from antiphon.core.inputs import Flush, SpeakOptions
 from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, Width, check_finite, each
 from antiphon.kernels.rows import Layout, Rows, Span
-from antiphon.models import memory, pace
-from antiphon.models.prompt_cache import PromptCache
+from antiphon.loading import memory
 from antiphon.models.voxcpm.config import VoxConfig
 from antiphon.models.voxcpm.stream import VAE_PATCHES, Shared, SpeechStream
 from antiphon.models.voxcpm.text import Tokenizer
@@ -21,6 +20,8 @@ from antiphon.models.voxcpm.weights import load_net, needs
 from antiphon.nn.cache import cache_dtype
 from antiphon.nn.chain import Carried, new_tails
 from antiphon.nn.graphs import Graphs, Step
+from antiphon.streaming import profiling
+from antiphon.streaming.prompt_cache import PromptCache
 
 _PROMPT_BYTES = 128 << 20
 
@@ -95,19 +96,19 @@ class VoxCPM:
         self._speaking([0])
 
     def measure(self) -> Pace:
-        attention = pace.Attention(self.shared.cache, self.shared.net.config.languages.heads)
-        loads = pace.in_batches(self.info, self.info.chunk_s, self._speaking, [attention])
-        return Pace(loads, pace.fastest_s(lambda: self._speaking([0])) if loads[0] <= 1 else 0)
+        attention = profiling.Attention(self.shared.cache, self.shared.net.config.languages.heads)
+        loads = profiling.in_batches(self.info, self.info.chunk_s, self._speaking, [attention])
+        return Pace(loads, profiling.fastest_s(lambda: self._speaking([0])) if loads[0] <= 1 else 0)
 
-    def _speaking(self, slots: list[int]) -> pace.Round:
+    def _speaking(self, slots: list[int]) -> profiling.Round:
         """Returns after their first audio. A round makes the next patch's."""
         streams = [self.open(slot, SpeakOptions(seed=0)) for slot in slots]
 
         def speak() -> None:
             while True:
-                if (events := pace.step(self, streams)) is None:
+                if (events := profiling.step(self, streams)) is None:
                     for stream in streams:
-                        stream.push(pace.SENTENCE, 0)
+                        stream.push(profiling.SENTENCE, 0)
                         stream.push(Flush(), 0)
                 elif any(isinstance(event, Audio) for event in events[0]):
                     return

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from antiphon.core.errors import InputError
 from antiphon.core.inputs import SpeakOptions
-from antiphon.models.prompt_cache import PromptCache
 from antiphon.models.voxcpm import text as texts
 from antiphon.models.voxcpm.config import AUDIO_START, REFERENCE_END, REFERENCE_START, VoxConfig
 from antiphon.models.voxcpm.net import VoxNet
+from antiphon.streaming.prompt_cache import PromptCache
 
 _PATCHES_PER_TOKEN, _SPARE_PATCHES = 6, 10
 MIN_PATCHES = 4

@@ -11,13 +11,13 @@ from antiphon.audio.pcm import silence
 from antiphon.core.events import Audio, Event, Notice, OutputEnded, Samples
 from antiphon.core.inputs import Item, SpeakOptions
 from antiphon.core.model import Work
-from antiphon.models.prompt_cache import PromptCache
-from antiphon.models.script import Script
 from antiphon.models.voxcpm.net import VoxNet
 from antiphon.models.voxcpm.speaker import MIN_PATCHES, Piece, Speaker
 from antiphon.models.voxcpm.text import Tokenizer, piece_length
 from antiphon.nn.cache import KVCache
 from antiphon.nn.chain import Chain
+from antiphon.streaming.prompt_cache import PromptCache
+from antiphon.streaming.tts.script import Script
 from antiphon.text.english import in_words, is_english
 from antiphon.text.speakable import speakable
 from antiphon.text.ssml import break_s

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from antiphon.models.checkpoint import read_tokenizer
+from antiphon.loading.checkpoint import read_tokenizer
 from antiphon.text.clauses import sentence_length
 
 _MIN_PIECE_BYTES = 60  # about 4 s; shorter sentences are joined to the next, since the model stumbles on them alone

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from antiphon.models.checkpoint import Checkpoint, PickledCheckpoint
+from antiphon.loading.checkpoint import Checkpoint, PickledCheckpoint
 from antiphon.models.voxcpm.config import VaeConfig
 from antiphon.models.voxcpm.layout import BOUNDARIES, DILATIONS, vae_shapes
 from antiphon.nn.chain import Chain, Layer, Residual

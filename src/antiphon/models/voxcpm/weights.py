@@ -9,15 +9,15 @@ from torch import Tensor
 from antiphon.core.model import KVWidth, Width
 from antiphon.kernels import target
 from antiphon.kernels.linear import Linear, Norm
-from antiphon.models import memory
-from antiphon.models.checkpoint import Checkpoint
-from antiphon.models.stack import Stack
+from antiphon.loading import memory
+from antiphon.loading.checkpoint import Checkpoint
 from antiphon.models.voxcpm.config import VoxConfig
 from antiphon.models.voxcpm.layout import SOLVER, tensor_shapes, vae_shapes
 from antiphon.models.voxcpm.net import Local, Solver, VoxNet
 from antiphon.nn import rope
 from antiphon.nn.cache import KVCache, cache_dtype
 from antiphon.nn.embedding import Embedding, table_dtype
+from antiphon.nn.stack import Stack
 
 
 def load_net(folder: Path, config: VoxConfig, width: Width, sequences: int) -> VoxNet:

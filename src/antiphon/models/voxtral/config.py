@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from antiphon.models.checkpoint import read_json
-from antiphon.models.stack import Stack
+from antiphon.loading.checkpoint import read_json
+from antiphon.nn.stack import Stack
 
 Layout = Literal["transformers", "mistral"]
 WEIGHTS_NAMES: dict[Layout, str] = {"transformers": "model.safetensors", "mistral": "consolidated.safetensors"}

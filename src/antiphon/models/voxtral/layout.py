@@ -8,16 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from antiphon.models.synthetic import Shapes, write_random
-from antiphon.models.voxtral.config import (
-    BLANK,
-    ENCODER_FRAMES,
-    LEFT_PAD,
-    WEIGHTS_NAMES,
-    WORD,
-    Layout,
-    VoxtralConfig,
-)
+from antiphon.loading.synthetic import Shapes, write_random
+from antiphon.models.voxtral.config import BLANK, ENCODER_FRAMES, LEFT_PAD, WEIGHTS_NAMES, WORD, Layout, VoxtralConfig
 
 _MODULE = "mm_streams_embeddings.embedding_module"
 # From the names used here to each layout's, in order.

@@ -3,8 +3,8 @@
 import numpy as np
 
 from antiphon.audio.pcm import peak_without_spikes
-from antiphon.models.silero.detector import FRAME_S
-from antiphon.models.silero.tape import Tape, frames_in
+from antiphon.streaming.asr.vad import FRAME_S
+from antiphon.streaming.asr.vad_buffer import Tape, frames_in
 
 _QUIET_PEAK, _TARGET_PEAK, _MAX_GAIN = 0.02, 0.5, 1000.0
 _PEAK_DECAY = 0.5 ** (FRAME_S / 2.0)  # halves in two seconds of speech; pauses leave the gain alone

@@ -11,8 +11,7 @@ from antiphon.core.events import Event, Samples
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, Width, check_finite, each
 from antiphon.kernels.rows import Layout, Rows, Span
-from antiphon.models import memory, pace
-from antiphon.models.silero.detector import SAMPLE_RATE, Detector
+from antiphon.loading import memory
 from antiphon.models.voxtral.config import (
     ENCODER_FRAMES,
     LANGUAGES,
@@ -29,6 +28,8 @@ from antiphon.models.voxtral.tekken import Tekken
 from antiphon.models.voxtral.weights import load_net, needs
 from antiphon.nn.cache import cache_dtype
 from antiphon.nn.graphs import Graphs
+from antiphon.streaming import profiling
+from antiphon.streaming.asr.vad import SAMPLE_RATE, Detector
 
 # The half position covers the look-ahead and the detector's frames, so that each later one is computed as it comes.
 _PROMPT_SAMPLES = 5 * POSITION_SAMPLES // 2
@@ -85,14 +86,14 @@ class Voxtral:
 
     def warm_up(self) -> None:
         self.graphs.capture()
-        pace.hearing(self, TranscribeOptions(), _PROMPT_SAMPLES)([0])
+        profiling.hearing(self, TranscribeOptions(), _PROMPT_SAMPLES)([0])
 
     def measure(self) -> Pace:
         shared, config, positions = self.shared, self._net.config, self.shared.encoder_positions
-        attention = [pace.Attention(shared.encoder_cache, config.encoder.stack.heads, positions * ENCODER_FRAMES)]
-        attention += [pace.Attention(shared.decoder_cache, config.decoder.stack.heads, positions)]
-        streams = pace.hearing(self, TranscribeOptions(delay_ms=80), positions * POSITION_SAMPLES, _PROMPT_SAMPLES)
-        return Pace(pace.in_batches(self.info, positions * POSITION_S, streams, attention))
+        attention = [profiling.Attention(shared.encoder_cache, config.encoder.stack.heads, positions * ENCODER_FRAMES)]
+        attention += [profiling.Attention(shared.decoder_cache, config.decoder.stack.heads, positions)]
+        streams = profiling.hearing(self, TranscribeOptions(delay_ms=80), positions * POSITION_SAMPLES, _PROMPT_SAMPLES)
+        return Pace(profiling.in_batches(self.info, positions * POSITION_S, streams, attention))
 
     def _hear(self, rows: Layout, features: Tensor, is_start: bool = False) -> list[Tensor]:
         return [self._net.encode(features, rows, self._encoder_cache, is_start)]

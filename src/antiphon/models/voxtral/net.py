@@ -8,13 +8,13 @@ from torch import Tensor
 from antiphon.core.events import Samples
 from antiphon.kernels.linear import Linear, Norm
 from antiphon.kernels.rows import Layout
-from antiphon.models.mel import FFT_SAMPLES, HOP_SAMPLES, Mel
 from antiphon.models.voxtral.config import ENCODER_FRAMES, POSITION_SAMPLES, VoxtralConfig
 from antiphon.nn import rope
 from antiphon.nn.block import Blocks
 from antiphon.nn.cache import KVCache
 from antiphon.nn.conv import Conv
 from antiphon.nn.embedding import Embedding
+from antiphon.nn.mel import FFT_SAMPLES, HOP_SAMPLES, Mel
 
 # Each position brings the three mel frames before it, which are all that the stem looks back on. So nothing is carried.
 _OWN_MELS, _EARLIER_MELS = POSITION_SAMPLES // HOP_SAMPLES, 3

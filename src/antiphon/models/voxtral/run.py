@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from antiphon.core.events import Samples
-from antiphon.models.silero.detector import FRAME_SAMPLES
-from antiphon.models.silero.tape import Tape
 from antiphon.models.voxtral.config import BLANK, LEFT_PAD, MAX_ROWS, POSITION_SAMPLES, START, WORD_TAIL
 from antiphon.models.voxtral.net import HEARD_SAMPLES, LOOK_AHEAD_SAMPLES, LOOK_BACK_SAMPLES
+from antiphon.streaming.asr.vad import FRAME_SAMPLES
+from antiphon.streaming.asr.vad_buffer import Tape
 
 OPENING = LEFT_PAD - 1  # positions that hear none of the audio, and so are the same in every run
 

@@ -10,14 +10,14 @@ from torch import Tensor
 from antiphon.core.events import Event, Samples, TurnDropped
 from antiphon.core.inputs import Clear, End, Flush, Item, TranscribeOptions
 from antiphon.core.model import Work
-from antiphon.models.silero.detector import Detector
-from antiphon.models.silero.inbox import Inbox
 from antiphon.models.voxtral.config import ENCODER_FRAMES, MAX_ROWS
 from antiphon.models.voxtral.net import VoxtralNet
 from antiphon.models.voxtral.run import OPENING, Run
 from antiphon.models.voxtral.tekken import Tekken
 from antiphon.models.voxtral.turns import Turns
 from antiphon.nn.cache import KVCache
+from antiphon.streaming.asr.inbox import Inbox
+from antiphon.streaming.asr.vad import Detector
 
 # From the audio's arrival. Earlier stages come first, so that streams gather for the later and dearer ones.
 _BUDGETS_S = {"listen": 0.02, "encode": 0.05, "decode": 0.08}

@@ -4,7 +4,7 @@ import base64
 from pathlib import Path
 
 from antiphon.core.errors import ModelError
-from antiphon.models.checkpoint import read_json
+from antiphon.loading.checkpoint import read_json
 from antiphon.models.voxtral.config import nearest_delay
 
 _BYTES = 256

@@ -6,14 +6,14 @@ until that is done.
 
 from antiphon.core.events import Event, Notice, SpeechStarted, Transcript, TurnEnded
 from antiphon.core.inputs import TranscribeOptions
-from antiphon.models.silero.detector import FRAME_SAMPLES, SAMPLE_RATE
-from antiphon.models.silero.onset import ONSET, is_surely_speech
-from antiphon.models.silero.tape import Tape
-from antiphon.models.turns import has_waited, is_unfinished
 from antiphon.models.voxtral.config import nearest_delay
 from antiphon.models.voxtral.level import Leveller
 from antiphon.models.voxtral.run import Cut, Run
 from antiphon.models.voxtral.writer import STALL_S, Writer
+from antiphon.streaming.asr.onset import ONSET, is_surely_speech
+from antiphon.streaming.asr.turns import has_waited, is_unfinished
+from antiphon.streaming.asr.vad import FRAME_SAMPLES, SAMPLE_RATE
+from antiphon.streaming.asr.vad_buffer import Tape
 
 
 class Turns:

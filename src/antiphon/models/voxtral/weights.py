@@ -10,10 +10,8 @@ from torch import Tensor
 from antiphon.core.model import KVWidth, Width
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.target import place
-from antiphon.models import memory
-from antiphon.models.checkpoint import Checkpoint
-from antiphon.models.mel import Mel
-from antiphon.models.stack import Take
+from antiphon.loading import memory
+from antiphon.loading.checkpoint import Checkpoint
 from antiphon.models.voxtral.config import DELAYS, WEIGHTS_NAMES, VoxtralConfig
 from antiphon.models.voxtral.layout import stored_name, tensor_shapes
 from antiphon.models.voxtral.net import VoxtralNet
@@ -21,6 +19,8 @@ from antiphon.nn import rope
 from antiphon.nn.cache import cache_dtype
 from antiphon.nn.conv import Conv
 from antiphon.nn.embedding import Embedding, table_dtype
+from antiphon.nn.mel import Mel
+from antiphon.nn.stack import Take
 
 
 def load_net(folder: Path, config: VoxtralConfig, width: Width, encoder_width: Width) -> VoxtralNet:

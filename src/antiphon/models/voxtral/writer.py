@@ -4,10 +4,10 @@ import codecs
 from dataclasses import replace
 
 from antiphon.core.events import Event, TextDelta, Transcript, Word, WordTrace
-from antiphon.models.silero.detector import FRAME_SAMPLES
-from antiphon.models.silero.tape import Tape, frames_in
-from antiphon.models.transcript import TurnText
 from antiphon.models.voxtral.config import WORD
+from antiphon.streaming.asr.transcript import TurnText
+from antiphon.streaming.asr.vad import FRAME_SAMPLES
+from antiphon.streaming.asr.vad_buffer import Tape, frames_in
 
 _LONGEST_WORD, _SHORT_WORD = frames_in(1.2), frames_in(0.25)
 STALL_S = 8  # of speech without a word

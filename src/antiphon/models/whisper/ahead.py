@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from antiphon.models.whisper.passages import Request
-from antiphon.models.whisper.reading import Reading
+from antiphon.models.whisper.chunks import Request
+from antiphon.models.whisper.decoding import Reading
 
 MOST_AHEAD = 3
 

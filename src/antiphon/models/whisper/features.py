@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from antiphon.core.events import Samples
-from antiphon.models.mel import FFT_SAMPLES, HOP_SAMPLES, Mel
+from antiphon.nn.mel import FFT_SAMPLES, HOP_SAMPLES, Mel
 
 
 class LogMel:

@@ -13,8 +13,7 @@ from antiphon.core.inputs import TranscribeOptions
 from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, check_finite, each, finished
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.kernels.target import place
-from antiphon.models import memory, pace
-from antiphon.models.silero.detector import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, Detector, DetectorState
+from antiphon.loading import memory
 from antiphon.models.whisper.ahead import MOST_AHEAD, Spares
 from antiphon.models.whisper.net import POSITION_SAMPLES
 from antiphon.models.whisper.stream import WhisperStream
@@ -22,6 +21,8 @@ from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.models.whisper.weights import check_config, load_net
 from antiphon.nn.graphs import Graphs
 from antiphon.nn.sampling import Draw, as_rows, sample
+from antiphon.streaming import profiling
+from antiphon.streaming.asr.vad import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, Detector, DetectorState
 
 _SLOTS = 16
 _SPARE_BYTES = 256 << 20  # of caches for reading ahead
@@ -82,12 +83,12 @@ class Whisper:
     def warm_up(self) -> None:
         self._detector(np.zeros(FRAME_SAMPLES, np.float32), DetectorState())
         self.graphs.capture()
-        self._read(pace.noise(100 * POSITION_SAMPLES), (2, 1))
+        self._read(profiling.noise(100 * POSITION_SAMPLES), (2, 1))
 
     def measure(self) -> Pace:
-        noise = pace.noise(min(_UPDATE_POSITIONS, len(self.net.audio_positions)) * POSITION_SAMPLES)
-        update_s = pace.fastest_s(lambda: self._read(noise, _UPDATE_TOKENS))
-        alone, *more = pace.in_turn(self.info, _ROUND_S, update_s)
+        noise = profiling.noise(min(_UPDATE_POSITIONS, len(self.net.audio_positions)) * POSITION_SAMPLES)
+        update_s = profiling.fastest_s(lambda: self._read(noise, _UPDATE_TOKENS))
+        alone, *more = profiling.in_turn(self.info, _ROUND_S, update_s)
         return Pace((alone, *(load + _OWN_UPDATE * alone for load in more)), stretch=_STRETCH)
 
     def _read(self, noise: Samples, token_counts: Sequence[int]) -> None:

@@ -7,14 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from antiphon.core.events import Samples
-from antiphon.kernels.block import Memory
+from antiphon.kernels.cpu.block import Memory
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.rows import Layout, Rows, Span
-from antiphon.models.mel import HOP_SAMPLES
 from antiphon.models.whisper.features import LogMel
 from antiphon.nn.block import Blocks
 from antiphon.nn.cache import KVCache, slot_bytes
 from antiphon.nn.conv import Conv
+from antiphon.nn.mel import HOP_SAMPLES
 
 POSITION_SAMPLES = 2 * HOP_SAMPLES  # 20 ms
 

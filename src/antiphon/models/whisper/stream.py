@@ -8,15 +8,15 @@ from typing import Any
 from antiphon.core.events import Event, TurnDropped
 from antiphon.core.inputs import Clear, End, Flush, Item, TranscribeOptions
 from antiphon.core.model import Work
-from antiphon.models.silero.detector import FRAME_S, Detector
-from antiphon.models.silero.inbox import Inbox
-from antiphon.models.silero.tape import frames_in
 from antiphon.models.whisper.ahead import MOST_AHEAD, Ahead, Guess, Spares
+from antiphon.models.whisper.chunks import Passage, Passages, Purpose
+from antiphon.models.whisper.decoding import Reading, window_positions
 from antiphon.models.whisper.net import POSITION_SAMPLES, Caches, WhisperNet
-from antiphon.models.whisper.passages import Passage, Passages, Purpose
-from antiphon.models.whisper.reading import Reading, window_positions
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.models.whisper.words import Heard, timed_words
+from antiphon.streaming.asr.inbox import Inbox
+from antiphon.streaming.asr.vad import FRAME_S, Detector
+from antiphon.streaming.asr.vad_buffer import frames_in
 
 # From the audio's arrival. Someone is waiting for an answer after a pause, but not after an update.
 _LISTEN_BUDGET_S, _PAUSE_BUDGET_S, _UPDATE_BUDGET_S = 0.05, 0.3, 1.0

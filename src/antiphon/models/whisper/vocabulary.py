@@ -8,7 +8,7 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from antiphon.core.errors import ModelError
-from antiphon.models.checkpoint import read_json, read_tokenizer
+from antiphon.loading.checkpoint import read_json, read_tokenizer
 
 _UNSPACED_LANGUAGES = {"zh", "ja", "th", "lo", "my", "yue"}
 _ENGLISH_ONLY_SIZE = 51_864

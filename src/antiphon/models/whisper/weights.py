@@ -9,8 +9,8 @@ from antiphon.core.errors import ModelError
 from antiphon.core.model import Width
 from antiphon.kernels.linear import Activation, Linear, Norm, stacked
 from antiphon.kernels.target import place
-from antiphon.models import memory
-from antiphon.models.checkpoint import read_json, transformers_checkpoint
+from antiphon.loading import memory
+from antiphon.loading.checkpoint import read_json, transformers_checkpoint
 from antiphon.models.whisper.features import LogMel
 from antiphon.models.whisper.net import WhisperNet
 from antiphon.nn.block import Block, Blocks

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from torch import Tensor
 
 from antiphon.core.events import Word, WordTrace
-from antiphon.models.silero.detector import FRAME_SAMPLES
-from antiphon.models.silero.tape import Tape, frames_in
 from antiphon.models.whisper.align import token_starts
+from antiphon.models.whisper.decoding import Reading
 from antiphon.models.whisper.net import POSITION_SAMPLES
-from antiphon.models.whisper.reading import Reading
 from antiphon.models.whisper.vocabulary import Vocabulary
+from antiphon.streaming.asr.vad import FRAME_SAMPLES
+from antiphon.streaming.asr.vad_buffer import Tape, frames_in
 
 _PAUSE_FRAMES = frames_in(0.2)
 _SYLLABLE_FRAMES = frames_in(0.25)  # less than this at a word's edge is its neighbour's

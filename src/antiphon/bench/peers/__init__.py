@@ -1,0 +1,1 @@
+"""The other implementations that benchmarks run beside."""

@@ -1,0 +1,1 @@
+"""The caller's side of the engine: its client, admission, sessions, saved voices and the chat endpoint."""

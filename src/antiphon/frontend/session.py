@@ -1,0 +1,252 @@
+"""What every job has in common: input that waits for room, and a queue of events, for threads and for asyncio."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+
+from antiphon.core.errors import AntiphonError, BusyError, InputError
+from antiphon.core.events import Closed, Event, Restarted
+from antiphon.core.inputs import End, Item, Options
+from antiphon.core.model import ModelInfo, Role
+from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, size_bytes
+from antiphon.frontend.client import Channel, Client
+
+log = logging.getLogger(__name__)
+
+TIME_SLICE_S = 0.002  # that one caller may hold an event loop for
+
+
+class TimeSlice:
+    """For a loop whose awaits may all be ready at once, so that it would never let other callers in."""
+
+    def __init__(self) -> None:
+        self._started, self._used_s = time.monotonic(), 0.0
+
+    def resume(self) -> None:
+        """The time since the last call went on waiting."""
+        self._started = time.monotonic()
+
+    async def share(self) -> None:
+        self._used_s += time.monotonic() - self._started
+        if self._used_s > TIME_SLICE_S:
+            self._used_s = 0
+            await asyncio.sleep(0)
+        self.resume()
+
+
+class Watcher:
+    """Is told what happens to one session, with the client's lock held."""
+
+    def on_refused(self, error: AntiphonError) -> None: ...
+    def on_open(self, models: Sequence[ModelInfo], live: bool) -> None: ...
+    def on_input(self, item: Item) -> None: ...
+    def on_output(self, event: Event) -> None: ...
+    def on_end(self, error: AntiphonError | None) -> None: ...
+
+
+new_watcher: ContextVar[Callable[[], Watcher]] = ContextVar("new_watcher", default=Watcher)
+
+
+class Session:
+    """Input goes to the first channel, and by default every channel's events are passed on."""
+
+    def __init__(self, client: Client, wanted: Sequence[tuple[Role, Options]]) -> None:
+        """Subclasses call this last, because events may arrive as soon as it returns."""
+        self._client, self.lock = client, client.lock
+        self.timings_s: Counter[str] = Counter()
+        self.closed: Closed | None = None
+        self._finished = False
+        self._outbox: deque[Event] = deque()
+        self._outbox_bytes = 0
+        self._changed = threading.Condition(self.lock)
+        self._sleepers: set[asyncio.Future[None]] = set()
+        self._watcher = new_watcher.get()()
+        with self.lock:
+            try:
+                self.channels = client.open(self, wanted)
+            except BusyError as error:
+                self._watcher.on_refused(error)
+                raise
+            self._watcher.on_open([channel.model for channel in self.channels], getattr(wanted[0][1], "live", True))
+
+    # Input
+
+    def push(self, items: Iterable[Item]) -> None:
+        for item in items:
+            with self.lock:
+                self._changed.wait_for(self._has_room)
+                self.send(item)
+
+    async def apush(self, items: Iterable[Item]) -> None:
+        time_slice = TimeSlice()
+        for item in items:  # making them is work too
+            await time_slice.share()
+            if not self._has_room():
+                await self.until(self._has_room)
+            self.send(item)
+
+    def send(self, item: Item) -> None:
+        """Does not wait for room, so it is for the few small items that close a turn."""
+        with self.lock:
+            self.check_open()
+            self.channels[0].push(item)
+            self._watcher.on_input(item)
+
+    def raise_error(self) -> None:
+        if self.closed and self.closed.error:
+            raise self.closed.error
+
+    def check_open(self) -> None:
+        self.raise_error()
+        if self._finished or self.closed:
+            raise InputError("the stream has been finished or cancelled, and takes no more input")
+
+    def finish(self, last_items: Iterable[Item] = ()) -> None:
+        with self.lock:
+            if not self._finished and not self.closed:
+                for item in (*last_items, End()):
+                    self.send(item)
+            self._finished = True
+
+    def restart(self) -> None:
+        """Drops all that is under way in both directions, and keeps the slot."""
+        with self.lock:
+            self.channels[0].interrupt()
+            self.drop_events(lambda event: not isinstance(event, Restarted))
+            self.emit(Restarted())
+
+    def cancel(self) -> None:
+        with self.lock:
+            self.drop_events(lambda _: True)
+            self.end()
+
+    @contextlib.contextmanager
+    def replaced(self) -> Iterator[None]:
+        """A session that is opened meanwhile gets this one's share of the time. If that fails, this one goes on."""
+        with self.lock:
+            ticket = self.channels[0].ticket
+            was_live, ticket.live = ticket.live, False
+            try:
+                yield
+            finally:
+                ticket.live = was_live
+            self.cancel()
+
+    def abandon(self) -> None:
+        """Nobody holds the stream any more, so its slot would stay taken for good."""
+        with self.lock:
+            if not self.closed and not self._client.has_leaked:
+                self._client.has_leaked = True
+                log.warning("a stream was dropped while open, and has been cancelled; finish or cancel each stream")
+            self.cancel()
+
+    # Output
+
+    def events(self) -> Iterator[Event]:
+        """Raises the stream's error, if it has one, after the events that came before it."""
+        while True:
+            with self.lock:
+                self._changed.wait_for(self.has_event)
+                event = self._take()
+            if event is None:
+                return
+            yield event
+
+    def has_event(self) -> bool:
+        """Or its end."""
+        return bool(self._outbox) or self.closed is not None
+
+    def wait_for_event(self, timeout_s: float) -> bool:
+        with self.lock:
+            return self._changed.wait_for(self.has_event, max(0, timeout_s))
+
+    async def next_event(self) -> Event | None:
+        await self.until(self.has_event)
+        with self.lock:
+            return self._take()
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        while True:
+            with self.lock:
+                if condition():
+                    return
+                sleeper = asyncio.get_running_loop().create_future()
+                self._sleepers.add(sleeper)
+            try:
+                await sleeper
+            finally:
+                with self.lock:
+                    self._sleepers.discard(sleeper)
+
+    # For channels and subclasses, with the lock held
+
+    def on_event(self, channel: Channel, event: Event) -> None:
+        if not isinstance(event, Closed):
+            self.handle(channel, event)
+            self.on_room()
+            return
+        self.timings_s.update(event.timings_s)
+        if event.error or not any(channel.is_open for channel in self.channels):
+            self.end(event.error)
+        else:
+            self.handle(channel, event)
+
+    def on_room(self) -> None:
+        if self._outbox_bytes < OUTPUT_WINDOW_BYTES // 4:
+            for channel in self.channels:
+                channel.acknowledge()
+        self._changed.notify_all()
+        while self._sleepers:
+            sleeper = self._sleepers.pop()
+            with contextlib.suppress(RuntimeError):  # its loop has closed
+                sleeper.get_loop().call_soon_threadsafe(_wake, sleeper)
+
+    def handle(self, channel: Channel, event: Event) -> None:
+        self.emit(event)
+
+    def on_taken(self, event: Event) -> None:
+        """The event is being handed to the reader."""
+
+    def emit(self, event: Event) -> None:
+        if self.closed is None:
+            self._watcher.on_output(event)
+            self._outbox.append(event)
+            self._outbox_bytes += size_bytes(event)
+            self.on_room()
+
+    def drop_events(self, unwanted: Callable[[Event], bool]) -> None:
+        with self.lock:
+            self._outbox = deque(event for event in self._outbox if not unwanted(event))
+            self._outbox_bytes = sum(map(size_bytes, self._outbox))
+            self.on_room()
+
+    def end(self, error: AntiphonError | None = None) -> None:
+        for channel in self.channels:
+            channel.close()
+        if self.closed is None:
+            self.closed = Closed(error)
+            self._watcher.on_end(error)
+        self.on_room()
+
+    def _has_room(self) -> bool:
+        return self.closed is not None or self._finished or self.channels[0].has_room
+
+    def _take(self) -> Event | None:
+        if not self._outbox:
+            self.raise_error()
+            return None
+        event = self._outbox.popleft()
+        self._outbox_bytes -= size_bytes(event)
+        self.on_taken(event)
+        self.on_room()
+        return event
+
+
+def _wake(sleeper: asyncio.Future[None]) -> None:
+    if not sleeper.done():
+        sleeper.set_result(None)

@@ -1,0 +1,1 @@
+"""The C kernels, and the weight formats and fused calls that only they have."""

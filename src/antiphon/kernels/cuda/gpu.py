@@ -1,0 +1,126 @@
+"""Matrix products and attention on a GPU. Triton is imported only when one of its kernels is launched."""
+
+import contextlib
+import os
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from antiphon.core.model import Width
+from antiphon.kernels import target
+from antiphon.kernels.rows import Layout
+
+GROUP = {"int8": 64, "int4": 32}  # inputs that share a scale
+_STEP_INPUTS = 64  # of the low-bit kernel
+_CHUNK_ROWS = 4096  # quantised at a time
+
+
+def launch(name: str, grid: tuple[int, ...], *tensors: Any, **settings: Any) -> None:
+    from antiphon.kernels.cuda import triton_kernels
+
+    first = tensors[0]
+    with torch.cuda.device(first.device) if first.is_cuda else contextlib.nullcontext():
+        getattr(triton_kernels, name)[grid](*tensors, **settings)
+
+
+def _narrows() -> bool:
+    return os.environ.get("TRITON_INTERPRET") != "1"  # the interpreter cannot multiply in bfloat16
+
+
+def quantised(weights: Tensor, width: Width) -> tuple[Tensor, Tensor]:
+    """float32 [..., inputs] -> unsigned levels [..., groups, group] and bfloat16 scales [..., groups]"""
+    groups, offset = weights.unflatten(-1, (-1, GROUP[width])), 128 if width == "int8" else 8
+    high, low = groups.amax(-1, keepdim=True), groups.amin(-1, keepdim=True)
+    # The weight of largest magnitude takes the one level that has no opposite, -offset, so none is wasted.
+    scales = (torch.where(high > -low, high, low) / -offset).bfloat16()
+    divisors = scales.float().masked_fill(scales == 0, 1)
+    return (groups / divisors).round_().clamp_(-offset, offset - 1).add_(offset).to(torch.uint8), scales.squeeze(-1)
+
+
+class Product:
+    """x @ weight.T, from float32 to float32. Beside narrower weights x is rounded to bfloat16, for the tensor cores.
+
+    Low-bit weights are `levels` [outputs, inputs] of weight + 128, and `scales` [outputs, groups]. In int4 the levels
+    are half as many bytes, of weight + 8: low nibbles hold a group of 32 inputs, and high ones the next.
+    """
+
+    def __init__(self, weight: Tensor, width: Width) -> None:
+        self._width, self._has_kernel = width, target.current().matmul_kernel
+        if width not in GROUP:
+            self._weight = target.place(weight, torch.float32 if width == "f32" else torch.bfloat16)
+            return
+        chunks = [self._packed(target.place(chunk).float()) for chunk in weight.split(_CHUNK_ROWS)]
+        self._levels, self._scales = (torch.cat(parts) for parts in zip(*chunks, strict=True))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self._width == "f32":
+            return F.linear(x, self._weight)
+        x = x.bfloat16()
+        if self._width == "bf16":
+            return F.linear(x, self._weight).float()
+        x = F.pad(x, (0, missing)) if (missing := -x.shape[1] % _STEP_INPUTS) else x.contiguous()
+        if not self._has_kernel:
+            return F.linear(x, self._unpacked()).float()
+        (rows, inputs), outputs = x.shape, len(self._levels)
+        out = x.new_empty((rows, outputs), dtype=torch.float32)
+        # A few rows are bound by memory, and narrow tiles give every multiprocessor some of the weights to read.
+        tile_rows, columns = (16, 32) if rows <= 16 else (64, 64)
+        if rows:
+            launch(
+                "low_bit_matmul",
+                (-(-outputs // columns), -(-rows // tile_rows)),
+                *(x, self._levels, self._scales, out, rows),
+                **{"OUTPUTS": outputs, "INPUTS": inputs, "INT4": self._width == "int4", "NARROW": _narrows()},
+                **{"ROWS": tile_rows, "COLUMNS": columns, "num_stages": 4},
+            )
+        return out
+
+    def _packed(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        levels, scales = quantised(F.pad(weight, (0, -weight.shape[1] % _STEP_INPUTS)), self._width)
+        if self._width == "int4":
+            levels = levels[:, 0::2] | levels[:, 1::2] << 4
+        return levels.flatten(1), scales
+
+    def _unpacked(self) -> Tensor:
+        levels = self._levels.unflatten(1, (-1, GROUP[self._width]))
+        if self._width == "int4":
+            levels = torch.stack([levels & 15, levels >> 4], dim=2).flatten(1, 2)
+        return ((levels.bfloat16() - (8 if self._width == "int4" else 128)) * self._scales[:, :, None]).flatten(1)
+
+
+def takes(head_dim: int) -> bool:
+    """Whether the attention kernels can."""
+    return head_dim in (16, 32, 64, 128, 256)
+
+
+def store(data: Tensor, head_dim: int, x: Tensor, rows: Layout, heads: int, rotation: Tensor | None) -> None:
+    tensors, settings = _ring_arguments(data, head_dim, x, heads, rotation)
+    grid = rows.total, heads + 2 * data.shape[2]
+    # With one warp, no thread can read a query that another has already rotated.
+    launch("store", grid, *tensors, rows.table, rows.owners, rows.positions, **settings, num_warps=1)
+
+
+def attend(
+    data: Tensor, head_dim: int, x: Tensor, rows: Layout, heads: int, window: int | None, to_pinned: Tensor | None
+) -> Tensor:
+    tensors, settings = _ring_arguments(data, head_dim, x, heads, to_pinned)
+    out, queries = x.new_empty((rows.total, heads * head_dim)), rows.longest * heads // data.shape[2]
+    narrow = data.dtype != torch.float32 and _narrows()
+    block = 64 if queries > 32 and narrow else 16
+    settings |= {"WINDOW": window or 0, "NARROW": narrow, "QUERIES": block, "KEYS": 64 if narrow else 32}
+    grid = -(-queries // block), data.shape[2], len(rows.table)
+    launch("attend", grid, *tensors, rows.table, rows.last, out, **settings, num_stages=2)
+    return out
+
+
+def _ring_arguments(
+    data: Tensor, head_dim: int, x: Tensor, heads: int, rotation: Tensor | None
+) -> tuple[tuple[Tensor, ...], dict[str, int]]:
+    """data: [slots, 2, kv_heads, capacity, vector]. What a kernel does not read is stood in for by x."""
+    is_int8 = data.dtype == torch.int8
+    tensors = x, x if rotation is None else rotation.contiguous(), data, data.view(torch.float32) if is_int8 else x
+    sizes = {"X_STRIDE": x.shape[1], "SLOT_STRIDE": data.stride(0), "CAPACITY": data.shape[3], "VECTOR": data.shape[4]}
+    heads_of = {"DIM": head_dim, "HEADS": heads, "KV_HEADS": data.shape[2]}
+    return tensors, {**sizes, **heads_of, "ROTATES": rotation is not None, "INT8": is_int8}

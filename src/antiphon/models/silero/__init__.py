@@ -1,1 +1,0 @@
-"""Silero VAD, the voice detector that transcribers listen through."""

@@ -1,0 +1,192 @@
+"""One reading of up to 30 s of audio: encode, detect the language, decode, and try again if that went wrong."""
+
+import math
+import zlib
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from antiphon.audio.pcm import peak_without_spikes
+from antiphon.core.events import Samples
+from antiphon.models.whisper.net import POSITION_SAMPLES
+from antiphon.models.whisper.vocabulary import Vocabulary
+from antiphon.streaming.asr.vad import SAMPLE_RATE
+
+# Whisper was trained on 30 s windows. A shorter one works, at a fraction of the cost, if it ends in enough silence.
+_WINDOW_MARGIN_S, _MIN_WINDOW_S = 4, 10
+_CHUNK_TOKENS = 64  # fed in one step
+_TOKENS_PER_S = 16  # more than anyone says, in any script
+_RETRY_TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
+# OpenAI's thresholds for a failed decode and for silence.
+_MAX_COMPRESSION, _MIN_MEAN_LOGPROB, _NO_SPEECH = 2.4, -1.0, 0.6
+_LOOP_TOKENS, _LOOP_REPEATS = 32, 4
+# A word or two says little about the language, so changing it takes confidence and some audio.
+_SWITCH_PROBABILITY, _SWITCH_S = 0.7, 2.0
+_QUIET_PEAK = 0.25
+
+
+class Feed(NamedTuple):
+    """A reading's part of a decoder step."""
+
+    tokens: list[int]
+    end: int  # the position after the last of them
+    predictions: int  # how many of the last tokens need logits
+
+
+class Attempt(NamedTuple):
+    tokens: list[int]
+    logprobs: list[float]
+    temperature: float
+    looped: bool
+
+    @property
+    def mean_logprob(self) -> float:
+        return sum(self.logprobs) / max(1, len(self.logprobs))
+
+
+@dataclass
+class Reading:
+    slot: int  # of the caches
+    samples: Samples
+    max_positions: int
+    max_tokens: int
+    language: str | None  # the caller's, or the one heard last
+    detect_language: bool
+    prompt: list[int]  # the caller's
+    forced: list[int]  # text that has been committed already
+    draft: list[int]  # the last reading's guess at what follows; checked in one pass, not generated again
+    temperature: float
+    careful: bool  # worth a retry. A live update is not, since another follows
+    translate: bool = False  # the text is English, whatever `language` is
+
+    positions: int = 0
+    stage: int = 0  # of the encoder
+    hidden: Tensor | None = None  # [positions, dim], between stages
+    encoded: bool = False
+    no_speech_probability: float = 0.0
+    sequence: list[int] = field(default_factory=list)  # empty until the language is known
+    text_start: int = 0  # in `sequence`
+    fed: int = 0
+    logprobs: list[float] = field(default_factory=list)  # of the tokens after `forced`, and of the end token
+    attempts: list[Attempt] = field(default_factory=list)
+    result: Attempt | None = None
+
+    def __post_init__(self) -> None:
+        self.positions = window_positions(self.duration_s, self.max_positions)
+        centred = self.samples - self.samples.mean(dtype=np.float64)
+        peak = float(peak_without_spikes(np.abs(centred))) or 1.0
+        self.samples = (centred.clip(-peak, peak) * (min(max(peak, _QUIET_PEAK), 1) / peak)).astype(np.float32)
+
+    @property
+    def duration_s(self) -> float:
+        return self.samples.size / SAMPLE_RATE
+
+    def feed(self, vocabulary: Vocabulary) -> Feed:
+        if not self.sequence:
+            return Feed([vocabulary.start], 1, 1)
+        known = self.sequence[self.fed : self.fed + _CHUNK_TOKENS]
+        if self.result is not None or self.fed + len(known) < len(self.sequence):
+            return Feed(known, self.fed + len(known), 0)
+        draft = self.draft[: min(_CHUNK_TOKENS, self.max_tokens - len(self.sequence))]
+        return Feed(known + draft, len(self.sequence) + len(draft), 1 + len(draft))
+
+    @property
+    def done(self) -> bool:
+        """The result is chosen, and the caches hold its tokens for the word times."""
+        return self.result is not None and self.fed >= len(self.sequence)
+
+    def take_opening(self, logits: Tensor, vocabulary: Vocabulary) -> None:
+        """logits: [vocabulary], after the start token alone"""
+        self.no_speech_probability = float(logits.softmax(0)[vocabulary.no_speech])
+        if not vocabulary.languages:
+            self.language = "en"
+        elif self.detect_language:
+            probability, index = logits[list(vocabulary.languages.values())].softmax(0).max(0)
+            heard = list(vocabulary.languages)[int(index)]
+            sure = probability > _SWITCH_PROBABILITY and self.duration_s > _SWITCH_S
+            if heard != self.language and (self.language is None or sure):
+                self.language, self.draft = heard, []
+        self._begin(vocabulary)
+
+    def start_again_unprompted(self, vocabulary: Vocabulary) -> None:
+        """The audio stays encoded."""
+        self.prompt, self.draft, self.attempts, self.result = [], [], [], None
+        self._begin(vocabulary)
+
+    def take_predictions(self, feed: Feed, tokens: list[int], logprobs: list[float], vocabulary: Vocabulary) -> None:
+        self.fed = feed.end - max(0, feed.predictions - 1)
+        for number, (token, logprob) in enumerate(zip(tokens, logprobs, strict=True), start=1):
+            self.logprobs.append(logprob)
+            if token == vocabulary.end:
+                return self._judge(vocabulary, looped=False)
+            self.sequence.append(token)
+            if self._runs_away():
+                return self._judge(vocabulary, looped=True)
+            # The rows after a wrong guess continued the wrong text.
+            self.draft = self.draft[1:] if self.draft[:1] == [token] else []
+            if number == len(tokens) or token != feed.tokens[number - len(tokens)]:
+                return
+            self.fed += 1
+
+    def _begin(self, vocabulary: Vocabulary) -> None:
+        assert self.language is not None
+        room = self.max_tokens // 2 - 4  # the other half is the text's
+        self.sequence = vocabulary.opening(self.language, self.prompt[-room:], self.translate)
+        self.text_start = len(self.sequence)
+        self.sequence += self.forced
+        self.fed = 0
+        self.logprobs = []
+
+    def _runs_away(self) -> bool:
+        text = self.sequence[self.text_start :]
+        if len(self.sequence) >= self.max_tokens or len(text) > _TOKENS_PER_S * (self.duration_s + 1):
+            return True
+        return _loop_length(text) > 0
+
+    def _judge(self, vocabulary: Vocabulary, looped: bool) -> None:
+        tokens = self.sequence[self.text_start + len(self.forced) :]
+        spelled = vocabulary.spelling(tokens)
+        looped = looped or len(spelled) > _MAX_COMPRESSION * len(zlib.compress(spelled))
+        attempt = Attempt(tokens, self.logprobs, self.temperature, looped)
+        self.attempts.append(attempt)
+        unsure = attempt.mean_logprob < _MIN_MEAN_LOGPROB
+        if (unsure and self.no_speech_probability > _NO_SPEECH) or (looped and not self.careful):
+            return self._choose(attempt._replace(tokens=[]))
+        if not self.careful or not (looped or unsure):
+            return self._choose(attempt)
+        hotter = [temperature for temperature in _RETRY_TEMPERATURES if temperature > self.temperature]
+        if self.positions < self.max_positions:
+            self.positions, self.stage, self.encoded = self.max_positions, 0, False
+            self.sequence, self.draft = [], []
+            return
+        if looped and hotter:  # heat breaks loops, but does not make unclear speech clearer
+            self.temperature, self.draft = hotter[0], []
+        else:
+            best = max(self.attempts, key=lambda attempt: (not attempt.looped, attempt.mean_logprob))
+            return self._choose(best._replace(tokens=best.tokens[: len(best.tokens) - _loop_length(best.tokens)]))
+        self._begin(vocabulary)
+
+    def _choose(self, attempt: Attempt) -> None:
+        kept = self.text_start + len(self.forced)
+        if self.sequence[kept:] != attempt.tokens:
+            self.sequence[kept:], self.fed = attempt.tokens, kept
+        self.result = attempt
+
+
+def window_positions(duration_s: float, most: int) -> int:
+    return min(most, math.ceil(max(_MIN_WINDOW_S, duration_s + _WINDOW_MARGIN_S) * SAMPLE_RATE / POSITION_SAMPLES))
+
+
+def _loop_length(tokens: list[int]) -> int:
+    """How many of the last tokens only repeat a phrase, if it came more often than people repeat themselves."""
+    for period in range(1, len(tokens) // _LOOP_REPEATS + 1):
+        length = period * max(_LOOP_REPEATS, -(-_LOOP_TOKENS // period))
+        if (
+            length <= len(tokens)
+            and tokens[-1] == tokens[-1 - period]
+            and tokens[-length:-period] == tokens[period - length :]
+        ):
+            return length - period
+    return 0

@@ -1,0 +1,103 @@
+"""Who may call: the key, and which pages."""
+
+import hmac
+import ipaddress
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from starlette.requests import HTTPConnection
+
+from antiphon.core.errors import InputError
+from antiphon.server.auth.tokens import Signer
+from antiphon.server.errors import RequestError
+
+_BROWSER_KEY = "openai-insecure-api-key."  # a subprotocol, since a page cannot set a socket's headers
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+
+
+class Access:
+    def __init__(self, api_key: str | None = None, origins: Iterable[str] = (), allow_no_key: bool = False) -> None:
+        if api_key == "":
+            raise InputError("--api-key is empty: give a key, or leave the flag out")
+        self._api_key, self.signer = api_key, Signer(api_key)
+        self.origins = [_origin(origin) for origin in origins]
+        self._is_local = api_key is None and not allow_no_key  # only this machine's own users are trusted
+
+    def check_address(self, address: str | None) -> None:
+        """None stands for a cluster's."""
+        if self._is_local and not (address and ipaddress.ip_address(address).is_loopback):
+            raise InputError(
+                f"other machines could reach {address or 'the cluster'}, and there is no key: set --api-key, "
+                "or pass --allow-no-key if something else guards this server"
+            )
+
+    def check(self, connection: HTTPConnection) -> None:
+        """A client secret opens one route, and leaves its settings in the scope for it."""
+        offered, scope, grant = _offered_keys(connection), connection.scope, None
+        if scope["type"] == "websocket" and scope["path"] == "/v1/realtime" and not asks_for_duplex(connection):
+            grant = next(filter(None, map(self.signer.read, offered)), None)
+        if not (grant and self._api_key):  # whoever has the key made the secret for a page of their own
+            self._check_page(connection)
+        if grant:
+            if grant.has_expired:
+                raise _unauthorised("the client secret has expired; ask for a new one")
+            scope["granted_session"] = grant.session
+        elif self._api_key and not any(hmac.compare_digest(key.encode(), self._api_key.encode()) for key in offered):
+            raise _unauthorised("the API key is missing or wrong")
+
+    def _check_page(self, connection: HTTPConnection) -> None:
+        if "*" in self.origins:
+            return
+        host, origin = connection.headers.get("host", "").lower(), connection.headers.get("origin")
+        # A stranger's page can point its own name at loopback. It then counts as ours, and its GETs carry no Origin.
+        if self._is_local and not self._is_our_name(_hostname(host)):
+            cause = f"this server has no key and does not know the name {host!r}; behind a proxy, pass --allow-origin"
+            raise RequestError(f"{cause} with the public address", "host_not_allowed", status=403)
+        if origin is not None and origin not in self.origins and origin.partition("://")[2] != host:
+            cause = f"pages from {origin} may not use this server unless it is started with --allow-origin for them"
+            raise RequestError(cause, "origin_not_allowed", status=403)
+
+    def _is_our_name(self, name: str) -> bool:
+        try:
+            ipaddress.ip_address(name)
+        except ValueError:
+            allowed = (urlsplit(origin).hostname for origin in self.origins)
+            return name in ("", "localhost", *allowed) or name.endswith(".localhost")
+        return True
+
+
+def asks_for_duplex(connection: HTTPConnection) -> bool:
+    """At Realtime's address, which vLLM-Omni's duplex protocol shares."""
+    return connection.query_params.get("duplex") in ("1", "true")
+
+
+def _hostname(host: str) -> str:
+    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+
+
+def _origin(given: str) -> str:
+    """As a browser spells it."""
+    try:
+        url = urlsplit(given.lower())
+        if given == "*" or (url.scheme and url.hostname and url.path in ("", "/") and "*" not in given):
+            return (
+                url.path
+                if given == "*"
+                else f"{url.scheme}://{url.netloc}".removesuffix(_DEFAULT_PORTS.get(url.scheme, ""))
+            )
+    except ValueError:
+        pass
+    raise InputError(f"--allow-origin takes a scheme and a host, such as https://example.org, or *; not {given!r}")
+
+
+def _unauthorised(cause: str) -> RequestError:
+    return RequestError(cause, "invalid_api_key", status=401)
+
+
+def _offered_keys(connection: HTTPConnection) -> list[str]:
+    scheme, _, token = connection.headers.get("authorization", "").partition(" ")
+    offered = [token.strip()] if scheme.lower() == "bearer" else []
+    if connection.scope["path"] == "/api/chat":  # Moshi's clients send nothing but a query
+        offered += connection.query_params.getlist("worker_auth_id")
+    protocols = connection.scope.get("subprotocols", ())
+    return offered + [name.removeprefix(_BROWSER_KEY) for name in protocols if name.startswith(_BROWSER_KEY)]

@@ -1,0 +1,1 @@
+"""Translations between what clients send and the session API."""

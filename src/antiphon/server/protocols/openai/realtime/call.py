@@ -1,0 +1,262 @@
+"""One Realtime session: what each of the client's events does. It knows no socket."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from antiphon.agent.cascade import Cascade
+from antiphon.agent.history import History
+from antiphon.agent.responder import Aside
+from antiphon.core.errors import AntiphonError, BusyError
+from antiphon.core.events import Transcript, TurnDropped, TurnEnded
+from antiphon.core.inputs import Clear, Flush
+from antiphon.frontend.client import Client
+from antiphon.frontend.session import Session
+from antiphon.server.errors import RequestError
+from antiphon.server.protocols.openai.realtime.idle import IdleWatch
+from antiphon.server.protocols.openai.realtime.items import Items, NewItem, NewMessage, Reference
+from antiphon.server.protocols.openai.realtime.microphone import Microphone, transcribe
+from antiphon.server.protocols.openai.realtime.narrator import Narrator, ResponseNarrator, transcribed
+from antiphon.server.protocols.openai.realtime.settings import SAMPLE_RATE, Label, ResponseParams, ServerVad, Settings
+from antiphon.server.transport.sockets import Json, error_event, new_id, unknown_event
+
+_MAX_ASIDES = 4  # responses out of band at once; each takes slots from other callers
+
+
+class _Update(BaseModel):
+    session: dict[str, Any]
+
+
+class _Append(BaseModel):
+    audio: str
+
+
+class _Create(BaseModel):
+    item: NewItem = Field(discriminator="type")
+    previous_item_id: str | None = None
+
+
+class _OfItem(BaseModel):
+    item_id: str
+
+
+class _Truncate(_OfItem):
+    audio_end_ms: int = Field(ge=0)
+    content_index: int = Field(0, ge=0, le=0)
+
+
+class _Respond(BaseModel):
+    response: ResponseParams | None = None
+
+
+class Call:
+    def __init__(self, client: Client, settings: Settings, max_items: int) -> None:
+        self._client, self._id, self._max_items = client, new_id("sess"), max_items
+        self._microphone = Microphone(client, settings.audio.input.format)
+        self._turn_start_s = 0.0
+        self._mark_told = asyncio.Event()
+        self._asides: dict[Aside, ResponseNarrator] = {}
+        self._idle = IdleWatch()
+        self._owes_cancel = False  # a truncate stopped the reply, and clients send their cancel after it
+        settings.check(client)
+        self._open(settings)
+        self._greeting = self.describe("session.created")
+
+    def describe(self, kind: str) -> Json:
+        return {"type": kind, "session": {"id": self._id, **self._narrator.settings.describe()}}
+
+    def close(self) -> None:
+        for session in (self._session, *self._asides):
+            session.cancel()
+
+    async def output(self) -> AsyncIterator[Json]:
+        """Takes an event only once the last one has been written, so a cancelled reply has nothing left in flight."""
+        yield self._greeting
+        while True:
+            session = self._session
+            await session.until(lambda: any(source.has_event() for source in (session, *self._asides)))  # noqa: B023
+            if not session.has_event():
+                for message in await self._tell_aside():
+                    yield message
+                continue
+            event = await session.next_event()
+            if event is None:
+                if session is self._session:
+                    return
+                continue
+            if isinstance(event, TurnEnded):
+                self._turn_start_s = event.at_s
+            self._idle.note(event, self._microphone.heard_s)
+            with session.lock:
+                messages = self._narrator.tell(event)
+            for message in messages:
+                yield message
+            if isinstance(event, TurnDropped) or (isinstance(event, TurnEnded) and event.reason == "flush"):
+                self._mark_told.set()
+
+    async def handle(self, event: Json) -> list[Json]:
+        """The direct answers. Whatever involves a model comes through `output`."""
+        try:
+            return await self._handle(event)
+        except BusyError as error:  # the event needed one more slot; the call has its own
+            return [error_event(error, event["event_id"] if isinstance(event.get("event_id"), str) else None)]
+
+    async def _handle(self, event: Json) -> list[Json]:
+        match event.get("type"):
+            case "input_audio_buffer.append":
+                self._prompt_if_idle()
+                await self._session.apush(self._microphone.items(_Append.model_validate(event).audio))
+            case "input_audio_buffer.commit":
+                if self._microphone.heard_s - self._turn_start_s < 0.001:
+                    raise RequestError("the input audio buffer is empty", "input_audio_buffer_commit_empty")
+                await self._mark(Flush())
+            case "input_audio_buffer.clear":
+                await self._mark(Clear())
+            case "session.update":
+                self._update(self._narrator.settings.updated(_Update.model_validate(event).session))
+                return [self.describe("session.updated")]
+            case "response.create":
+                await self._respond(_Respond.model_validate(event).response or ResponseParams())
+            case "response.cancel":
+                self._cancel(event.get("response_id"))
+            case "conversation.item.create":
+                return await self._create(_Create.model_validate(event))
+            case "conversation.item.retrieve" | "conversation.item.delete" | "conversation.item.truncate":
+                with self._session.lock:
+                    return [self._edit(event["type"].rpartition(".")[2], event)]
+            case other:
+                raise unknown_event(other)
+        return []
+
+    @property
+    def _cascade(self) -> Cascade:
+        if not isinstance(self._session, Cascade):
+            raise RequestError("a transcription session makes no responses", "unsupported_event", "type")
+        return self._session
+
+    async def _tell_aside(self) -> list[Json]:
+        for aside, narrator in self._asides.items():
+            if aside.has_event():
+                try:
+                    if (event := await aside.next_event()) is not None:
+                        return narrator.tell(event)
+                except AntiphonError:
+                    pass  # its response has failed with this error already
+                del self._asides[aside]
+                break
+        return []
+
+    def _open(self, settings: Settings) -> None:
+        self._session: Session
+        if settings.type == "realtime":
+            self._session = Cascade(self._client, settings.cascade(self._client), SAMPLE_RATE)
+            self._items = Items(self._session.history)
+        else:
+            self._session, self._items = Session(self._client, [("asr", settings.ears())]), Items(History())
+        self._items.history.max_entries = self._max_items
+        self._narrator = Narrator(self._items, settings)
+
+    def _update(self, settings: Settings) -> None:
+        settings.check(self._client)
+        before, session = self._narrator.settings, self._session
+        if settings.type != before.type:
+            if self._microphone.heard_s or self._items:
+                raise RequestError("the session's type can change only before its first input", param="session.type")
+            with session.replaced():
+                self._open(settings)
+        elif isinstance(session, Cascade):
+            session.configure(settings.cascade(self._client))
+        elif settings.ears() != before.ears():
+            session.send(settings.ears())
+        for rest in self._microphone.switch_to(settings.audio.input.format):
+            self._session.send(rest)
+        self._narrator.settings = settings
+
+    def _prompt_if_idle(self) -> None:
+        vad, cascade = self._narrator.settings.audio.input.turn_detection, self._session
+        if isinstance(vad, ServerVad) and vad.idle_timeout_ms and isinstance(cascade, Cascade):
+            with cascade.lock:
+                if not cascade.is_replying and (
+                    idle := self._idle.check(self._microphone.heard_s, vad.idle_timeout_ms)
+                ):
+                    cascade.history.add(idle.entry)
+                    cascade.emit(idle)
+                    if vad.create_response:
+                        cascade.respond(cascade.options.reply)
+
+    async def _mark(self, mark: Flush | Clear) -> None:
+        """Waits until it has been answered, so that the client's next event finds the item in its place."""
+        self._mark_told.clear()
+        await self._session.apush([*self._microphone.rest(), mark])
+        await self._mark_told.wait()
+        self._turn_start_s = max(self._turn_start_s, self._microphone.heard_s)
+
+    async def _respond(self, params: ResponseParams) -> None:
+        cascade, settings = self._cascade, self._narrator.settings.updated(params.overrides())
+        await self._transcribe(params.input or ())
+        label = Label(settings.audio.output.format, params.metadata)
+        options = replace(settings.reply(self._client), script=params.script(), label=label)
+        if params.conversation == "none":
+            await cascade.until(lambda: cascade.is_transcribed)
+        with cascade.lock:
+            if params.input is not None:
+                options = replace(options, context=self._items.context(params.input))
+            if params.conversation == "none":
+                if sum(aside.closed is None for aside in self._asides) >= _MAX_ASIDES:
+                    raise BusyError(f"{_MAX_ASIDES} responses out of band are in progress; wait for one to end")
+                self._asides[Aside(cascade, options)] = ResponseNarrator()
+            elif cascade.is_replying:
+                raise RequestError("a response is in progress already", "conversation_already_has_active_response")
+            else:
+                cascade.respond(options)
+
+    def _cancel(self, response_id: object) -> None:
+        current = self._narrator.response
+        with self._session.lock:
+            for aside, narrator in self._asides.items():
+                if narrator.response and narrator.response.id == response_id:
+                    return aside.cancel_reply()
+            was_owed, self._owes_cancel = self._owes_cancel, False
+            if self._cascade.is_replying and (not response_id or (current and response_id == current.id)):
+                self._cascade.cancel_reply()
+            elif not was_owed:
+                raise RequestError("Cancellation failed: no active response found", "response_cancel_not_active")
+
+    async def _transcribe(self, items: Sequence[NewItem | Reference]) -> dict[int, Transcript]:
+        """Fills in the text of their recordings. Returns it too, by the part's place in its item."""
+        settings, transcripts = self._narrator.settings, {}
+        for message in (item for item in items if isinstance(item, NewMessage)):
+            for index, part in enumerate(message.content):
+                if part.type == "input_audio" and part.audio and not part.transcript:
+                    heard = await transcribe(self._client, part.audio, settings.audio.input.format, settings.ears())
+                    transcripts[index], part.transcript = heard, heard.text
+        return transcripts
+
+    async def _create(self, request: _Create) -> list[Json]:
+        transcripts = await self._transcribe([request.item])
+        with self._session.lock:
+            item = self._items.create(request.item, request.previous_item_id)
+            told = [self._items.announce("added", item), self._items.announce("done", item)]
+        settings = self._narrator.settings
+        return told + [transcribed(item.id, index, heard, settings) for index, heard in transcripts.items()]
+
+    def _edit(self, action: str, event: Json) -> Json:
+        item = self._items.find(_OfItem.model_validate(event).item_id, action)
+        if action == "retrieve":
+            return {"type": "conversation.item.retrieved", "item": item.describe()}
+        if action == "delete":
+            self._items.delete(item)
+            return {"type": "conversation.item.deleted", "item_id": item.id}
+        end_ms, length_ms = _Truncate.model_validate(event).audio_end_ms, round(item.entry.audio_s * 1000)
+        if item.entry.timeline is None:
+            raise RequestError("only the assistant's audio can be truncated", "unsupported_content_type", "item_id")
+        if end_ms > length_ms + 1:
+            raise RequestError(f"audio_end_ms is past the item's {length_ms} ms of audio", param="audio_end_ms")
+        if self._cascade.is_saying(item.entry):
+            self._cascade.cancel_reply()
+            self._owes_cancel = True
+        item.entry.truncate(end_ms / 1000 if end_ms < length_ms - 1 else item.entry.audio_s)  # clients round either way
+        return {"type": "conversation.item.truncated", "item_id": item.id, "content_index": 0, "audio_end_ms": end_ms}

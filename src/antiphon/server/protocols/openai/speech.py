@@ -1,0 +1,168 @@
+"""POST /v1/audio/speech"""
+
+import base64
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel, Field
+
+from antiphon.audio.encode import FORMATS, StreamEncoder, encode
+from antiphon.core.events import Audio, Notice, OutputEnded, Samples
+from antiphon.core.inputs import SpeakOptions
+from antiphon.core.model import ModelInfo
+from antiphon.frontend.client import Client
+from antiphon.frontend.media import TextInput
+from antiphon.frontend.speech import SpeechSession, check_said, with_clip
+from antiphon.server.errors import RequestError
+from antiphon.server.file_queue import file_queue_of
+from antiphon.server.limits import limits_of
+from antiphon.server.service import check_model, client_of, running_client_of, with_wire_voice
+from antiphon.server.transport.responses import Streamed, begun, server_sent, unless_disconnected, warn
+from antiphon.server.transport.sockets import to_base64
+from antiphon.text.scripts import readable
+from antiphon.text.speakable import speakable
+
+router = APIRouter()
+
+SAMPLE_RATE = 24_000  # whatever the voice's own: `pcm` has no header, and clients assume this
+
+AudioFormat = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
+
+
+class Speaker(BaseModel):
+    """Who speaks and how, here and on the streamed-text socket."""
+
+    model: str | None = None
+    voice: str | dict[str, str] | None = None
+    speed: float = Field(default=1, ge=0.25, le=4)
+    instructions: str | None = None
+    ref_audio: str | None = None
+    ref_text: str | None = None
+    seed: int | None = None
+    guidance: float = SpeakOptions.guidance
+    steps: int = SpeakOptions.steps
+
+    def options(self, client: Client) -> SpeakOptions:
+        """It decodes recordings, so call it off the event loop."""
+        model = client.model("tts")
+        check_model(self.model, client, "tts")
+        options = SpeakOptions(
+            speed=self.speed,
+            instructions=self.instructions or "",
+            seed=self.seed,
+            guidance=self.guidance,
+            steps=self.steps,
+        )
+        clip = None if self.ref_audio is None else _inline(self.ref_audio)
+        return with_wire_voice(with_clip(options, model, clip, self.ref_text), client, self.voice)
+
+
+class Body(Speaker):
+    input: str
+    response_format: AudioFormat = "mp3"
+    stream_format: Literal["audio", "sse"] | None = None
+    stream: bool = False  # vLLM-Omni's spelling of stream_format "audio"
+    sample_rate: Literal[24_000] | None = None  # vLLM-Omni's too; ignoring another would play `pcm` at the wrong pace
+
+
+class Utterance:
+    """One turn of a session. Its warnings and counts are complete once its samples have ended."""
+
+    def __init__(self, session: SpeechSession, is_whole_text: bool = False) -> None:
+        self._session, self._is_whole_text = session, is_whole_text
+        self.warnings: list[str] = []
+        self.ended: OutputEnded | None = None  # stays None if the turn was cancelled
+
+    async def samples(self) -> AsyncIterator[Samples]:
+        has_audio = False
+        while isinstance(event := await self._session.next_event(), Audio | Notice):
+            if isinstance(event, Audio) and event.samples.size:
+                has_audio = True
+                yield event.samples
+            elif isinstance(event, Notice) and event.message not in self.warnings:
+                self.warnings.append(event.message)
+        if isinstance(event, OutputEnded):
+            self.ended = event
+            self._session.raise_error()
+            if self._is_whole_text:
+                check_said(has_audio, self.warnings)
+
+    async def whole(self, format_name: str) -> bytes:
+        return await run_in_threadpool(encode, [chunk async for chunk in self.samples()], format_name, SAMPLE_RATE)
+
+    async def streamed(self, format_name: str) -> AsyncIterator[bytes]:
+        encoder = StreamEncoder(format_name, SAMPLE_RATE)
+        async for chunk in self.samples():
+            if data := await run_in_threadpool(encoder.encode, chunk):
+                yield data
+        if self.ended and (data := encoder.encode(final=True)):
+            yield data
+
+
+@router.post("/v1/audio/speech")
+async def speak(request: Request) -> Response:
+    client_of(request)  # a server that is not ready says so before the body is sent
+    limits = limits_of(request)
+    body = Body.model_validate(await limits.aparse(await request.body()))
+    client = await running_client_of(request)
+    model = client.model("tts")
+    if len(body.input) > limits.text_chars:
+        raise RequestError(
+            f"input has {len(body.input)} characters, and the limit is {limits.text_chars}", param="input"
+        )
+    options = await run_in_threadpool(body.options, client)
+    if not body.input.strip():
+        raise RequestError("there is no text to speak", param="input")
+    # These two state their length in the header, so they are streamed only on request.
+    is_whole = not body.stream and body.stream_format is None and body.response_format in ("wav", "flac")
+    # A model that is slower than real time here still makes files.
+    options = replace(options, live=not is_whole and model.keeps_pace)
+    async with AsyncExitStack() as resources:
+
+        def start(client: Client) -> SpeechSession:
+            session = SpeechSession(client, options, SAMPLE_RATE)
+            resources.callback(session.cancel)
+            return session
+
+        if options.live:
+            session = start(client)
+        else:
+            session = await unless_disconnected(request, file_queue_of(request).open("tts", start))
+        session.finish(TextInput().items(body.input))
+        utterance, media_type = Utterance(session, is_whole_text=True), FORMATS[body.response_format].media_type
+        if is_whole:
+            data = await unless_disconnected(request, utterance.whole(body.response_format))
+            return warn(Response(data, media_type=media_type), utterance.warnings)
+        stream = await unless_disconnected(request, begun(utterance.streamed(body.response_format)))
+        if body.stream_format == "sse":
+            stream, media_type = server_sent(_deltas(stream, utterance)), "text/event-stream"
+        warnings = [*utterance.warnings, *await run_in_threadpool(_foreseen, body.input, model)]
+        return warn(Streamed(stream, media_type, resources.pop_all().aclose), warnings)
+
+
+def _foreseen(text: str, model: ModelInfo) -> list[str]:
+    """The headers of a streamed answer leave before the voice has met most of the text."""
+    warning = readable(speakable(text), model.languages[0])[1] if model.languages else None
+    return [warning] if warning else []
+
+
+def _inline(ref_audio: str) -> bytes:
+    data = ref_audio.partition(";base64,")[2] if ref_audio.startswith("data:") else ref_audio
+    try:
+        return base64.b64decode("".join(data.split()), validate=True)
+    except ValueError:
+        cause = "ref_audio must be a recording in base64, or a data: URL of one; the server opens no path or URL"
+        raise RequestError(cause, param="ref_audio") from None
+
+
+async def _deltas(stream: AsyncIterator[bytes], utterance: Utterance) -> AsyncIterator[dict[str, Any]]:
+    async for data in stream:
+        yield {"type": "speech.audio.delta", "audio": to_base64(data)}
+    counts = utterance.ended or OutputEnded()
+    usage = {"input_tokens": counts.input_tokens, "output_tokens": counts.output_tokens}
+    warning = {"warning": "; ".join(utterance.warnings)} if utterance.warnings else {}
+    yield {"type": "speech.audio.done", "usage": {**usage, "total_tokens": sum(usage.values())}, **warning}

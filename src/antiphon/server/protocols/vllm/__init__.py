@@ -1,0 +1,1 @@
+"""The protocols of vLLM and vLLM-Omni."""

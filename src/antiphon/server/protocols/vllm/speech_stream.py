@@ -1,0 +1,174 @@
+"""WebSocket /v1/audio/speech/stream: vLLM-Omni's protocol for text that arrives piece by piece."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import AsyncIterator
+from typing import Literal
+
+from fastapi import APIRouter, WebSocket
+from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel, Field
+
+from antiphon.core.errors import AntiphonError, InputError
+from antiphon.core.inputs import Flush, SpeakOptions, check_text
+from antiphon.frontend.media import TextInput
+from antiphon.frontend.session import TimeSlice
+from antiphon.frontend.speech import SpeechSession
+from antiphon.server.errors import RequestError, describe
+from antiphon.server.protocols.openai.speech import SAMPLE_RATE, AudioFormat, Speaker, Utterance
+from antiphon.server.service import client_of, running_client_of
+from antiphon.server.transport import sockets
+from antiphon.server.transport.sockets import Json, Message
+from antiphon.text.clauses import clause_length, sentence_length
+
+router = APIRouter()
+
+CONFIG_WAIT_S, IDLE_S = 10, 30
+_MAX_TEXT_CHARS = 128 << 10  # in one event; twice that may wait to be said
+_MAX_WAITING = 1 << 16
+_MAX_WHOLE_CHARS = 4096  # the audio of a longer text is not held back to be sent in one piece
+
+
+class Config(Speaker):
+    response_format: AudioFormat = "wav"
+    stream_audio: bool = False
+    split_granularity: Literal["none", "sentence", "clause"] | None = None
+
+
+class _Text(BaseModel):
+    text: str = Field(max_length=_MAX_TEXT_CHARS)
+
+
+class Call:
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket = socket
+        client_of(socket)  # a server that is not ready says so at once
+        self._config, self._options = Config(), SpeakOptions()
+        self._session: SpeechSession | None = None
+        self._text = ""  # not cut yet
+        # Texts to say, messages that must follow their audio, and None to close.
+        self._waiting: deque[str | Json | None] = deque()
+        self._waiting_chars = 0
+        self._sentences = 0  # cut since the last input.done
+        self._speaking = False
+        self._heard = asyncio.Event()
+
+    async def handle(self, event: Json) -> list[Json]:
+        kind = event.get("type")
+        self._heard.set()
+        if kind == "session.config":
+            await self._configure(Config.model_validate(event))
+        elif kind == "session.close":
+            self._waiting.append(None)
+        elif self._session is None:
+            raise RequestError("send session.config first", "invalid_state", "type")
+        elif kind == "input.cancel":
+            self._cancel(self._session)
+        elif len(self._waiting) >= _MAX_WAITING:
+            raise InputError(f"{_MAX_WAITING} sentences are waiting to be said; send more once they have been")
+        elif kind == "input.text":
+            await self._add(_Text.model_validate(event).text)
+        elif kind == "input.done":
+            self._cut(len(self._text))
+            self._waiting.append({"type": "session.done", "total_sentences": self._sentences})
+            self._sentences = 0
+        else:
+            raise sockets.unknown_event(kind)
+        self._heard.set()
+        return []
+
+    async def output(self) -> AsyncIterator[Message]:
+        index = 0
+        while (entry := await self._next_entry()) is not None:
+            if isinstance(entry, str):
+                async for message in self._say(entry, index):
+                    yield message
+                index += 1
+            else:
+                index = 0
+                yield entry
+
+    def close(self) -> None:
+        if self._session:
+            self._session.cancel()
+
+    async def _configure(self, config: Config) -> None:
+        client = await running_client_of(self._socket)
+        options = await run_in_threadpool(config.options, client)
+        if self._text or self._waiting or self._speaking:
+            raise RequestError("the settings can change only after session.done", "invalid_state", "type")
+        if self._session is None or options != self._options:
+            with self._session.replaced() if self._session else contextlib.nullcontext():
+                self._session = SpeechSession(client, options, SAMPLE_RATE)
+        self._config, self._options = config, options
+
+    async def _add(self, text: str) -> None:
+        check_text("the text", text)
+        if self._waiting_chars + len(self._text) + len(text) > 2 * _MAX_TEXT_CHARS:
+            raise InputError(
+                f"more than {2 * _MAX_TEXT_CHARS} characters would be waiting; send them once it has spoken"
+            )
+        self._text, time_slice = self._text + text, TimeSlice()
+        while length := self._unit_length():
+            self._cut(length)
+            await time_slice.share()
+
+    def _unit_length(self) -> int:
+        if self._config.split_granularity == "clause":
+            return clause_length(self._text, first=True)
+        return sentence_length(self._text) if self._config.split_granularity == "sentence" else 0
+
+    def _cut(self, length: int) -> None:
+        unit, self._text = self._text[:length].strip(), self._text[length:]
+        if unit:
+            self._waiting.append(unit)
+            self._waiting_chars += len(unit)
+            self._sentences += 1
+
+    def _cancel(self, session: SpeechSession) -> None:
+        self._text, self._waiting_chars, self._sentences = "", 0, 0
+        self._waiting = deque([{"type": "input.cancelled"}])
+        if self._speaking:
+            session.restart()
+
+    async def _next_entry(self) -> str | Json | None:
+        while not self._waiting:
+            self._heard.clear()
+            limit_s = IDLE_S if self._session else CONFIG_WAIT_S
+            try:
+                await asyncio.wait_for(self._heard.wait(), limit_s)
+            except TimeoutError:
+                raise InputError(f"no {'event' if self._session else 'session.config'} came for {limit_s} s") from None
+        return self._waiting.popleft()
+
+    async def _say(self, text: str, index: int) -> AsyncIterator[Message]:
+        session, coding = self._session, self._config.response_format
+        assert session is not None
+        self._waiting_chars -= len(text)
+        session.drop_events(lambda _: True)  # a cancel that came just as the last sentence ended
+        self._speaking, utterance, size = True, Utterance(session), 0
+        for item in (*TextInput().items(text), Flush()):
+            session.send(item)
+        place = {"sentence_index": index}
+        yield {"type": "audio.start", **place, "sentence_text": text, "format": coding, "sample_rate": SAMPLE_RATE}
+        if coding == "pcm" or self._config.stream_audio or len(text) > _MAX_WHOLE_CHARS:
+            async for data in utterance.streamed(coding):
+                size += len(data)
+                yield data
+        elif (data := await utterance.whole(coding)) and utterance.ended:
+            size = len(data)
+            yield data
+        self._speaking = False
+        warning = {"warning": "; ".join(utterance.warnings)} if utterance.warnings else {}
+        yield {"type": "audio.done", **place, "total_bytes": size, "error": False, **warning}
+
+
+def _complaint(error: AntiphonError, _: str | None) -> Json:
+    described = describe(error)
+    return {"type": "error", "message": described["message"], "code": described["code"]}
+
+
+@router.websocket("/v1/audio/speech/stream")
+async def speech_stream(socket: WebSocket) -> None:
+    await sockets.serve(socket, lambda: Call(socket), _complaint)

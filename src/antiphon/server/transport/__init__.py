@@ -1,0 +1,1 @@
+"""What carries requests and frames. It knows no protocol."""

@@ -1,0 +1,1 @@
+"""What model families share while they run."""

@@ -1,0 +1,1 @@
+"""What transcribers share: voice detection, turns and transcripts."""

@@ -1,0 +1,1 @@
+"""Checks real weights against their reference packages, and scores transcripts."""

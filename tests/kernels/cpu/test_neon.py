@@ -1,0 +1,93 @@
+"""The NEON kernels, cross-compiled and emulated, against this machine's on the same packed tensors."""
+
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+from antiphon.core.model import WIDTHS
+from antiphon.kernels import backend
+from antiphon.kernels.filter import Filter
+from antiphon.kernels.linear import Linear, Norm
+from antiphon.kernels.rows import Rows, Span
+from antiphon.nn import rope
+from antiphon.nn.cache import KVCache
+
+pytestmark = pytest.mark.slow
+CSRC = Path(backend.__file__).parent / "cpu" / "csrc"
+
+
+@pytest.fixture(autouse=True)
+def without_amx():
+    """Its attention rounds the queries."""
+    backend.select(next(name for name in backend.AVAILABLE if name != "amx"))
+    yield
+    backend.select()
+
+
+@pytest.fixture(scope="module")
+def emulate(tmp_path_factory):
+    if not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
+        pytest.skip("needs aarch64-linux-gnu-gcc and qemu-aarch64")
+    folder = tmp_path_factory.mktemp("neon")
+    sources = [Path(__file__).with_name("neon_runner.c"), CSRC / "neon.c", CSRC / "pool.c", CSRC / "signs.c"]
+    compiler = ["aarch64-linux-gnu-gcc", "-O3", "-static", "-pthread", f"-I{CSRC}"]
+    subprocess.run([*compiler, *sources, "-lm", "-o", folder / "runner"], check=True)
+
+    def run(calls, tensors, out):
+        """calls: (kind, fields), where a field that is the address of one of `tensors` travels with it"""
+        memory, offsets, words = bytearray(1024), {}, [len(calls)]
+        for tensor in tensors:
+            offsets[tensor.data_ptr()] = len(memory)
+            memory += tensor.contiguous().view(torch.uint8).numpy().tobytes()
+            memory += bytes(-len(memory) % 64)
+        for kind, fields in calls:
+            mask = sum(1 << number for number, field in enumerate(fields) if field in offsets)
+            values = [int.from_bytes(struct.pack("<f", f), "little") if isinstance(f, float) else f for f in fields]
+            words += [kind, mask, *(offsets.get(value, value) for value in values), *[0] * (21 - len(fields))]
+        struct.pack_into(f"<{len(words)}q", memory, 0, *words)
+        (folder / "calls").write_bytes(memory)
+        subprocess.run(["qemu-aarch64", "-cpu", "max", folder / "runner", folder / "calls"], check=True)
+        result = bytearray((folder / "calls").read_bytes())
+        return torch.frombuffer(result, dtype=out.dtype, count=out.numel(), offset=offsets[out.data_ptr()]).view_as(out)
+
+    return run
+
+
+@pytest.mark.parametrize("activation", ["gelu", "swiglu"])
+@pytest.mark.parametrize("width", WIDTHS)
+def test_linear(emulate, width, activation):
+    torch.manual_seed(0)
+    norm = Norm("layer", 1e-5, torch.randn(131), torch.randn(131))
+    layer, x = Linear(torch.randn(74, 131) / 10, width, torch.randn(74), norm, activation), torch.randn(13, 131)
+    residual, gains, out = torch.randn(13, layer.outputs), torch.rand(13, 131), torch.zeros(13, layer.outputs)
+    packed = [tensor for tensor in (layer._packed.data, layer._packed.scales) if tensor is not None]
+    call = 0, (x.data_ptr(), 13, 131, 13, 0, out.data_ptr(), residual.data_ptr(), gains.data_ptr(), *layer._fields)
+    emulated = emulate([call], [x, out, residual, gains, layer._bias, norm.weight, norm.bias, *packed], out)
+    torch.testing.assert_close(emulated, layer(x, residual, gains), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
+def test_attention(emulate, dtype):
+    torch.manual_seed(0)
+    ring, rows = KVCache(2, 1, 2, 100, 64, dtype).rings[0], Rows([Span(1, 1, 250, 9), Span(0, 19, 110)])
+    ring.store(torch.randn(200, 4 * 64), Rows([Span(0, 100, 100), Span(1, 100, 100)]), heads=0)
+    x, out, table = torch.randn(20, 8 * 64), torch.zeros(20, 4 * 64), rows.table
+    rotation = rope.rotation(rope.frequencies(64, 10_000), rows.positions)
+    common = x.data_ptr(), 8 * 64, 4, table.data_ptr(), 2, *ring._fields
+    calls = [(1, (*common, rotation.data_ptr())), (2, (*common, 0, out.data_ptr(), 80))]
+    emulated = emulate(calls, [x, out, table, rotation, ring.data], out)
+    ring.store(x, rows, 4, rotation)
+    torch.testing.assert_close(emulated, ring.attend(x, rows, 4, 80), atol=1e-3, rtol=0)
+
+
+def test_filter(emulate):
+    torch.manual_seed(0)
+    layer, x = Filter(torch.randn(7, 32), torch.randn(32), 3, torch.rand(32) + 0.5), torch.randn(2, 40, 32)
+    tensors = [x, torch.zeros(2, 22, 32), layer._taps, layer._bias, layer._alpha, layer._inverse]
+    addresses = [tensor.data_ptr() for tensor in tensors]
+    emulated = emulate([(3, (*addresses[:2], 2, 22, *addresses[2:], 32, 7, 3))], tensors, tensors[1])
+    torch.testing.assert_close(emulated, layer(x), atol=1e-5, rtol=0)

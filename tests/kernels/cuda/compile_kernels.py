@@ -1,0 +1,48 @@
+"""Compiles the kernels ahead of time, with the flagships' real sizes. It needs no GPU, but no interpreter either."""
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from antiphon.kernels import target
+from antiphon.kernels.cuda import gpu, triton_kernels
+from antiphon.kernels.rows import Rows, Span
+from antiphon.nn.cache import KVCache
+
+META = torch.device("meta")
+TYPES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.int8: "i8", torch.uint8: "u8", torch.int64: "i64"}
+SHARED_BYTES = 99 << 10  # the least that a GPU from sm_80 on gives a block
+
+
+def compile_instead(name, grid, *arguments, **settings):
+    kernel = getattr(triton_kernels, name)
+    options = {key: settings.pop(key) for key in ("num_warps", "num_stages") if key in settings}
+    kinds = [f"*{TYPES[given.dtype]}" if isinstance(given, torch.Tensor) else "i32" for given in arguments]
+    signature = dict(zip(kernel.arg_names, kinds + ["constexpr"] * len(settings), strict=True))
+    aligned = {(number,): [["tt.divisibility", 16]] for number, kind in enumerate(kinds) if kind != "i32"}
+    for arch in (80, 90):
+        compiled = triton.compile(ASTSource(kernel, signature, settings, aligned), GPUTarget("cuda", arch, 32), options)
+        assert compiled.asm["cubin"]
+        assert compiled.metadata.shared <= SHARED_BYTES, (name, settings, compiled.metadata.shared)
+        print(name, arch, compiled.metadata.shared)
+
+
+def attention(heads, kv_heads, head_dim, capacity, window, dtype, count, pins=False):
+    ring, rows = KVCache(49, 32, kv_heads, capacity, head_dim, dtype).rings[0], Rows([Span(0, count, count)]).to(META)
+    x, turn = (
+        torch.empty(count, (heads + 2 * kv_heads) * head_dim, device=META),
+        torch.empty(count, 2, head_dim // 2, device=META),
+    )
+    ring.store(x, rows, heads, turn)
+    ring.attend(x, rows, heads, window, turn if pins else None)
+
+
+gpu.launch = compile_instead
+with target.using(target.Target(META, attention_kernels=True, matmul_kernel=True)):
+    attention(32, 32, 128, 3000, 3000, torch.int8, 1, pins=True)  # Moshi
+    attention(32, 8, 128, 1039, 1024, torch.bfloat16, 16)  # Voxtral's decoder, reading its prompt
+    attention(32, 32, 64, 813, 750, torch.bfloat16, 4)  # its encoder
+    attention(16, 2, 128, 11, None, torch.float32, 11)  # VoxCPM2's solver
+    for width, rows in (("int8", 1), ("int8", 48), ("int4", 1), ("int4", 160)):
+        gpu.Product(torch.empty(4096, 11_264, device=META), width)(torch.empty(rows, 11_264, device=META))

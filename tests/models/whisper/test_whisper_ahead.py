@@ -1,0 +1,87 @@
+"""Reading a file's passages side by side changes nothing but the number of steps."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.driver import Driver
+from support.sound import only, silence
+
+from antiphon import Transcript, registry
+from antiphon.core.inputs import Clear, Flush, TranscribeOptions
+from antiphon.core.model import LoadOptions
+from antiphon.models.whisper.chunks import Passages
+from antiphon.models.whisper.stream import WhisperStream
+from antiphon.verify.corpus import SENTENCES
+
+FILE = TranscribeOptions(live=False)
+
+
+@pytest.fixture(scope="module")
+def whisper():
+    return registry.load(registry.locate("whisper-tiny"), LoadOptions())
+
+
+@pytest.fixture(scope="module")
+def passages(say):
+    return [np.concatenate([say(text), silence(2.5)]) for text in SENTENCES[:6]]
+
+
+def run(whisper, *files):
+    """The events of each file, given all at once, and the number of decoder steps."""
+    driver = Driver(whisper)
+    streams = [driver.open(FILE) for _ in files]
+    for stream, items in zip(streams, files, strict=True):
+        driver.push(stream, *items)
+    return [driver.finish(stream) for stream in streams], sum(step.kind == "decode" for step in driver.steps)
+
+
+def in_turn(whisper, monkeypatch, *files):
+    with monkeypatch.context() as patch:
+        patch.setattr(WhisperStream, "_looks_ahead", lambda *_: False)
+        return run(whisper, *files)
+
+
+def test_the_same_words_and_times_take_half_the_steps(whisper, passages, monkeypatch):
+    (expected, steps), (events, fewer) = in_turn(whisper, monkeypatch, passages), run(whisper, passages)
+    assert events == expected
+    assert len(only(Transcript, events[0])[0].words) > 50
+    assert fewer < steps / 2
+    assert len(whisper._spares.free()) == 3
+
+
+def test_files_that_compete_for_the_spare_slots_keep_their_own_words(whisper, passages, monkeypatch):
+    files = passages[:4], passages[:1:-1]
+    assert run(whisper, *files)[0] == in_turn(whisper, monkeypatch, *files)[0]
+
+
+def test_wrong_guesses_are_not_used(whisper, passages, monkeypatch):
+    foresee, expected = Passages.foresee, in_turn(whisper, monkeypatch, passages[:4])[0]
+    monkeypatch.setattr(Passages, "foresee", lambda *own: [r._replace(end=r.end - 40) for r in foresee(*own)])
+    assert run(whisper, passages[:4])[0] == expected
+
+
+@pytest.mark.parametrize("mark", [Flush(), Clear(), replace(FILE, language="de")], ids=["flush", "clear", "options"])
+def test_nothing_is_read_ahead_across_a_mark(whisper, passages, monkeypatch, mark):
+    items = [passages[0], passages[1][: -3 * 16_000], mark, passages[2], passages[3]]
+    assert run(whisper, items)[0] == in_turn(whisper, monkeypatch, items)[0]
+
+
+def test_a_snapshot_taken_while_the_current_passage_has_a_spare_slot_continues_alike(whisper, passages):
+    stream = whisper.open(0, FILE)
+    stream.push(np.concatenate(passages[:4]), 0)
+    stream.push(Flush(), 0)
+
+    def advance(own, until=lambda: False):
+        events = []
+        while not until() and (work := own.next(0)):
+            events += whisper.step(work.kind, [own])[0]
+        return events
+
+    advance(stream, lambda: stream._state.reading and stream._state.reading.slot != 0)
+    assert stream.readings[0].slot > whisper.info.slots
+    restored = whisper.open(1, FILE)
+    restored.restore(stream.snapshot())
+    expected = advance(stream)
+    assert advance(restored) == expected
+    assert only(Transcript, expected)

@@ -1,0 +1,60 @@
+"""`verify` can pass and can fail. Random weights say no words, so the check that needs real ones is switched off."""
+
+import shutil
+
+import pytest
+from support.sound import STORY, wav
+
+from antiphon import registry
+from antiphon.core.model import LoadOptions
+from antiphon.nn import rope
+from antiphon.verify import checks, moshi, moshi_reference, run
+
+
+@pytest.fixture
+def check(say, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(moshi, "_MIN_ENVELOPE_MATCH", -1)
+    (tmp_path / "speech.wav").write_bytes(wav(say(STORY)))
+
+    def check(folder):
+        return run.run_checks(
+            registry.locate(str(folder)), LoadOptions(), tmp_path / "speech.wav"
+        ), capsys.readouterr().out
+
+    return check
+
+
+@pytest.mark.slow
+def test_sound_weights_pass_and_a_skipped_comparison_is_in_the_verdict(check, moshi, monkeypatch):
+    passed, out = check(moshi)
+    assert (passed, out.endswith(" passed\n")) == (True, True)
+    monkeypatch.setattr(moshi_reference, "is_installed", lambda: False)
+    assert check(moshi)[1].endswith("passed, but 1 checks were skipped\n")
+
+
+def test_wrong_arithmetic_fails_against_the_reference(check, moshi, monkeypatch):
+    monkeypatch.setattr(rope, "from_adjacent_pairs", lambda weight, **_: weight)
+    passed, out = check(moshi)
+    assert not passed
+    assert [line.split()[1] for line in out.splitlines() if line.startswith("FAILED")] == ["Mimi", "Moshi"]
+
+
+def test_a_damaged_file_fails(check, moshi, tmp_path):
+    folder = shutil.copytree(moshi, tmp_path / "copy")
+    (folder / "model.safetensors").write_bytes(b"")
+    passed, out = check(folder)
+    assert (passed, "cut off" in out) == (False, True)
+
+
+@pytest.mark.parametrize("family", ["voxtral", "voxcpm"])
+@pytest.mark.slow
+def test_the_other_flagships_pass_and_fail_against_their_references(check, request, family, monkeypatch):
+    folder = request.getfixturevalue(family)
+    monkeypatch.setattr(checks, "MIN_WORDS_HEARD", 0)
+    passed, out = check(folder)
+    assert (passed, "skipped" in out, "at int4" in out) == (True, False, True), out
+    frequencies = rope.frequencies
+    monkeypatch.setattr(rope, "frequencies", lambda *sizes: -frequencies(*sizes))
+    passed, out = check(folder)
+    assert not passed
+    assert ["against" in line for line in out.splitlines() if line.startswith("FAILED")] == [True]
