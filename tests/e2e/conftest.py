@@ -18,7 +18,7 @@ def tiny_flags(voxtral, voxcpm, moshi, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def ears_flags(voxtral):
+def asr_flags(voxtral):
     return "--asr", voxtral, "--tts", "none", "--llm", "none", "--weights", "f32"
 
 

@@ -65,8 +65,8 @@ def test_only_the_servers_own_page_may_call_it(tiny):
 
 
 @pytest.mark.slow
-def test_an_allowed_origin_gets_cors_and_may_be_a_proxys_name(ears_flags):
-    with Server(*ears_flags, "--allow-origin", "HTTPS://App.example:443/") as server:
+def test_an_allowed_origin_gets_cors_and_may_be_a_proxys_name(asr_flags):
+    with Server(*asr_flags, "--allow-origin", "HTTPS://App.example:443/") as server:
         for headers in ({"origin": FRIEND}, {"origin": FRIEND, "host": "app.example"}):
             response = server.http.get("/v1/models", headers=headers)
             assert (response.status_code, response.headers["access-control-allow-origin"]) == (200, FRIEND)

@@ -129,7 +129,7 @@ def test_silence_after_a_reply_has_been_played_prompts_another(agent, endpoint):
 
 
 @pytest.mark.slow
-def test_c5_an_endpoint_that_never_answers_fails_by_the_deadline_and_the_next_turn_works(endpoint, steady_voice, say):
+def test_an_endpoint_that_never_answers_fails_by_the_deadline_and_the_next_turn_works(endpoint, steady_voice, say):
     endpoint.script = lambda request: HANG if request["messages"][-1]["content"].endswith(JAPAN) else assistant(request)
     flags = "--tts", steady_voice(), "--llm", endpoint.url, "--llm-api-key", KEY, "--llm-timeout-s", 2
     with Server(*flags) as server, call(server) as caller:
@@ -143,7 +143,7 @@ def test_c5_an_endpoint_that_never_answers_fails_by_the_deadline_and_the_next_tu
         assert ("no text for" in server.log, KEY in server.log, "HTTP Request" in server.log) == (True, False, False)
 
 
-def test_c4_hanging_up_in_mid_reply_ends_the_request_and_the_next_call_gets_none_of_it(agent, endpoint):
+def test_hanging_up_in_mid_reply_ends_the_request_and_the_next_call_gets_none_of_it(agent, endpoint):
     with call(agent) as caller:
         caller.write(STORY)
         caller.send("response.create")

@@ -91,8 +91,8 @@ def test_every_protocol_hears_of_a_killed_worker_and_of_the_shutdown(tiny_flags)
 
 
 @slow
-def test_a_hung_worker_is_replaced_even_if_its_successor_dies_while_loading(ears_flags):
-    with Server(*ears_flags, "--limit", "hang_s=4") as server:
+def test_a_hung_worker_is_replaced_even_if_its_successor_dies_while_loading(asr_flags):
+    with Server(*asr_flags, "--limit", "hang_s=4") as server:
         with opened(server, "realtime") as call:
             until(call, "session.updated")
             (hung := server.processes()[1]).suspend()
@@ -107,8 +107,8 @@ def test_a_hung_worker_is_replaced_even_if_its_successor_dies_while_loading(ears
 
 
 @slow
-def test_sigterm_refuses_new_calls_and_lets_an_open_one_finish_and_resume(ears_flags):
-    with Server(*ears_flags, "--limit", "drain_s=200") as server, Relay(server) as relay:
+def test_sigterm_refuses_new_calls_and_lets_an_open_one_finish_and_resume(asr_flags):
+    with Server(*asr_flags, "--limit", "drain_s=200") as server, Relay(server) as relay:
         with antiphon.Connection(relay.socket_url(TRANSCRIPTION)) as call:
             server.process.terminate()
             wait_for(lambda: health(server) == "draining")
@@ -122,8 +122,8 @@ def test_sigterm_refuses_new_calls_and_lets_an_open_one_finish_and_resume(ears_f
 
 
 @slow
-def test_at_the_drains_deadline_no_client_can_keep_the_server(ears_flags):
-    with Server(*ears_flags, "--limit", "drain_s=2") as server, Relay(server) as relay:
+def test_at_the_drains_deadline_no_client_can_keep_the_server(asr_flags):
+    with Server(*asr_flags, "--limit", "drain_s=2") as server, Relay(server) as relay:
         address = "127.0.0.1", int(server.url.rpartition(":")[2])
         with antiphon.Connection(relay.socket_url(TRANSCRIPTION)), socket.create_connection(address) as upload:
             upload.sendall(b"POST /v1/audio/speech HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
@@ -138,8 +138,8 @@ def test_at_the_drains_deadline_no_client_can_keep_the_server(ears_flags):
 
 
 @slow
-def test_c6_fifty_clients_vanish_and_a_full_disk_refuses_only_the_upload(ears_flags):
-    with Server(*ears_flags, "--limit", "ping_s=1", "--limit", "resume_s=1") as server, Relay(server) as relay:
+def test_fifty_clients_vanish_and_a_full_disk_refuses_only_the_upload(asr_flags):
+    with Server(*asr_flags, "--limit", "ping_s=1", "--limit", "resume_s=1") as server, Relay(server) as relay:
         with opened(server, "realtime") as steady, contextlib.ExitStack() as gone:
             for wave in range(10):
                 for _ in range(5):

@@ -81,7 +81,7 @@ def test_voxtral_gives_one_text_on_every_route(tiny, voxtral, say):
         assert [vllm_turn(caller, read_audio(file[1], 16_000)) for _ in range(2)] == [whole.text] * 2
 
 
-def test_t10_five_turns_on_openais_realtime(tiny, say):
+def test_five_turns_on_openais_realtime(tiny, say):
     with realtime.call(tiny, transcription=True) as caller:
         caller.update(type="transcription", **realtime.MANUAL)
         for turn in pieces(say(STORY, 24_000), 24_000)[:5]:
@@ -112,7 +112,7 @@ def test_vllms_dialect_on_the_default_server_with_its_flat_errors(server, say):
         assert server.streams()["tts"] == 0
 
 
-def test_s6_s7_every_format_lasts_as_long_at_the_documented_rate(tiny):
+def test_every_format_lasts_as_long_at_the_documented_rate(tiny):
     raw = pcm(tiny, COUNTING)
     assert raw.size % 3840 == 0  # a patch of 160 ms at 24 kHz
     for name in ("wav", "flac", "mp3", "opus", "aac"):
@@ -132,7 +132,7 @@ def test_each_setting_changes_the_audio_and_a_seed_repeats_it(tiny, say):
     assert not same(pcm(tiny, seed=None), pcm(tiny, seed=None))
 
 
-def test_s8_bad_requests_beside_a_good_stream_and_no_path_or_url_is_opened(tiny, server, say, tmp_path):
+def test_bad_requests_beside_a_good_stream_and_no_path_or_url_is_opened(tiny, server, say, tmp_path):
     (path := tmp_path / "clip.wav").write_bytes(wav(say(JAPAN)))
     body = {"input": STORY, "response_format": "pcm", **QUICK}
     with tiny.http.stream("POST", SPEECH, json=body) as good:
@@ -201,7 +201,7 @@ def test_piper_speaks_each_sentence_as_soon_as_it_is_complete(server, engine):
 
 
 @pytest.mark.parametrize("which", ["tiny", "server"])
-def test_s9_no_audio_follows_a_cancel_and_the_socket_goes_on(request, which):
+def test_no_audio_follows_a_cancel_and_the_socket_goes_on(request, which):
     server = request.getfixturevalue(which)
     with socket(server, f"{SPEECH}/stream") as caller:
         caller.send("session.config", response_format="pcm")

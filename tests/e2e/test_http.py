@@ -1,4 +1,4 @@
-"""The HTTP routes, through the official package. Cases S6 to S8 are faults that other servers' users have met."""
+"""The HTTP routes, through the official package."""
 
 import base64
 import io
@@ -149,7 +149,7 @@ def test_malformed_requests_get_errors_in_openais_shape(server):
 
 @pytest.mark.parametrize("voice_hz", [22_050, 48_000])
 @pytest.mark.slow
-def test_s6_raw_pcm_is_24_khz_whatever_the_voice(steady_voice, voice_hz):
+def test_raw_pcm_is_24_khz_whatever_the_voice(steady_voice, voice_hz):
     with antiphon.Engine(tts=steady_voice(voice_hz)) as engine:
         native = engine.speak(STORY)
     with Server("--asr", "none", "--llm", "none", "--tts", steady_voice(voice_hz)) as server:
@@ -161,7 +161,7 @@ def test_s6_raw_pcm_is_24_khz_whatever_the_voice(steady_voice, voice_hz):
 
 
 @pytest.mark.slow
-def test_s7_counting_to_twenty_in_every_format(server, engine):
+def test_counting_to_twenty_in_every_format(server, engine):
     files = {name: speak(server, COUNTING, name) for name in ("mp3", "opus", "aac", "flac", "wav")}
     files["streamed wav"] = speak(server, COUNTING, "wav", stream_format="audio")
     files["pcm"] = wav(Pcm16Reader().read(speak(server, COUNTING)), 24_000)
@@ -182,7 +182,7 @@ def test_speed_changes_the_length(server):
     assert len(speak(server, STORY, speed=2)) < 0.75 * len(speak(server, STORY))
 
 
-def test_s8_nothing_to_say_harms_no_other_stream(server):
+def test_nothing_to_say_harms_no_other_stream(server):
     expected = len(speak(server, STORY * 3))
     with ThreadPoolExecutor(1) as pool:
         good = pool.submit(speak, server, STORY * 3)

@@ -31,8 +31,8 @@ def limited(flags, limits):
 
 
 @pytest.fixture(scope="module")
-def tight(ears_flags):
-    with limited(ears_flags, TIGHT) as server:
+def tight(asr_flags):
+    with limited(asr_flags, TIGHT) as server:
         yield server
 
 
@@ -120,7 +120,7 @@ def test_a_connection_too_many_is_told_in_its_own_protocol(tight):
 
 
 @slow
-def test_t3_an_idle_socket_or_upload_is_closed_with_the_reason(tight):
+def test_an_idle_socket_or_upload_is_closed_with_the_reason(tight):
     with socket.create_connection(("127.0.0.1", int(tight.url.rpartition(":")[2])), 60) as upload:
         upload.sendall(b"POST /v1/audio/speech HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
         with opened(tight, "realtime") as call:
@@ -131,9 +131,9 @@ def test_t3_an_idle_socket_or_upload_is_closed_with_the_reason(tight):
 
 
 @slow
-def test_a_fast_sender_is_held_back_past_the_keepalive_and_loses_nothing(ears_flags):
+def test_a_fast_sender_is_held_back_past_the_keepalive_and_loses_nothing(asr_flags):
     packet, count, sent = json.dumps(append(babble("Some words to send again", 24_000)[:24_000])), 250, []
-    with limited(ears_flags, "ping_s=0.5") as server, opened(server, "realtime", ping_interval=None) as call:
+    with limited(asr_flags, "ping_s=0.5") as server, opened(server, "realtime", ping_interval=None) as call:
         call.send(json.dumps({"type": "session.update", "session": {"audio": {"input": {"turn_detection": None}}}}))
         worker = server.processes()[1]
         worker.suspend()
@@ -151,12 +151,12 @@ def test_a_fast_sender_is_held_back_past_the_keepalive_and_loses_nothing(ears_fl
 
 
 @slow
-def test_a_client_that_stops_reading_costs_bounded_memory_and_is_let_go(ears_flags):
+def test_a_client_that_stops_reading_costs_bounded_memory_and_is_let_go(asr_flags):
     """Each event that it sends asks for 30 kB."""
     update = json.dumps(
         {"type": "session.update", "session": {"audio": {"input": {"transcription": {"prompt": "x" * 30_000}}}}}
     )
-    with limited(ears_flags, "idle_s=3") as server:
+    with limited(asr_flags, "idle_s=3") as server:
         for query in ("", "&resume=new"):
             before = server.metric("memory_bytes", process="server")
             with connect(server.socket_url(TRANSCRIPTION + query), max_queue=1, close_timeout=0) as call:

@@ -77,7 +77,7 @@ def test_a_key_guards_every_route_but_health(agent):
 
 
 @pytest.mark.slow
-def test_c9_the_server_states_its_capacity_and_refuses_the_next_caller_in_each_protocol(steady_voice):
+def test_the_server_states_its_capacity_and_refuses_the_next_caller_in_each_protocol(steady_voice):
     with Server(
         "--asr", "whisper-tiny", "--llm", "none", "--tts", steady_voice(), "--max-streams", 1, measured=True
     ) as server:

@@ -112,7 +112,7 @@ def test_speech_over_a_reply_cancels_it_and_the_client_truncates(server, say):
         assert len(kept.split()) <= 2 < len(whole.split())
 
 
-def test_s9_cancel_stops_the_audio_and_the_socket_stays_usable(server, engine):
+def test_cancel_stops_the_audio_and_the_socket_stays_usable(server, engine):
     with call(server) as caller:
         caller.write(LONG)
         caller.send("response.create")
@@ -133,7 +133,7 @@ def test_s9_cancel_stops_the_audio_and_the_socket_stays_usable(server, engine):
     server.wait_until_idle()
 
 
-def test_c4_a_new_connection_gets_none_of_the_old_reply(server, engine, say):
+def test_a_new_connection_gets_none_of_the_old_reply(server, engine, say):
     with call(server) as caller:
         caller.write(LONG)
         caller.send("response.create")
@@ -145,7 +145,7 @@ def test_c4_a_new_connection_gets_none_of_the_old_reply(server, engine, say):
     assert "dragon" not in str(of_type("response.output_audio_transcript.delta", events))
 
 
-def test_t10_five_turns_give_five_finals_in_order(server, say):
+def test_five_turns_give_five_finals_in_order(server, say):
     texts = [FRANCE, "Please close the kitchen window.", STORY, JAPAN, "Thank you very much."]
     with call(server, transcription=True) as caller:
         caller.update(
@@ -179,7 +179,7 @@ def test_a_conversation_socket_can_become_a_transcription_session(server, say):
 
 
 @pytest.mark.slow
-def test_t3_a_socket_that_was_idle_for_ninety_seconds_still_hears(server, say):
+def test_a_socket_that_was_idle_for_ninety_seconds_still_hears(server, say):
     with call(server, transcription=True) as caller:
         for text, idle_s in [(FRANCE, 90), (JAPAN, 0)]:
             caller.speak(say(text, RATE), then_silence_s=1)

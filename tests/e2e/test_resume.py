@@ -73,9 +73,9 @@ def test_only_the_token_and_a_possible_count_resume_a_call(tiny):
 
 
 @slow
-def test_small_windows_lose_nothing_and_a_call_that_nobody_resumes_expires(ears_flags):
+def test_small_windows_lose_nothing_and_a_call_that_nobody_resumes_expires(asr_flags):
     limits = "--limit", "resume_s=2", "--limit", "resume_bytes=65536"
-    with Server(*ears_flags, *limits, api_key="sesame") as server, Relay(server) as relay:
+    with Server(*asr_flags, *limits, api_key="sesame") as server, Relay(server) as relay:
         with pytest.raises(antiphon.InputError, match="401"):
             antiphon.Connection(relay.socket_url(TRANSCRIPTION))
         with antiphon.Connection(relay.socket_url(TRANSCRIPTION), api_key="sesame") as call:
@@ -98,7 +98,7 @@ def test_small_windows_lose_nothing_and_a_call_that_nobody_resumes_expires(ears_
 
 
 @slow
-def test_c7_the_link_drops_for_three_seconds_in_mid_sentence(server, say):
+def test_the_link_drops_for_three_seconds_in_mid_sentence(server, say):
     packets = pieces(np.concatenate([say(STORY, 24_000), silence(0.2, 24_000)]), 480)
     with Relay(server) as relay, antiphon.Connection(relay.socket_url(TRANSCRIPTION)) as call:
         call.send({"type": "session.update", "session": {"audio": {"input": {"turn_detection": None}}}})
@@ -121,7 +121,7 @@ def test_c7_the_link_drops_for_three_seconds_in_mid_sentence(server, say):
 
 
 @slow
-def test_c7_the_page_notices_a_dead_link_and_resumes_by_itself(server, say, tmp_path):
+def test_the_page_notices_a_dead_link_and_resumes_by_itself(server, say, tmp_path):
     admitted = server.metric("streams_admitted_total")
     with Relay(server) as relay, browser_page(tmp_path, silence(1, RATE), say(STORY, RATE)) as page:
         page.goto(f"{relay.url}/#/transcribe")

@@ -14,7 +14,7 @@ from antiphon.core.model import ModelInfo
 from antiphon.engine.messages import Fence, Output, Push
 from antiphon.frontend.media import AudioInput, FrameInput
 
-FENCE, SAMPLES = Fence(1, 2, 3, 4, 5), np.arange(20, dtype=np.float32)
+FENCE, SAMPLES = Fence(1, 2, 3, 4), np.arange(20, dtype=np.float32)
 
 
 def crossed(message):

@@ -4,13 +4,13 @@ from dataclasses import replace
 import pytest
 
 from antiphon import BusyError, InputError, ModelError, registry
-from antiphon.core.model import LoadOptions, ModelInfo, Pace
+from antiphon.core.model import CostProfile, LoadOptions, ModelInfo
 from antiphon.frontend.admission import Admission
 from antiphon.loading import memory
 
 
 def model(name, *loads, slots=16, start_s=0.0, stretch=1, **facts):
-    return ModelInfo(name, "tts", slots, "f32", pace=Pace(loads, start_s, stretch), **facts)
+    return ModelInfo(name, "tts", slots, "f32", costs=CostProfile(loads, start_s, stretch), **facts)
 
 
 def fill(admission, models, live=True):
@@ -33,9 +33,9 @@ def leave(admission, ticket):
     [
         ([model("even", 0.3)], {}, 3, "would not stay in real time"),
         ([model("batched", 0.6, 0.7, 0.8, 0.9, 0.95, 1.05)], {}, 5, "would not stay in real time"),
-        ([model("ears", 0.2), model("voice", 0.1)], {}, 3, "would not stay in real time"),
-        ([model("ears", 0.2, device="cuda:0"), model("voice", 0.1)], {}, 5, "would not stay in real time"),
-        ([model("ears", 0.7), model("voice", 0.7)], {}, 1, "would not stay in real time"),
+        ([model("asr", 0.2), model("voice", 0.1)], {}, 3, "would not stay in real time"),
+        ([model("asr", 0.2, device="cuda:0"), model("voice", 0.1)], {}, 5, "would not stay in real time"),
+        ([model("asr", 0.7), model("voice", 0.7)], {}, 1, "would not stay in real time"),
         ([model("elastic", 1.25, stretch=2)], {}, 1, "would not stay in real time"),
         ([model("slow", 1.25)], {}, 0, "slow needs 1.2 s here for each second"),
         ([model("slow", 1.25)], {"allow_slow": True}, 16, "all 16 slots of slow"),
@@ -45,7 +45,7 @@ def leave(admission, ticket):
         ([model("endpoint", slots=4)], {}, 4, "all 4 slots"),
     ],
 )
-def test_c9_the_stated_capacity_is_admitted_and_the_next_caller_is_told_why_not(models, settings, count, reason):
+def test_the_stated_capacity_is_admitted_and_the_next_caller_is_told_why_not(models, settings, count, reason):
     admission = Admission(**settings)
     assert admission.capacity(models) == count
     tickets, refusal = fill(admission, models)
@@ -70,10 +70,10 @@ def test_models_on_one_device_share_its_time():
 
 
 def test_files_take_no_time_and_leave_slots_for_the_calls_that_fit():
-    admission, ears = Admission(max_streams=3), model("ears", 0.3, 0.6, 0.9, 1.2)
-    files, refusal = fill(admission, [ears], live=False)
+    admission, asr = Admission(max_streams=3), model("asr", 0.3, 0.6, 0.9, 1.2)
+    files, refusal = fill(admission, [asr], live=False)
     assert (len(files), "kept for live calls" in refusal) == (13, True)
-    assert len(fill(admission, [ears])[0]) == 3
+    assert len(fill(admission, [asr])[0]) == 3
 
 
 def test_memory_is_counted_across_models_with_full_caches_and_stays_with_a_used_slot():
@@ -87,7 +87,7 @@ def test_memory_is_counted_across_models_with_full_caches_and_stays_with_a_used_
     assert len(fill(admission, [small])[0]) == 4
 
 
-def test_c8_of_ten_voices_that_start_together_those_that_would_wait_a_second_are_refused():
+def test_of_ten_voices_that_start_together_those_that_would_wait_a_second_are_refused():
     now = [0.0]
     admission, voice = Admission(clock=lambda: now[0]), model("voice", 0.05, start_s=0.3)
     tickets, refusal = fill(admission, [voice])
@@ -100,17 +100,17 @@ def test_c8_of_ten_voices_that_start_together_those_that_would_wait_a_second_are
 
 def test_lateness_overrules_the_measurement_for_a_while_and_takes_the_newest_calls():
     now = [0.0]
-    admission, ears = Admission(clock=lambda: now[0]), model("ears", 0.1)
-    calls = [admission.reserve([ears]) for _ in range(6)]
-    admission.reserve([ears], live=False)
+    admission, asr = Admission(clock=lambda: now[0]), model("asr", 0.1)
+    calls = [admission.reserve([asr]) for _ in range(6)]
+    admission.reserve([asr], live=False)
     assert admission.shed(0) == []
-    assert "just been late" in fill(admission, [ears])[1]
+    assert "just been late" in fill(admission, [asr])[1]
     assert admission.shed(0.2) == calls[4:]
     for ticket in calls[3:]:
         leave(admission, ticket)
-    assert len(fill(admission, [ears])[0]) == 1
+    assert len(fill(admission, [asr])[0]) == 1
     now[0] = 10.0
-    assert len(fill(admission, [ears])[0]) == 6
+    assert len(fill(admission, [asr])[0]) == 6
 
 
 def test_a_cap_below_one_is_a_mistake():
@@ -147,7 +147,7 @@ def test_the_limit_of_any_cgroup_around_the_process_counts(tmp_path, monkeypatch
         ("whisper-base", 0.1, "whisper-base needs 0.5 GB .* but 0.1 GB .* choose a smaller model"),
     ],
 )
-def test_c3_a_small_model_that_does_not_fit_says_so_before_it_loads(monkeypatch, name, free_gb, message):
+def test_a_small_model_that_does_not_fit_says_so_before_it_loads(monkeypatch, name, free_gb, message):
     monkeypatch.setattr(memory, "free_bytes", lambda: int(free_gb * 1e9))
     with pytest.raises(ModelError, match=message):
         registry.load(registry.locate(name), LoadOptions(weights="f32"))

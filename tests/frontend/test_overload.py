@@ -10,10 +10,10 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from antiphon import BusyError, TextDelta
 from antiphon.core.inputs import DuplexOptions, End
-from antiphon.core.model import Loaded, LoadOptions, ModelInfo, Pace, Work
+from antiphon.core.model import CostProfile, Loaded, LoadOptions, ModelInfo, Work
 from antiphon.engine.scheduler import Scheduler
 from antiphon.frontend.admission import Admission
-from antiphon.frontend.client import Client
+from antiphon.frontend.client import EngineClient
 from antiphon.frontend.session import Session
 from antiphon.registry import Located
 
@@ -54,10 +54,12 @@ class Machine:
     """The model and the backend. Each stream's frame was measured at 16 ms, and takes `each_s`."""
 
     def __init__(self, each_s=0.016, **admission):
-        self.info = ModelInfo("frames", "duplex", SLOTS, "f32", 25, FRAME_S, pace=Pace((0.24, 0.48, 0.72, 0.96)))
+        self.info = ModelInfo(
+            "frames", "duplex", SLOTS, "f32", 25, FRAME_S, costs=CostProfile((0.24, 0.48, 0.72, 0.96))
+        )
         self.now, self.each_s, self.callers = 0.0, each_s, []
         self.scheduler = Scheduler(lambda: self.now)
-        self.client = Client(self.start, Admission(**admission, clock=lambda: self.now))
+        self.client = EngineClient(self.start, Admission(**admission, clock=lambda: self.now))
         self.client.load(Located("frames", "moshi", None), LoadOptions())
 
     def start(self, deliver, _):
@@ -109,7 +111,7 @@ class Caller(Session):
         self.lags_s.append(self.machine.now - self.sent_at[self.heard[-1]])
 
 
-def test_c9_the_admitted_calls_hold_beside_a_file_which_takes_what_is_left():
+def test_the_admitted_calls_hold_beside_a_file_which_takes_what_is_left():
     machine = Machine()
     file, calls = machine.call(live=False, paced=False), [machine.call() for _ in range(4)]
     with pytest.raises(BusyError):
@@ -121,7 +123,7 @@ def test_c9_the_admitted_calls_hold_beside_a_file_which_takes_what_is_left():
     assert len(file.heard) == pytest.approx(20 * (1 - 4 * 0.2) / 0.016, rel=0.05)
 
 
-def test_c2_a_call_whose_frames_take_100_ms_is_told_and_closed_before_it_is_3_s_behind():
+def test_a_call_whose_frames_take_100_ms_is_told_and_closed_before_it_is_3_s_behind():
     machine = Machine(each_s=0.1)
     call = machine.call()
     machine.run(15)

@@ -24,7 +24,7 @@ from antiphon.core.inputs import End
 from antiphon.core.model import Loaded, ModelInfo
 from antiphon.engine.messages import Output, Push
 from antiphon.frontend.admission import Admission
-from antiphon.frontend.client import Client
+from antiphon.frontend.client import EngineClient
 from antiphon.models.piper.phonemiser import Phonemiser
 from antiphon.registry import Located
 from antiphon.server.app import create_app
@@ -75,7 +75,7 @@ class Counter:
 
 
 service = Service(ServerSettings(asr="none", llm="none", tts="none"))
-service._client = Client(Counter, Admission(allow_slow=True))
+service._client = EngineClient(Counter, Admission(allow_slow=True))
 service._client.load(Located("counter", "whisper", Path()), None)
 service.ready.set()
 config = uvicorn.Config(create_app(service, Access("key")), ws=SocketProtocol, lifespan="off", log_level="warning")

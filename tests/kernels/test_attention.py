@@ -68,15 +68,15 @@ def test_many_blocks_of_narrow_keys_with_sharp_scores(each_backend, head_dim, wi
 
 
 @pytest.mark.parametrize("chunk", [1, 12])
-def test_pinned_positions_stay_in_view_as_if_just_before_the_rolling_ones(each_backend, chunk):
+def test_sinks_positions_stay_in_view_as_if_just_before_the_rolling_ones(each_backend, chunk):
     torch.manual_seed(0)
-    x, frequencies, window, pinned = torch.randn(360, 6 * 32), rope.frequencies(32, 100), 90, 70
+    x, frequencies, window, sinks = torch.randn(360, 6 * 32), rope.frequencies(32, 100), 90, 70
     ring = Ring(torch.full((1, 2, 2, window + chunk - 1, 32), torch.nan))
     for end in range(chunk, len(x) + 1, chunk):
-        rows, own = Rows([Span(0, chunk, end, pinned)]), x[end - chunk : end].clone()
+        rows, own = Rows([Span(0, chunk, end, sinks)]), x[end - chunk : end].clone()
         ring.store(own, rows, 2, rope.rotation(frequencies, rows.positions))
-        out = ring.attend(own, rows, 2, window, rope.to_pinned(frequencies, rows.positions, window))
-        seen = torch.cat([x[: min(pinned, end)], x[max(pinned, end - window + pinned) : end]])
+        out = ring.attend(own, rows, 2, window, rope.to_sinks(frequencies, rows.positions, window))
+        seen = torch.cat([x[: min(sinks, end)], x[max(sinks, end - window + sinks) : end]])
         torch.testing.assert_close(out[-1], reference(seen, 2, 2, 32, window, frequencies)[-1], atol=1e-5, rtol=0)
 
 

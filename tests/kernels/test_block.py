@@ -11,9 +11,9 @@ from antiphon.nn.cache import KVCache
 DIM, HEADS, KV_HEADS, HEAD_DIM = 80, 4, 2, 32
 
 
-def new_block(width, hidden=100, window=20):
+def new_block(precision, hidden=100, window=20):
     def layer(outputs, inputs, **settings):
-        return Linear(torch.randn(outputs, inputs) / inputs**0.5, width, torch.randn(outputs), **settings)
+        return Linear(torch.randn(outputs, inputs) / inputs**0.5, precision, torch.randn(outputs), **settings)
 
     norm, attended = Norm("rms", 1e-5, torch.rand(DIM)), HEADS * HEAD_DIM
     qkv, up = layer(attended + 2 * KV_HEADS * HEAD_DIM, DIM, norm=norm), layer(200, DIM, norm=norm, activation="swiglu")
@@ -32,22 +32,22 @@ def new_memory(spans, rows, layers=3):
     return Memory(new_rings(layers), Rows(spans), torch.zeros(layers, rows, HEADS * HEAD_DIM))
 
 
-@pytest.mark.parametrize("width", ["f32", "int4"])
-def test_one_call_gives_what_its_layers_do_in_turn(each_backend, width):
+@pytest.mark.parametrize("precision", ["f32", "int4"])
+def test_one_call_gives_what_its_layers_do_in_turn(each_backend, precision):
     torch.manual_seed(0)
-    each, rings, x = [new_block(width, window=n) for n in (20, 9, 14)], new_rings(), torch.randn(14, DIM)
+    each, rings, x = [new_block(precision, window=n) for n in (20, 9, 14)], new_rings(), torch.randn(14, DIM)
     rows, frequencies = Rows([Span(1, 1, 70, 5), Span(0, 13, 50)]), rope.frequencies(HEAD_DIM, 100)
     memory = new_memory([Span(1, 1, 33), Span(0, 13, 7)], 14)
-    turn, to_pinned = rope.rotation(frequencies, rows.positions), rope.to_pinned(frequencies, rows.positions, 20)
+    turn, to_sinks = rope.rotation(frequencies, rows.positions), rope.to_sinks(frequencies, rows.positions, 20)
     in_turn, queries, gains = x, torch.zeros_like(memory.queries), torch.rand(3, 14, DIM)
     for n, block in enumerate(each):  # a block that keeps some rows is never fused
         own = Memory(memory.rings[n : n + 1], memory.rows, queries[n : n + 1])
         in_turn = Blocks([block])(
-            in_turn, rows, rings[n : n + 1], turn, own, to_pinned, gains[n : n + 1], torch.arange(14)
+            in_turn, rows, rings[n : n + 1], turn, own, to_sinks, gains[n : n + 1], torch.arange(14)
         )
     for keep in (None, torch.arange(14)):
         memory.queries.zero_()
-        assert torch.equal(Blocks(each)(x, rows, rings, turn, memory, to_pinned, gains, keep), in_turn)
+        assert torch.equal(Blocks(each)(x, rows, rings, turn, memory, to_sinks, gains, keep), in_turn)
         assert torch.equal(memory.queries, queries)
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from support.sound import FRANCE, wav
 
-from antiphon.core.model import WIDTHS
+from antiphon.core.model import PRECISIONS
 from antiphon.kernels import backend
 from antiphon.kernels.cpu import weights
 from antiphon.kernels.cpu.weights import pack, unpack
@@ -30,16 +30,16 @@ def test_the_c_kernels_were_built():
     assert backend.AVAILABLE[0] != backend.PLAIN
 
 
-@pytest.mark.parametrize("width", WIDTHS)
-def test_odd_shapes_match_the_float_product(each_backend, width):
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_odd_shapes_match_the_float_product(each_backend, precision):
     for inputs, outputs in [(1, 5), (63, 33), (65, 31), (200, 97), (1031, 130)]:
         weight = torch.randn(outputs, inputs)
-        layer, stored = Linear(weight, width), unpack(pack(weight, width))[:outputs]
-        assert relative_error(stored, weight) < ERROR[width]
+        layer, stored = Linear(weight, precision), unpack(pack(weight, precision))[:outputs]
+        assert relative_error(stored, weight) < ERROR[precision]
         for rows in (1, 2, 5, 7, 13, 101):
             x = torch.randn(rows, inputs)
             expected = x @ (weight if each_backend == backend.PLAIN else stored).T
-            assert relative_error(layer(x), expected) < (0.02 if width.startswith("int") else 2e-6)
+            assert relative_error(layer(x), expected) < (0.02 if precision.startswith("int") else 2e-6)
         assert layer(x[:0]).shape == (0, outputs)
 
 
@@ -49,18 +49,18 @@ def test_each_row_has_its_own_gains_after_the_norm(each_backend):
     assert relative_error(Linear(weight, "f32", norm=norm)(x, gains=gains), norm(x) * gains @ weight.T) < ERROR["f32"]
 
 
-@pytest.mark.parametrize("width", ["int8", "int4"])
-def test_integer_sums_hold_at_the_extremes(each_backend, width):
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_integer_sums_hold_at_the_extremes(each_backend, precision):
     """Rows that mixing turns into the largest levels throughout, which saturate 16 bits where anything can."""
     mixed = torch.cat([torch.ones(1, 1536), -torch.ones(1, 1536), torch.randn(38, 48).sign().repeat_interleave(32, 1)])
     weight = weights._transformed(mixed) * weights._signs(1536) / 512
-    torch.testing.assert_close(Linear(weight, width)(weight[:9]), mixed[:9] @ mixed.T / 512, atol=1e-5, rtol=0)
+    torch.testing.assert_close(Linear(weight, precision)(weight[:9]), mixed[:9] @ mixed.T / 512, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("width", ["int8", "int4"])
+@pytest.mark.parametrize("precision", ["int8", "int4"])
 @pytest.mark.parametrize("inputs", [64, 128, 200, 576, 1536])
-def test_every_instruction_set_gives_the_same_integer_product_to_the_bit(width, inputs):
-    layer, x, results = Linear(torch.randn(70, inputs), width), torch.randn(300, inputs), []
+def test_every_instruction_set_gives_the_same_integer_product_to_the_bit(precision, inputs):
+    layer, x, results = Linear(torch.randn(70, inputs), precision), torch.randn(300, inputs), []
     try:
         for name in backend.AVAILABLE[:-1]:
             backend.select(name)
@@ -80,17 +80,17 @@ def test_neither_one_large_input_nor_a_common_offset_drowns_the_rest(each_backen
     assert relative_error(layer(x + 3), x @ weight.T) < 0.05
 
 
-@pytest.mark.parametrize("width", ["int8", "int4"])
-def test_weights_of_zero_stay_zero(each_backend, width):
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_weights_of_zero_stay_zero(each_backend, precision):
     weight = torch.randn(4, 128)
     weight[1] = 0
-    out = Linear(weight, width)(torch.randn(5, 128))
+    out = Linear(weight, precision)(torch.randn(5, 128))
     assert out.isfinite().all()
     assert not out[:, 1].any()
 
 
-@pytest.mark.parametrize("width", ["f32", "int8"])
-def test_fused_norm_bias_activation_and_residual(each_backend, width):
+@pytest.mark.parametrize("precision", ["f32", "int8"])
+def test_fused_norm_bias_activation_and_residual(each_backend, precision):
     for kind, activation in itertools.product(["rms", "layer"], [None, "gelu", "swiglu"]):
         x, weight, bias = 3 * torch.randn(9, 77) + 1, torch.randn(90, 77) / 4, torch.randn(90)
         gain, shift = torch.randn(77), torch.randn(77) if kind == "layer" else None
@@ -98,13 +98,13 @@ def test_fused_norm_bias_activation_and_residual(each_backend, width):
         y = normed @ weight.T + bias
         y = {None: y, "gelu": F.gelu(y), "swiglu": F.silu(y[:, :45]) * y[:, 45:]}[activation]
         residual = torch.randn_like(y)
-        layer = Linear(weight, width, bias, Norm(kind, 1e-3, gain, shift), activation)
-        assert relative_error(layer(x, residual), y + residual) < ERROR[width]
+        layer = Linear(weight, precision, bias, Norm(kind, 1e-3, gain, shift), activation)
+        assert relative_error(layer(x, residual), y + residual) < ERROR[precision]
 
 
-@pytest.mark.parametrize("width", WIDTHS)
-def test_a_row_is_the_same_beside_any_neighbours(each_backend, width):
-    layer, x = Linear(torch.randn(70, 130), width), torch.randn(120, 130)
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_row_is_the_same_beside_any_neighbours(each_backend, precision):
+    layer, x = Linear(torch.randn(70, 130), precision), torch.randn(120, 130)
     x[3] *= 1e6
     x[4, 7], x[5] = torch.nan, 0
     together = layer(x)

@@ -70,7 +70,7 @@ def test_a_second_load_quantises_nothing_and_gives_the_same_output(request, fami
     assert not packs
 
 
-def test_each_width_has_its_own_file_and_floats_have_none(chat, cache):
+def test_each_precision_has_its_own_file_and_floats_have_none(chat, cache):
     first = {weights: answer(chat, weights) for weights in ("int8", "int4", "f32")}
     assert len(list(cache.iterdir())) == 2
     assert {weights: answer(chat, weights) for weights in first} == first

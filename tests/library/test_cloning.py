@@ -68,7 +68,7 @@ def assert_close(first, second):
     np.testing.assert_allclose(first, second, atol=1e-5)
 
 
-def test_s1_a_full_batch_equals_each_alone_and_every_stage_is_shared(vox, say, steps):
+def test_a_full_batch_equals_each_alone_and_every_stage_is_shared(vox, say, steps):
     texts = [f"{'Word ' * n}{FRANCE}" for n in range(16)]
     settings = [{"seed": n, "steps": 3, "ref_audio": wav(say(STORY)[n * 999 :][:80_000])} for n in range(16)]
     with ThreadPoolExecutor(16) as pool:
@@ -78,7 +78,7 @@ def test_s1_a_full_batch_equals_each_alone_and_every_stage_is_shared(vox, say, s
         assert_close(together[n], vox.speak(texts[n], **settings[n]).samples)
 
 
-def test_s2_streamed_equals_whole_and_no_chunk_shares_memory(vox):
+def test_streamed_equals_whole_and_no_chunk_shares_memory(vox):
     chunks = only(Audio, streamed(vox, list(STORY), **QUICK))
     assert_close(samples_of(chunks), vox.speak(STORY, **QUICK).samples)
     assert chunks[0].samples.size == PATCH
@@ -110,7 +110,7 @@ def test_an_error_first_flushes_what_is_held(endless, monkeypatch, fault):
 
 
 @pytest.mark.parametrize("cloned", [False, True])
-def test_s3_a_thousand_words_are_split_at_sentences_in_one_voice(vox, say, monkeypatch, cloned):
+def test_a_thousand_words_are_split_at_sentences_in_one_voice(vox, say, monkeypatch, cloned):
     text, begin, pieces = " ".join([STORY] * 31), Speaker.begin, []
 
     def watched(self, text, *rest):
@@ -129,7 +129,7 @@ def test_s3_a_thousand_words_are_split_at_sentences_in_one_voice(vox, say, monke
 
 
 @pytest.mark.parametrize("ref_text", [None, "What is the"])
-def test_s5_none_of_an_abrupt_clip_is_in_the_output(endless, say, ref_text):
+def test_none_of_an_abrupt_clip_is_in_the_output(endless, say, ref_text):
     events = streamed(endless, ["Hi"], ref_audio=wav(say(FRANCE)[:13_001]), ref_text=ref_text, **QUICK)
     assert samples_of(events).size == (6 * 3 + 10) * PATCH
 
@@ -160,7 +160,7 @@ def test_a_stream_that_sits_out_keeps_its_state_while_others_come_and_go(vox):
         assert not list(silent)
 
 
-def test_s9_cancelling_in_mid_sentence_ends_the_audio_and_frees_the_slot(endless):
+def test_cancelling_in_mid_sentence_ends_the_audio_and_frees_the_slot(endless):
     for _ in range(20):  # more than there are slots
         stream = endless.open_speech(**QUICK)
         stream.push(STORY)
@@ -186,7 +186,7 @@ def test_dropped_streams_are_freed_with_one_warning(vox, caplog):
     assert caplog.text.count("dropped while open") == 1
 
 
-def test_s8_bad_requests_are_refused_before_they_take_a_slot(vox, say):
+def test_bad_requests_are_refused_before_they_take_a_slot(vox, say):
     clip = wav(say(FRANCE))
     for settings, message in [
         ({"ref_text": "Hello"}, "needs that recording"),

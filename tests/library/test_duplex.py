@@ -8,7 +8,7 @@ from support.sound import STORY, pieces, silence, wav
 import antiphon
 from antiphon import BusyError, Frame, InputError, Sampling
 from antiphon.core.inputs import DuplexOptions
-from antiphon.core.model import Pace
+from antiphon.core.model import CostProfile
 from antiphon.frontend.duplex import with_voice
 
 
@@ -72,8 +72,8 @@ def test_a_slow_machine_refuses_live_calls_with_its_load_and_still_takes_files(m
     for allow_slow in (False, True):
         with antiphon.Engine(duplex=moshi, allow_slow=allow_slow) as engine:
             models = engine._ready("duplex").models
-            assert bool(models["duplex"].pace.loads) != allow_slow
-            models["duplex"] = replace(models["duplex"], pace=Pace((1.9,)))
+            assert bool(models["duplex"].costs.loads) != allow_slow
+            models["duplex"] = replace(models["duplex"], costs=CostProfile((1.9,)))
             assert engine.converse(wav(silence(1)), tail_s=1).audio.samples.size == 25 * 1920
             assert len(run(engine.open_duplex(sample_rate=24_000, live=False), [silence(0.8, 24_000)])) == 10
             if allow_slow:

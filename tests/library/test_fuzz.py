@@ -22,7 +22,7 @@ from antiphon.audio.decode import AudioReader, Bounds
 from antiphon.audio.encode import encode
 from antiphon.core.inputs import Chat, ChatOptions, Message
 from antiphon.frontend.endpoint.completions import Completions
-from antiphon.frontend.endpoint.settings import Endpoint
+from antiphon.frontend.endpoint.settings import ChatEndpoint
 from antiphon.frontend.voices import VoiceStore
 from antiphon.models.llama import calls
 from antiphon.text.english import in_words, is_english
@@ -119,7 +119,7 @@ def test_server_sent_events(edits, size):
 
 @functools.cache
 def completions():
-    return Completions(Endpoint("http://127.0.0.1/v1", "m"), None)
+    return Completions(ChatEndpoint("http://127.0.0.1/v1", "m"), None)
 
 
 @pytest.fixture(scope="module")

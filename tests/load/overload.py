@@ -83,11 +83,11 @@ def upload(server, path):
 
 
 def main(model, speech, seconds):
-    ears = "--asr", model, "--llm", "none", "--tts", "none"
+    asr = "--asr", model, "--llm", "none", "--tts", "none"
     with antiphon.Engine(allow_slow=True) as engine:
         clips = [with_word_ends(clip, lambda samples: engine.transcribe(wav(samples))) for clip in load_clips(speech)]
     verdicts = {}
-    with tempfile.TemporaryDirectory() as folder, Server(*ears, measured=True) as server:
+    with tempfile.TemporaryDirectory() as folder, Server(*asr, measured=True) as server:
         capacity = int(server.metric("capacity", job="transcription"))
         finished, refusals_s, held = offer(f"3 x a capacity of {capacity}", server, clips, 3 * capacity, seconds)
         verdicts["the admitted calls hold"] = held and finished == capacity
@@ -98,7 +98,7 @@ def main(model, speech, seconds):
         wait_for(lambda: server.streams()["asr"])
         finished, _, held = offer("beside a one-hour upload", server, clips, 1, seconds)
         verdicts["an upload does not make a call late"] = held and finished == 1
-    with Server(*ears) as server:
+    with Server(*asr) as server:
         verdicts["half as many again miss"] = not offer("forced", server, clips, math.ceil(1.5 * capacity), seconds)[2]
     for claim, holds in verdicts.items():
         print("ok  " if holds else "FAIL", claim)

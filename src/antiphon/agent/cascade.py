@@ -12,12 +12,12 @@ from antiphon.agent.stopwatch import Arrivals, Heard
 from antiphon.core import events
 from antiphon.core.events import Audio, Event
 from antiphon.core.inputs import End, Item, SpeakOptions, TranscribeOptions
-from antiphon.frontend.client import Channel, Client, checked
+from antiphon.frontend.client import Channel, EngineClient, checked
 
 
 @dataclass(frozen=True)
 class CascadeOptions:
-    ears: TranscribeOptions
+    asr: TranscribeOptions
     reply: ReplyOptions = field(default_factory=ReplyOptions)
     answers: tuple[Literal["silence", "flush"], ...] = ("silence", "flush")  # turns that end so are answered unasked
     interruptible: bool = True
@@ -30,7 +30,7 @@ class _Turn(NamedTuple):
 
 
 class Cascade(Responder):
-    def __init__(self, client: Client, options: CascadeOptions, sample_rate: int) -> None:
+    def __init__(self, client: EngineClient, options: CascadeOptions, sample_rate: int) -> None:
         self.options = options
         self._wanted: ReplyOptions | None = None  # a reply that waits for a transcript, or for the one before it
         self._turns: deque[_Turn] = deque()  # ended but not transcribed
@@ -38,8 +38,8 @@ class Cascade(Responder):
         self._unanswered: tuple[Entry, Heard] | None = None  # the last turn, until audio has followed it
         voice = options.reply.voice or SpeakOptions()
         with client.lock:
-            super().__init__(client, [("asr", options.ears), ("llm", options.reply.chat), ("tts", voice)], sample_rate)
-            self._ears = self._stages["asr"]
+            super().__init__(client, [("asr", options.asr), ("llm", options.reply.chat), ("tts", voice)], sample_rate)
+            self._asr = self._stages["asr"]
 
     @property
     def is_replying(self) -> bool:
@@ -60,8 +60,8 @@ class Cascade(Responder):
     def configure(self, options: CascadeOptions) -> None:
         with self.lock:
             self._check(options.reply)
-            if options.ears != self.options.ears:
-                self._ears.push(options.ears)
+            if options.asr != self.options.asr:
+                self._asr.push(options.asr)
             self.options = options
 
     def respond(self, options: ReplyOptions) -> None:
@@ -84,10 +84,10 @@ class Cascade(Responder):
         with self.lock:
             super().send(item)
             if isinstance(item, np.ndarray):
-                self._arrivals.add(item.size / self._ears.model.sample_rate)
+                self._arrivals.add(item.size / self._asr.model.sample_rate)
 
     def handle(self, channel: Channel, event: Event) -> None:
-        self._hear(event) if channel is self._ears else super().handle(channel, event)
+        self._hear(event) if channel is self._asr else super().handle(channel, event)
 
     def on_taken(self, event: Event) -> None:
         if isinstance(event, Audio) and self._reply and not self._reply.entry.audio_s:
@@ -116,12 +116,12 @@ class Cascade(Responder):
         if not isinstance(event, events.Draft | events.SpeechResumed | events.Closed):
             self.emit(event)
         match event:
-            case events.SpeechStarted() if options.interruptible and options.ears.turn_silence_ms is not None:
+            case events.SpeechStarted() if options.interruptible and options.asr.turn_silence_ms is not None:
                 self._stop("interrupted")
             case events.Transcript(text):
                 turn = self._turns.popleft()
                 turn.entry.text = text
-                self._unanswered = turn.entry, self._arrivals.of_turn(turn.ending, options.ears.turn_silence_ms)
+                self._unanswered = turn.entry, self._arrivals.of_turn(turn.ending, options.asr.turn_silence_ms)
                 self._wanted = self._wanted or (options.reply if turn.is_answered and text else None)
                 if guessing and not self._wanted:
                     self._stop("interrupted")
@@ -133,7 +133,7 @@ class Cascade(Responder):
         if self._wanted:
             wanted, self._wanted = self._wanted, None
             self._begin(wanted)
-        elif not self._ears.is_open:
+        elif not self._asr.is_open:
             self._stop("cancelled")
             for channel in self.channels:
                 channel.push(End())  # not closed, so that they report their timings

@@ -24,7 +24,7 @@ from antiphon.core.inputs import (
     check_range,
 )
 from antiphon.core.model import Role
-from antiphon.frontend.client import Channel, Client
+from antiphon.frontend.client import Channel, EngineClient
 from antiphon.frontend.session import Session
 from antiphon.frontend.speech import AudioOutput
 
@@ -94,7 +94,7 @@ class Reply:
 class Responder(Session):
     """A reply stays open until its end has been read, so stopping it also drops audio that waits in the queue."""
 
-    def __init__(self, client: Client, wanted: Sequence[tuple[Role, Options]], sample_rate: int) -> None:
+    def __init__(self, client: EngineClient, wanted: Sequence[tuple[Role, Options]], sample_rate: int) -> None:
         self.history = History()
         self._sample_rate = sample_rate
         self._reply: Reply | None = None
@@ -242,7 +242,7 @@ class Responder(Session):
                 self.emit(event)
 
 
-class Aside(Responder):
+class OutOfBandReply(Responder):
     """One reply beside a conversation, on slots of its own. It leaves no trace in the history."""
 
     def __init__(self, conversation: Responder, options: ReplyOptions) -> None:

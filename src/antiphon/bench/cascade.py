@@ -13,7 +13,7 @@ from antiphon import registry
 from antiphon.agent.cascade import Cascade, CascadeOptions
 from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyAdded, ReplyOptions
 from antiphon.bench import machine
-from antiphon.bench.harness import Figures, Plan, Rig, admitted, in_ms, percentile
+from antiphon.bench.harness import Figures, Harness, Plan, admitted, in_ms, percentile
 from antiphon.bench.peers import python_packages
 from antiphon.bench.run import needing_extra
 from antiphon.core.errors import ModelError
@@ -66,29 +66,29 @@ def run(plan: Plan) -> Figures:
         role: plan.model if role == "asr" else registry.locate(name, role) for role, name in registry.DEFAULTS.items()
     }
     questions = [(text, DEFAULT_INSTRUCTIONS) for text in SHORT] + [(text, _AT_LENGTH) for text in LONG]
-    with Rig(plan) as rig:
+    with Harness(plan) as harness:
         for role in ("llm", "tts"):
-            rig.client.load(models[role], options, capacity)
-        asked = [(_spoken(rig, text), instructions) for text, instructions in questions]
-        _converse(rig, *asked[0])
-        memory = rig.summary()["peak_rss_bytes"]
+            harness.client.load(models[role], options, capacity)
+        asked = [(_spoken(harness, text), instructions) for text, instructions in questions]
+        _converse(harness, *asked[0])
+        memory = harness.summary()["peak_rss_bytes"]
         baseline = _baseline(models, plan.threads) if peer else None
         if baseline:
             baseline(*asked[0])
         log.info("%d questions in real time", len(asked))
-        rig.steps.clear()
+        harness.steps.clear()
         ours, theirs = [], []
         for question in asked:  # they take turns, so that a drift in the machine's speed falls on both
-            ours.append(_converse(rig, *question))
+            ours.append(_converse(harness, *question))
             if baseline:
                 time.sleep(0.3)  # the voice finishes the clause that it had begun
                 theirs.append(baseline(*question))
-        figures = rig.summary() | _medians("one_stream_", ours)
+        figures = harness.summary() | _medians("one_stream_", ours)
         figures |= {"model": "cascade", "questions": len(asked)}
         if capacity:
-            figures |= admitted(list(rig.client.models.values()), rig.client.admission.free_bytes)
+            figures |= admitted(list(harness.client.models.values()), harness.client.admission.free_bytes)
         figures["streams"] = count = max(1, int(figures["capacity"])) if capacity else plan.streams
-        figures |= _together(rig, asked, count) if count > 1 else _medians("", ours)
+        figures |= _together(harness, asked, count) if count > 1 else _medians("", ours)
     lengths_s = [samples.size / SAMPLE_RATE for samples, _ in asked]
     figures |= {"question_s_min": round(min(lengths_s), 1), "question_s_max": round(max(lengths_s), 1)}
     if theirs:
@@ -99,21 +99,21 @@ def run(plan: Plan) -> Figures:
     return figures | {"peak_rss_bytes": memory}
 
 
-def _together(rig: Rig, asked: list[tuple[Samples, str]], count: int) -> Figures:
+def _together(harness: Harness, asked: list[tuple[Samples, str]], count: int) -> Figures:
     """Each caller asks every question, from a different start, and goes on at the first sound of each answer."""
 
     def call(number: int) -> list[dict[str, float]]:
         first = number * len(asked) // count
-        return [_converse(rig, *question) for question in asked[first:] + asked[:first]]
+        return [_converse(harness, *question) for question in asked[first:] + asked[:first]]
 
     log.info("again, %d at a time", count)
-    rig.steps.clear()
+    harness.steps.clear()
     meter, started = machine.Meter(), time.monotonic()
     with meter.running(), ThreadPoolExecutor(count) as pool:
         calls = list(pool.map(call, range(count)))
     slowest_ms = max(float(_medians("", own)["first_audio_ms_p50"]) for own in calls)
     figures = _medians("", [turn for own in calls for turn in own]) | {"slowest_caller_first_audio_ms_p50": slowest_ms}
-    figures |= {f"step_ms_p{share}": in_ms([step.seconds for step in rig.steps], share) for share in (50, 99)}
+    figures |= {f"step_ms_p{share}": in_ms([step.seconds for step in harness.steps], share) for share in (50, 99)}
     return figures | meter.rates(time.monotonic() - started)
 
 
@@ -124,17 +124,17 @@ def _medians(prefix: str, turns_ms: list[dict[str, float]]) -> Figures:
     return medians | {f"{prefix}first_audio_ms_p95": percentile([turn["first_audio"] for turn in turns_ms], 95)}
 
 
-def _spoken(rig: Rig, text: str) -> Samples:
-    session = SpeechSession(rig.client, SpeakOptions(), SAMPLE_RATE)
+def _spoken(harness: Harness, text: str) -> Samples:
+    session = SpeechSession(harness.client, SpeakOptions(), SAMPLE_RATE)
     session.finish([text])
     samples = np.concatenate([event.samples for event in session.events() if isinstance(event, Audio)])
     return samples[: np.flatnonzero(np.abs(samples) > _QUIET)[-1] + 1]
 
 
-def _converse(rig: Rig, question: Samples, instructions: str) -> dict[str, float]:
+def _converse(harness: Harness, question: Samples, instructions: str) -> dict[str, float]:
     """Plays the question and then silence, in real time, to a new conversation with the default settings."""
     options = CascadeOptions(TranscribeOptions(turn_silence_ms=_SILENCE_MS), ReplyOptions(instructions))
-    session, started = Cascade(rig.client, options, SAMPLE_RATE), time.monotonic()
+    session, started = Cascade(harness.client, options, SAMPLE_RATE), time.monotonic()
     samples = np.concatenate([question, np.zeros(_GIVE_UP_S * SAMPLE_RATE, np.float32)])
     events, stopwatch = session.events(), None
     try:

@@ -13,11 +13,11 @@ import torch
 import torch.nn.functional as F
 
 from antiphon.bench import machine
-from antiphon.bench.harness import Figures, Plan, Rig, in_ms, stream_counts, summary
+from antiphon.bench.harness import Figures, Harness, Plan, in_ms, stream_counts, summary
 from antiphon.bench.peers import llama_cpp, python_packages
 from antiphon.core.events import OutputEnded
 from antiphon.core.inputs import Chat, ChatOptions, Message
-from antiphon.core.model import Width
+from antiphon.core.model import Precision
 from antiphon.frontend.session import Session
 from antiphon.kernels.rows import Rows, Span
 from antiphon.loading.checkpoint import read_tokenizer
@@ -33,28 +33,28 @@ _TEXT = " ".join(SENTENCES)
 def run(plan: Plan) -> Figures:
     rates, steps_s = defaultdict[int | str, list[float]](list), defaultdict[int, list[float]](list)
     meters = defaultdict[int, machine.Meter](machine.Meter)
-    with Rig(plan) as rig, contextlib.ExitStack() as stack:
-        _reply(rig, streams := rig.plan.streams)
-        figures = rig.summary()
-        rivals, quality = _peers(plan, rig.info.weights, stack) if plan.peer else ({}, {})
+    with Harness(plan) as harness, contextlib.ExitStack() as stack:
+        _reply(harness, streams := harness.plan.streams)
+        figures = harness.summary()
+        rivals, quality = _peers(plan, harness.info.weights, stack) if plan.peer else ({}, {})
         for _ in range(_ROUNDS):  # they take turns, so that a drift in the machine's speed falls on all alike
             for count in stream_counts(streams):
-                rig.steps.clear()
+                harness.steps.clear()
                 with meters[count].running():
-                    rates[count].append(_tokens_per_s(partial(_reply, rig, count)))
-                steps_s[count] += [step.seconds for step in rig.steps if step.kind != "prompt"]
+                    rates[count].append(_tokens_per_s(partial(_reply, harness, count)))
+                steps_s[count] += [step.seconds for step in harness.steps if step.kind != "prompt"]
             for name, reply in rivals.items():
                 with machine.all_threads(plan.threads):
                     rates[name].append(_tokens_per_s(reply))
-    figures |= summary(rig.plan, rig.info, steps_s[streams]) | {"peak_rss_bytes": figures["peak_rss_bytes"]}
+    figures |= summary(harness.plan, harness.info, steps_s[streams]) | {"peak_rss_bytes": figures["peak_rss_bytes"]}
     figures |= {f"step_ms_p50_of_{count}": in_ms(own) for count, own in steps_s.items()}
     speed = {name: round(median(own), 1) for name, own in rates.items()}
     for prefix, count in (("one_stream_", 1), ("", streams)):
         figures |= {f"{prefix}step_ms_p{share}": in_ms(steps_s[count], share) for share in (50, 99)}
         figures |= {f"{prefix}tokens_per_s": speed[count], **meters[count].rates(sum(steps_s[count]), prefix)}
     figures["times_one_stream"] = round(speed[streams] / speed[1], 2)
-    for key, width in (("perplexity", rig.info.weights), ("f32_perplexity", "f32")):
-        figures[key] = round(perplexity(plan.model.path, width, _TEXT), 2)
+    for key, precision in (("perplexity", harness.info.weights), ("f32_perplexity", "f32")):
+        figures[key] = round(perplexity(plan.model.path, precision, _TEXT), 2)
     if theirs := speed.get("transformers"):
         figures |= {
             "peer": "transformers float32",
@@ -73,21 +73,23 @@ def _tokens_per_s(reply: Callable[[], int]) -> float:
     return reply() / (time.perf_counter() - started)
 
 
-def _reply(rig: Rig, streams: int) -> int:
-    sessions = [Session(rig.client, [("llm", ChatOptions())]) for _ in range(streams)]
+def _reply(harness: Harness, streams: int) -> int:
+    sessions = [Session(harness.client, [("llm", ChatOptions())]) for _ in range(streams)]
     for session in sessions:
         session.finish([Chat((Message("user", _QUESTION),), _TOKENS)])
     events = [event for session in sessions for event in session.events()]
     return sum(event.output_tokens for event in events if isinstance(event, OutputEnded))
 
 
-def _peers(plan: Plan, width: Width, stack: contextlib.ExitStack) -> tuple[dict[str, Callable[[], int]], Figures]:
+def _peers(
+    plan: Plan, precision: Precision, stack: contextlib.ExitStack
+) -> tuple[dict[str, Callable[[], int]], Figures]:
     generate, folder = python_packages.transformers_chat(plan.model), plan.model.path
     generate(_QUESTION, 2)
     rivals: dict[str, Callable[[], int]] = {"transformers": lambda: generate(_QUESTION, _TOKENS // 4)}
     if not llama_cpp.can_run(folder):
         return rivals, {}
-    tokenizer, feeds = read_tokenizer(folder), stack.enter_context(llama_cpp.loaded(folder, width, plan.threads))
+    tokenizer, feeds = read_tokenizer(folder), stack.enter_context(llama_cpp.loaded(folder, precision, plan.threads))
 
     def reply(feed: llama_cpp.Feed) -> int:
         """It reads the question without the chat template, and neither stops early nor spells its tokens."""
@@ -102,8 +104,8 @@ def _peers(plan: Plan, width: Width, stack: contextlib.ExitStack) -> tuple[dict[
     return rivals, {"llama_cpp_perplexity": round(math.exp(F.cross_entropy(logits, torch.tensor(text[1:]))), 2)}
 
 
-def perplexity(folder: Path, width: Width, text: str) -> float:
-    net = load_net(folder, width)
+def perplexity(folder: Path, precision: Precision, text: str) -> float:
+    net = load_net(folder, precision)
     cache, loss, count = net.new_cache(1), 0.0, 0
     for window in torch.tensor(read_tokenizer(folder).encode(text).ids).split(min(_WINDOW_TOKENS, net.context)):
         logits = net.head(net(window, Rows([Span(0, len(window), len(window))]), cache))

@@ -24,7 +24,7 @@ from antiphon.core.events import Event
 from antiphon.core.inputs import DuplexOptions
 from antiphon.core.model import LoadOptions
 from antiphon.frontend.admission import Admission
-from antiphon.frontend.client import Channel, Client
+from antiphon.frontend.client import Channel, EngineClient
 from antiphon.models.echo.model import FRAME_S, FRAME_SAMPLES, write_checkpoint
 from antiphon.server.transport.sockets import to_base64
 from antiphon.streaming import profiling
@@ -75,7 +75,7 @@ class _Tally:
 def _through_the_worker(plan: Plan) -> Figures:
     """From the first stream's push to the last one's answer."""
     tally, frame, steps_s = _Tally(), profiling.noise(FRAME_SAMPLES), []
-    client = Client(lambda deliver, fail: Worker(deliver, fail, lambda _: None), Admission(allow_slow=True))
+    client = EngineClient(lambda deliver, fail: Worker(deliver, fail, lambda _: None), Admission(allow_slow=True))
     with contextlib.closing(client):
         client.load(plan.model, plan.options)
         if plan.streams > (info := client.model("duplex")).slots:

@@ -56,7 +56,7 @@ def _ours(plan: Plan, race: lockstep.Race) -> Figures:
     first, frames = model.open(0, options), _noise()
     log.info("filling %d positions", _CACHED_POSITIONS)
     _settle(model, [first])
-    for _ in range(_CACHED_POSITIONS - getattr(first, "pinned", 0)):
+    for _ in range(_CACHED_POSITIONS - getattr(first, "sinks", 0)):
         _step(model, [first], frames)
 
     def steps_s(snapshot: Any, count: int) -> list[float]:

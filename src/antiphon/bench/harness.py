@@ -14,7 +14,7 @@ from antiphon.core.errors import InputError
 from antiphon.core.model import LoadOptions, ModelInfo
 from antiphon.engine.scheduler import Step
 from antiphon.frontend.admission import Admission
-from antiphon.frontend.client import Client
+from antiphon.frontend.client import EngineClient
 from antiphon.kernels import backend
 from antiphon.kernels.cuda import self_check
 from antiphon.registry import Located
@@ -37,11 +37,13 @@ class Plan:
         return self.options.threads or backend.usable_cores()
 
 
-class Rig:
+class Harness:
     def __init__(self, plan: Plan) -> None:
         """It admits any number of callers. With `plan.capacity`, they are as many as a server would admit."""
         self.steps: list[Step] = []
-        self.client = Client(lambda deliver, fail: Host(deliver, fail, self.steps.append), Admission(allow_slow=True))
+        self.client = EngineClient(
+            lambda deliver, fail: Host(deliver, fail, self.steps.append), Admission(allow_slow=True)
+        )
         self.client.load(plan.model, plan.options, plan.capacity)
         self.info = self.client.model(plan.model.role)
         self._capacity = admitted([self.info], self.client.admission.free_bytes) if plan.capacity else {}
@@ -64,7 +66,7 @@ def admitted(models: Sequence[ModelInfo], free_bytes: float) -> Figures:
     """What admission makes of models that have been measured."""
     admission = Admission()
     admission.free_bytes = free_bytes
-    load = sum(model.pace.load(1) for model in models)
+    load = sum(model.costs.load(1) for model in models)
     return {"capacity": admission.capacity(models), "one_stream_load": round(load, 3)}
 
 

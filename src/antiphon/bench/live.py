@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from antiphon.bench import machine
-from antiphon.bench.harness import Figures, Rig, percentile
+from antiphon.bench.harness import Figures, Harness, percentile
 from antiphon.core.events import Event, Samples, TextDelta, Transcript
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.frontend.media import AudioInput
@@ -24,15 +24,15 @@ log = logging.getLogger(__name__)
 _PACKET_SAMPLES = SAMPLE_RATE // 50  # 20 ms
 
 
-def play(rig: Rig, clips: list[Clip]) -> Figures:
+def play(harness: Harness, clips: list[Clip]) -> Figures:
     """Each caller gets a share of the clips."""
-    count, meter, started = rig.plan.streams, machine.Meter(), time.monotonic()
+    count, meter, started = harness.plan.streams, machine.Meter(), time.monotonic()
     callers = [clips[len(clips) * n // count : len(clips) * (n + 1) // count] or clips for n in range(count)]
     log.info("live: %d streams in real time, about %.0f s", count, sum(clip.duration_s for clip in callers[0]))
     with meter.running(), ThreadPoolExecutor(count) as pool:
-        calls = list(pool.map(partial(_call, rig), callers))
-    figures = rig.summary() | meter.rates(time.monotonic() - started)
-    callers = [[with_word_ends(clip, partial(transcribe, rig)) for clip in own] for own in callers]
+        calls = list(pool.map(partial(_call, harness), callers))
+    figures = harness.summary() | meter.rates(time.monotonic() - started)
+    callers = [[with_word_ends(clip, partial(transcribe, harness)) for clip in own] for own in callers]
     lags_s = [lag for own, deltas in zip(callers, calls, strict=True) for lag in word_lags_s(own, deltas)]
     said, heard = (
         [" ".join(clip.text for clip in own) for own in callers],
@@ -42,21 +42,25 @@ def play(rig: Rig, clips: list[Clip]) -> Figures:
     return figures | {f"word_lag_s_p{share}": percentile(lags_s, share) for share in (50, 95) if lags_s}
 
 
-def _open(rig: Rig, live: bool) -> Stream:
-    session = Session(rig.client, [("asr", TranscribeOptions(live))])
-    return Stream(session, AudioInput(SAMPLE_RATE, rig.info.sample_rate))
+def _open(harness: Harness, live: bool) -> Stream:
+    session = Session(harness.client, [("asr", TranscribeOptions(live))])
+    return Stream(session, AudioInput(SAMPLE_RATE, harness.info.sample_rate))
 
 
-def transcribe(rig: Rig, samples: Samples) -> Transcript:
-    stream = _open(rig, live=False)
+def transcribe(harness: Harness, samples: Samples) -> Transcript:
+    stream = _open(harness, live=False)
     stream.push(samples)
     stream.finish()
     return [event for event in stream if isinstance(event, Transcript)][-1]
 
 
-def _call(rig: Rig, clips: list[Clip]) -> list[tuple[str, float]]:
+def _call(harness: Harness, clips: list[Clip]) -> list[tuple[str, float]]:
     """Plays the clips back to back in real time. Returns each delta with the time at which it came."""
-    samples, stream, started = np.concatenate([clip.samples for clip in clips]), _open(rig, live=True), time.monotonic()
+    samples, stream, started = (
+        np.concatenate([clip.samples for clip in clips]),
+        _open(harness, live=True),
+        time.monotonic(),
+    )
     deltas = []
 
     def record(event: Event) -> None:

@@ -38,7 +38,7 @@ def load(plan: Plan) -> tuple[Model, Figures]:
     backend.adopt_thread()
     model.warm_up()
     if plan.capacity:
-        model.info = replace(model.info, pace=model.measure())
+        model.info = replace(model.info, costs=model.measure())
     if plan.streams > model.info.slots:
         raise InputError(
             f"there is room for {model.info.slots} streams; lower --streams, or try --kv int8 or --context"

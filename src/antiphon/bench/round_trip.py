@@ -1,4 +1,4 @@
-"""What a codec and its width cost speech: Whisper's errors on recordings that have been through it."""
+"""What a codec and its precision cost speech: Whisper's errors on recordings that have been through it."""
 
 import io
 
@@ -22,8 +22,10 @@ def in_noise(plan: Plan) -> Figures:
 def _error_rates(plan: Plan, clips: list[Clip]) -> Figures:
     originals = [_wav(Audio(clip.samples, SAMPLE_RATE)) for clip in clips]
     versions = {"original_": originals}
-    for prefix, width in (("", plan.options.weights), ("f32_", "f32")):
-        with Engine(codec=plan.model.path, weights=width, device=plan.options.device, threads=plan.threads) as engine:
+    for prefix, precision in (("", plan.options.weights), ("f32_", "f32")):
+        with Engine(
+            codec=plan.model.path, weights=precision, device=plan.options.device, threads=plan.threads
+        ) as engine:
             versions[prefix] = [_wav(engine.decode(engine.encode(file))) for file in originals]
     said, languages = [clip.text for clip in clips], [clip.language for clip in clips]
     with Engine(device=plan.options.device, threads=plan.threads) as engine:

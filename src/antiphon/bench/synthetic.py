@@ -75,7 +75,7 @@ def _planned(name: str, options: LoadOptions) -> tuple[int, Callable[[Path], Non
     """The checkpoint's bytes and its writer. A model that would not fit in memory is refused before it is written."""
     match config := _CONFIGS[name]:
         case MoshiConfig():
-            budget.slots_that_fit(name, config.with_context(options.context), options.width, options.kv)
+            budget.slots_that_fit(name, config.with_context(options.context), options.precision, options.kv)
             size = 2 * _count(moshi.tensor_shapes(config)) + 4 * _count(mimi.tensor_shapes(config.codec))
             return size, partial(moshi.write_synthetic, config=config)
         case VoxtralConfig():

@@ -18,7 +18,7 @@ from antiphon.bench.harness import Figures, Plan
 from antiphon.bench.run import needing_extra
 from antiphon.bench.synthetic import located
 from antiphon.core.errors import AntiphonError, InputError
-from antiphon.core.model import LoadOptions, Width
+from antiphon.core.model import LoadOptions, Precision
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Row(NamedTuple):
     function: str  # in this package
     model: str
     streams: int = 1
-    weights: Width | None = None
+    weights: Precision | None = None
     synthetic: bool = False
     speech: Path | None = None
 

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from antiphon.bench import live, machine
-from antiphon.bench.harness import Figures, Plan, Rig
+from antiphon.bench.harness import Figures, Harness, Plan
 from antiphon.bench.peers import python_packages, whisper_cpp
 from antiphon.verify.corpus import SAMPLE_RATE, Clip, load_clips, with_noise
 from antiphon.verify.wer import word_error_rate
@@ -24,34 +24,34 @@ Transcriber = Callable[[Clip], str]
 
 def run(plan: Plan) -> Figures:
     clips = load_clips(plan.speech)
-    with Rig(plan) as rig:
-        calls = live.play(rig, clips)
-        return _race(rig, clips, _clip_peers) | calls
+    with Harness(plan) as harness:
+        calls = live.play(harness, clips)
+        return _race(harness, clips, _clip_peers) | calls
 
 
 def calls(plan: Plan) -> Figures:
     clips = load_clips(plan.speech)
-    with Rig(plan) as rig:
-        figures = live.play(rig, clips)
-        return figures | {"wer_percent": _error_rate(clips, [live.transcribe(rig, c.samples).text for c in clips])}
+    with Harness(plan) as harness:
+        figures = live.play(harness, clips)
+        return figures | {"wer_percent": _error_rate(clips, [live.transcribe(harness, c.samples).text for c in clips])}
 
 
 def clip_by_clip(plan: Plan) -> Figures:
-    with Rig(plan) as rig:
-        return _race(rig, load_clips(plan.speech), _clip_peers)
+    with Harness(plan) as harness:
+        return _race(harness, load_clips(plan.speech), _clip_peers)
 
 
 def in_noise(plan: Plan) -> Figures:
-    with Rig(plan) as rig:
-        return _race(rig, list(map(with_noise, load_clips(plan.speech))), _clip_peers)
+    with Harness(plan) as harness:
+        return _race(harness, list(map(with_noise, load_clips(plan.speech))), _clip_peers)
 
 
 def long_file(plan: Plan) -> Figures:
     clips = load_clips(plan.speech)
     samples, text = np.concatenate([clip.samples for clip in clips]), " ".join(clip.text for clip in clips)
-    with Rig(plan) as rig:
+    with Harness(plan) as harness:
         return _race(
-            rig,
+            harness,
             [replace(clips[0], samples=samples, text=text)] * 2,  # twice, so that they take turns
             lambda *_: {"peer_": python_packages.faster_whisper(plan.model, plan.threads, batched=True)},
         )
@@ -65,22 +65,22 @@ def _clip_peers(plan: Plan, stack: contextlib.ExitStack) -> dict[str, Transcribe
 
 
 def _race(
-    rig: Rig, clips: list[Clip], load_peers: Callable[[Plan, contextlib.ExitStack], dict[str, Transcriber]]
+    harness: Harness, clips: list[Clip], load_peers: Callable[[Plan, contextlib.ExitStack], dict[str, Transcriber]]
 ) -> Figures:
     """They take turns on each clip, so that a drift in the machine's speed falls on all alike."""
-    plan, audio_s, meter = rig.plan, sum(clip.duration_s for clip in clips), machine.Meter()
+    plan, audio_s, meter = harness.plan, sum(clip.duration_s for clip in clips), machine.Meter()
     log.info("%d recordings, %.0f s", len(clips), audio_s)
     longest = max(clips, key=lambda clip: clip.duration_s)
     warm_up = replace(longest, samples=longest.samples[: _WARM_UP_S * SAMPLE_RATE])
-    contestants: dict[str, Transcriber] = {"": partial(_ours, rig)}
-    _ours(rig, warm_up)
-    memory = rig.summary()["peak_rss_bytes"]
+    contestants: dict[str, Transcriber] = {"": partial(_ours, harness)}
+    _ours(harness, warm_up)
+    memory = harness.summary()["peak_rss_bytes"]
     with contextlib.ExitStack() as stack:
         for prefix, transcribe in (load_peers(plan, stack) if plan.peer else {}).items():
             transcribe(warm_up)
             contestants[prefix] = transcribe
         seconds, texts = dict.fromkeys(contestants, 0.0), {prefix: list[str]() for prefix in contestants}
-        rig.steps.clear()
+        harness.steps.clear()
         with meter.running():
             for clip in clips:
                 for prefix, transcribe in contestants.items():
@@ -88,7 +88,7 @@ def _race(
                     started = time.perf_counter()
                     texts[prefix].append(transcribe(clip))
                     seconds[prefix] += time.perf_counter() - started
-    figures = rig.summary() | meter.rates(seconds[""]) | {"peak_rss_bytes": memory, "audio_s": round(audio_s, 1)}
+    figures = harness.summary() | meter.rates(seconds[""]) | {"peak_rss_bytes": memory, "audio_s": round(audio_s, 1)}
     figures |= {"speech": plan.speech.name if plan.speech else "synthesised"}
     figures |= {"peer": "faster-whisper int8"} if plan.peer else {}
     for prefix in contestants:
@@ -99,8 +99,8 @@ def _race(
     return figures
 
 
-def _ours(rig: Rig, clip: Clip) -> str:
-    return live.transcribe(rig, clip.samples).text
+def _ours(harness: Harness, clip: Clip) -> str:
+    return live.transcribe(harness, clip.samples).text
 
 
 def _error_rate(clips: list[Clip], heard: list[str]) -> float:

@@ -66,7 +66,7 @@ def _with_full_windows(model: Voxtral, early: Any) -> Any:
     """The encoder's window is full already."""
     stream, window = model.open(0, TranscribeOptions()), model.shared.net.config.decoder.window
     stream.restore((*early[:2], lockstep.repeated(early[2], window)))
-    run, pairs = stream.run, max(0, window - stream.run.decoded) // 2  # two positions are five frames of the tape
+    run, pairs = stream.run, max(0, window - stream.run.decoded) // 2  # two positions are five frames of the buffer
     run.start, run.encoded, run.decoded = run.start - 5 * pairs, run.encoded + 2 * pairs, run.decoded + 2 * pairs
     return stream.snapshot()
 

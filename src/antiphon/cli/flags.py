@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from antiphon.core.model import KVWidth, Width
+from antiphon.core.model import KVPrecision, Precision
 
 
 def flag(name: str, help: str, *short: str, **settings: Any) -> Any:
@@ -13,13 +13,15 @@ def flag(name: str, help: str, *short: str, **settings: Any) -> Any:
 
 
 Device = Annotated[str, flag("device", "auto, cpu, cuda or cuda:N. auto takes a GPU if there is one.")]
-Weights = Annotated[Width | None, flag("weights", "The weights' width. By default int8, or bf16 on a GPU.")]
+Weights = Annotated[Precision | None, flag("weights", "The weights' precision. By default int8, or bf16 on a GPU.")]
 Threads = Annotated[int | None, flag("threads", "CPU threads. By default every core.")]
 Context = Annotated[
     int | None, flag("context", "Positions that a chat model, a duplex model or Voxtral attends to. Fewer save memory.")
 ]
-Kv = Annotated[KVWidth | None, flag("kv", "The width of the attention cache; int8 halves it.")]
-EncoderWeights = Annotated[Width | None, flag("encoder-weights", "The width of Voxtral's encoder, if not --weights.")]
+Kv = Annotated[KVPrecision | None, flag("kv", "The precision of the attention cache; int8 halves it.")]
+EncoderWeights = Annotated[
+    Precision | None, flag("encoder-weights", "The precision of Voxtral's encoder, if not --weights.")
+]
 EncoderPositions = Annotated[
     int, flag("encoder-positions", "Steps of 80 ms in a pass of Voxtral's encoder. More cost less, and add delay.")
 ]

@@ -18,7 +18,7 @@ from antiphon.cli.mic import dictate, talk
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Event, Notice, TextDelta, Transcript
 from antiphon.core.inputs import DuplexOptions, SpeakOptions, check_text
-from antiphon.frontend.endpoint.settings import Endpoint
+from antiphon.frontend.endpoint.settings import ChatEndpoint
 from antiphon.frontend.speech import check_said
 from antiphon.library.engine import Engine
 from antiphon.library.stream import Stream
@@ -188,7 +188,7 @@ def converse(
     kv: flags.Kv = None,
     llm_model: flags.LlmModel = None,
     llm_api_key: flags.LlmApiKey = None,
-    llm_timeout_s: flags.LlmTimeout = Endpoint.timeout_s,
+    llm_timeout_s: flags.LlmTimeout = ChatEndpoint.timeout_s,
     llm_extra_body: flags.LlmExtraBody = None,
     voices_dir: flags.VoicesDir = None,
 ) -> None:

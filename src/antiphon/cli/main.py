@@ -16,7 +16,7 @@ from antiphon.cli import console, flags, jobs, variables, voices
 from antiphon.cli.flags import flag
 from antiphon.core.errors import AntiphonError, InputError, ModelError
 from antiphon.core.model import LoadOptions
-from antiphon.frontend.endpoint.settings import Endpoint
+from antiphon.frontend.endpoint.settings import ChatEndpoint
 from antiphon.registry import DEFAULTS
 
 app = typer.Typer(help="A real-time speech engine and server.", add_completion=False, pretty_exceptions_enable=False)
@@ -34,7 +34,7 @@ def serve(
     llm: flags.Llm = DEFAULTS["llm"],
     llm_model: flags.LlmModel = None,
     llm_api_key: flags.LlmApiKey = None,
-    llm_timeout_s: flags.LlmTimeout = Endpoint.timeout_s,
+    llm_timeout_s: flags.LlmTimeout = ChatEndpoint.timeout_s,
     llm_extra_body: flags.LlmExtraBody = None,
     tts: flags.Tts = DEFAULTS["tts"],
     duplex: Annotated[str, flag("duplex", "A full-duplex model: moshiko, moshika, personaplex or a folder.")] = "none",

@@ -15,6 +15,6 @@ def middlewares() -> list[Any]:
     """For Ray's proxies: they tell a caller, in its own protocol, that there is no replica or that its own has died."""
     from starlette.middleware import Middleware
 
-    from antiphon.cluster.proxy import Spokesman
+    from antiphon.cluster.proxy import ProxyErrors
 
-    return [Middleware(Spokesman)]
+    return [Middleware(ProxyErrors)]

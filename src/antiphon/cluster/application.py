@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from ray import serve
 from ray.serve.config import AutoscalingConfig, AutoscalingPolicy, RequestRouterConfig
 
-from antiphon.cluster.head_store import Commons
+from antiphon.cluster.head_store import HeadStore
 from antiphon.cluster.replica import Replica
 from antiphon.core.errors import InputError
 from antiphon.server.errors import from_validation
@@ -53,8 +53,9 @@ def bind(settings: ClusterSettings) -> Any:
         update={"device": "cuda" if on_gpus else "cpu", "threads": settings.threads or _THREADS}
     )
     limits = settings.limits()
-    commons = serve.deployment(
-        Commons,
+    head_store = serve.deployment(
+        HeadStore,
+        name="Commons",  # configs and running clusters know it by this
         max_ongoing_requests=_ALWAYS_ASKED,
         ray_actor_options={"num_cpus": 0, "resources": _HEAD},
         graceful_shutdown_wait_loop_s=0.2,
@@ -75,7 +76,7 @@ def bind(settings: ClusterSettings) -> Any:
         max_constructor_retry_count=3,
         logging_config=_QUIET,
     )
-    return replica.bind(settings, commons.bind(settings.voices_dir))
+    return replica.bind(settings, head_store.bind(settings.voices_dir))
 
 
 def _how_many(settings: ClusterSettings) -> dict[str, Any]:

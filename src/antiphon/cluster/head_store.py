@@ -26,7 +26,7 @@ _ASK_S, _WRITE_S = 1, 30
 Listing = dict[str, tuple[int, int]]  # each file's size and time
 
 
-class Commons:
+class HeadStore:
     def __init__(self, voices_dir: Path | None) -> None:
         self._voices = VoiceStore(voices_dir)
         self._metrics: dict[str, tuple[float, list[Metric]]] = {}
@@ -87,16 +87,16 @@ def _page(by_replica: dict[str, list[Metric]]) -> bytes:
 class SharedMetrics(Metrics):
     """A replica's side."""
 
-    def __init__(self, commons: Any, replica: str) -> None:
+    def __init__(self, head_store: Any, replica: str) -> None:
         super().__init__()
-        self._commons, self._replica = commons, replica
+        self._head_store, self._replica = head_store, replica
 
     async def page(self) -> bytes:
         return await self.share(wants_page=True) or _page({self._replica: list(self.registry.collect())})
 
     async def share(self, wants_page: bool = False) -> bytes:
         with contextlib.suppress(Exception):  # whatever keeps the head from answering
-            asked = self._commons.share_metrics.remote(self._replica, list(self.registry.collect()), wants_page)
+            asked = self._head_store.share_metrics.remote(self._replica, list(self.registry.collect()), wants_page)
             return await _within(SHARE_EVERY_S, asked)
         return b""
 
@@ -104,32 +104,32 @@ class SharedMetrics(Metrics):
 class MirroredVoices(VoiceStore):
     """A replica's side. It reads a copy of its own, so that a call never waits for the head."""
 
-    def __init__(self, commons: Any) -> None:
+    def __init__(self, head_store: Any) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="antiphon-voices-")
         super().__init__(self._scratch.name)
-        self._commons, self._copied, self._copying = commons, Listing(), asyncio.Lock()
+        self._head_store, self._copied, self._copying = head_store, Listing(), asyncio.Lock()
 
     def add(self, name: str, clip: bytes, ref_text: str = "", consent: str = "") -> SavedVoice:
-        return _answer(self._commons.add_voice.remote(name, clip, ref_text, consent))
+        return _answer(self._head_store.add_voice.remote(name, clip, ref_text, consent))
 
     def delete(self, name: str) -> None:
-        _answer(self._commons.delete_voice.remote(name))
+        _answer(self._head_store.delete_voice.remote(name))
 
     async def refresh(self, patience_s: float = _ASK_S) -> None:
         """After that long, the copy that there is will do."""
         with contextlib.suppress(Exception):
             async with asyncio.timeout(patience_s):
-                if await _within(patience_s, self._commons.list_voices.remote()) != self._copied:
+                if await _within(patience_s, self._head_store.list_voices.remote()) != self._copied:
                     await self._copy(patience_s)
 
     async def _copy(self, patience_s: float) -> None:
         async with self._copying:
-            listing = await _within(patience_s, self._commons.list_voices.remote())
+            listing = await _within(patience_s, self._head_store.list_voices.remote())
             for file in self._copied.keys() - listing.keys():
                 (self.folder / file).unlink(missing_ok=True)
                 del self._copied[file]
             for file, revision in listing.items() - self._copied.items():
-                data = await _within(patience_s, self._commons.read_voice.remote(file))
+                data = await _within(patience_s, self._head_store.read_voice.remote(file))
                 await asyncio.to_thread(self._place, file, data)
                 self._copied[file] = revision
 

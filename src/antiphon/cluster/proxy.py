@@ -31,7 +31,7 @@ class _Replicas:
 known = _Replicas()  # to this proxy's router
 
 
-class Spokesman:
+class ProxyErrors:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

@@ -24,13 +24,13 @@ _VOICED_PATHS = ("/v1/audio/speech", "/v1/audio/voices", "/v1/realtime", "/v1/li
 
 
 class Replica:
-    async def __init__(self, settings: ServerSettings, commons: Any) -> None:  # type: ignore[misc]
+    async def __init__(self, settings: ServerSettings, head_store: Any) -> None:  # type: ignore[misc]
         """Ray counts it as running once this returns, so an update retires no replica before its successor is warm."""
         logging.basicConfig(format="%(message)s")
         logging.getLogger("antiphon").setLevel(logging.INFO)
         warnings.simplefilter("ignore", AudioWarning)  # the client is told, in a header
         name = serve.get_replica_context().replica_id.unique_id
-        self._voices, self._metrics = MirroredVoices(commons), SharedMetrics(commons, name)
+        self._voices, self._metrics = MirroredVoices(head_store), SharedMetrics(head_store, name)
         self._service = await asyncio.to_thread(Service, settings, self._voices, self._metrics)
         self._server = create_app(self._service, settings.access(), name)
         self._requests = 0

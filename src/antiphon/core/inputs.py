@@ -96,7 +96,7 @@ def check_prompt(name: str, text: str, limit: int = MAX_PROMPT_CHARS) -> None:
 
 @dataclass(frozen=True)
 class TranscribeOptions:
-    live: bool = True  # False: a file, with no deadlines and no text before a passage is complete
+    live: bool = True  # False: a file, with no deadlines and no text before a chunk is complete
     language: str | None = None
     prompt: str = ""
     temperature: float = 0.0

@@ -10,9 +10,9 @@ from antiphon.core.events import Event
 from antiphon.core.inputs import Item
 
 Role = Literal["asr", "llm", "tts", "duplex", "codec"]
-Width = Literal["f32", "bf16", "int8", "int4"]
-WIDTHS: tuple[Width, ...] = get_args(Width)
-KVWidth = Literal["bf16", "int8"]
+Precision = Literal["f32", "bf16", "int8", "int4"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+KVPrecision = Literal["bf16", "int8"]
 MIN_CONTEXT = 8
 MAX_ENCODER_POSITIONS = 16
 
@@ -34,38 +34,38 @@ def finished(result: list[Outcome] | Pending) -> list[Outcome]:
 @dataclass(frozen=True)
 class LoadOptions:
     device: str = "cpu"
-    weights: Width | None = None  # None: the model's default
+    weights: Precision | None = None  # None: the model's default
     threads: int | None = None  # None: every core that the process may use
     # These two are for chat and duplex models and for Voxtral's decoder.
     context: int | None = None  # positions; None: the model's default
-    kv: KVWidth | None = None  # None: bfloat16, or float32 beside float32 weights
+    kv: KVPrecision | None = None  # None: bfloat16, or float32 beside float32 weights
     # These two are for Voxtral.
-    encoder_weights: Width | None = None  # None: as `weights`
+    encoder_weights: Precision | None = None  # None: as `weights`
     encoder_positions: int = 1  # how many of 80 ms a live stream gathers for one pass of the encoder
 
     def __post_init__(self) -> None:
         if not re.fullmatch("auto|cpu|cuda(:[0-9]{1,3})?", str(self.device)):
             raise InputError(f"the device must be auto, cpu, cuda or cuda:N, not {self.device!r}")
-        for width in (self.weights, self.encoder_weights):
-            if width is not None and width not in WIDTHS:
-                raise InputError(f"weights must be one of {', '.join(WIDTHS)}, not {width!r}")
+        for precision in (self.weights, self.encoder_weights):
+            if precision is not None and precision not in PRECISIONS:
+                raise InputError(f"weights must be one of {', '.join(PRECISIONS)}, not {precision!r}")
         if self.encoder_positions not in range(1, MAX_ENCODER_POSITIONS + 1):
             raise InputError(f"encoder positions must be 1 to {MAX_ENCODER_POSITIONS}, not {self.encoder_positions!r}")
         if self.threads is not None and not 1 <= self.threads <= 256:
             raise InputError(f"threads must be between 1 and 256, not {self.threads}")
         if self.context is not None and self.context < MIN_CONTEXT:
             raise InputError(f"context must be at least {MIN_CONTEXT} positions, not {self.context}")
-        if self.kv not in (None, *get_args(KVWidth)):
+        if self.kv not in (None, *get_args(KVPrecision)):
             raise InputError(f"kv must be bf16 or int8, not {self.kv!r}")
 
     @property
-    def width(self) -> Width:
+    def precision(self) -> Precision:
         """Of the weights, once "auto" has been resolved."""
         return self.weights or ("int8" if self.device == "cpu" else "bf16")
 
 
 @dataclass(frozen=True)
-class Pace:
+class CostProfile:
     """What a model's live streams were measured to cost, with full caches."""
 
     loads: tuple[float, ...] = ()  # the share of the device's time that 1, 2, ... of them need; empty if unknown
@@ -86,7 +86,7 @@ class ModelInfo:
     name: str
     role: Role
     slots: int
-    weights: Width
+    weights: Precision
     sample_rate: int = 0  # of its input or output audio
     chunk_s: float = 0.0  # the size of audio chunk that it prefers
     languages: tuple[str, ...] = ()
@@ -100,7 +100,7 @@ class ModelInfo:
     own_lane: bool = False  # its steps cannot be cut short, so they run on a thread of their own
     device: str = "cpu"
     stream_bytes: int = 0  # of one slot's full caches
-    pace: Pace = Pace()
+    costs: CostProfile = CostProfile()
 
     def __hash__(self) -> int:
         return hash(self.name)  # admission counts these often, and the other fields are long
@@ -111,8 +111,8 @@ class ModelInfo:
         return f"{self.role}:{self.name}"
 
     @property
-    def keeps_pace(self) -> bool:
-        return self.pace.load(1) <= self.pace.stretch
+    def keeps_up(self) -> bool:
+        return self.costs.load(1) <= self.costs.stretch
 
 
 class Work(NamedTuple):
@@ -155,7 +155,7 @@ class Model(Protocol):
     def warm_up(self) -> None:
         """Pays the first-use costs before any caller does."""
 
-    def measure(self) -> Pace:
+    def measure(self) -> CostProfile:
         """Once it is warm, and before any stream is open: it runs in their slots."""
 
 

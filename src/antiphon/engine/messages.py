@@ -21,12 +21,11 @@ class Fence(NamedTuple):
     stream: int
     incarnation: int  # rises when the stream's number is used again
     epoch: int = 0  # rises when work under way is cancelled
-    turn: int = 0
     sequence: int = 0  # counts a stream's inputs, and separately its outputs
 
-    def after(self, ends_turn: bool) -> "Fence":
-        stream, incarnation, epoch, turn, sequence = self
-        return Fence(stream, incarnation, epoch, turn + ends_turn, sequence + 1)
+    def next(self) -> "Fence":
+        stream, incarnation, epoch, sequence = self
+        return Fence(stream, incarnation, epoch, sequence + 1)
 
 
 @dataclass(frozen=True)

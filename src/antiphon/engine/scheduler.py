@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from antiphon.core.errors import AntiphonError, BusyError, as_antiphon_error
 from antiphon.core.events import Closed
@@ -21,7 +21,7 @@ from antiphon.engine.messages import (
     Push,
     Report,
 )
-from antiphon.engine.stream import Seat
+from antiphon.engine.stream import ScheduledStream
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Step(NamedTuple):
 
 
 class Ready(NamedTuple):
-    seat: Seat
+    scheduled: ScheduledStream
     work: Work
     due: float
 
@@ -55,7 +55,7 @@ class Scheduler:
     def __init__(self, clock: Callable[[], float], on_step: Callable[[Step], None] | None = None) -> None:
         self._clock, self._on_step = clock, on_step
         self._models: dict[str, Model] = {}
-        self._seats: dict[int, Seat] = {}
+        self._streams: dict[int, ScheduledStream] = {}
         self._reports: list[Report] = []
         self._costs, self._lateness = StepCosts(), Lateness()
         self._steps = 0
@@ -65,13 +65,8 @@ class Scheduler:
         self._models[model.info.key] = model
 
     def free_slots(self, model: str) -> list[int]:
-        used = {seat.slot for seat in self._seats.values() if seat.model is self._models[model]}
+        used = {scheduled.slot for scheduled in self._streams.values() if scheduled.model is self._models[model]}
         return [slot for slot in range(self._models[model].info.slots) if slot not in used]
-
-    def snapshot(self, stream: int) -> Any:
-        """The stream's state, for `Open`. Input that is still queued before the model is not part of it."""
-        self._land()
-        return self._seats[stream].stream.snapshot()
 
     def take_reports(self) -> list[Report]:
         reports = self._reports.copy()
@@ -83,31 +78,31 @@ class Scheduler:
             self._land()
         if isinstance(command, Open):
             return self._open(command)
-        seat = self._seats.get(command.fence.stream)
-        if seat is None or seat.fence.incarnation != command.fence.incarnation:
+        scheduled = self._streams.get(command.fence.stream)
+        if scheduled is None or scheduled.fence.incarnation != command.fence.incarnation:
             return  # its stream is gone, and has been told so
         try:
             if isinstance(command, Push):
-                seat.accept(command, self._clock())
+                scheduled.accept(command, self._clock())
             elif isinstance(command, Interrupt):
-                seat.interrupt(command.fence.epoch)
+                scheduled.interrupt(command.fence.epoch)
             elif isinstance(command, Close):
-                self._close(seat)
+                self._close(scheduled)
             else:
-                seat.unread_bytes -= command.size_bytes
+                scheduled.unread_bytes -= command.size_bytes
         except Exception as error:
             self._land()
-            if seat.fence.stream in self._seats:
-                self._close(seat, error)
+            if scheduled.fence.stream in self._streams:
+                self._close(scheduled, error)
 
     def tick(self, now: float) -> bool:
         """Runs a step, or starts or finishes one on a GPU. False: there is nothing to do before the next command."""
         if self._flight and self._flight.pending.is_done():
             self._land()
             return True
-        flying = {entry.seat for entry in self._flight.batch} if self._flight else set()
-        seats = [seat for seat in self._seats.values() if seat not in flying]
-        ready = [entry for seat in seats if (entry := self._ready(seat, now))]
+        flying = {entry.scheduled for entry in self._flight.batch} if self._flight else set()
+        members = [scheduled for scheduled in self._streams.values() if scheduled not in flying]
+        ready = [entry for scheduled in members if (entry := self._ready(scheduled, now))]
         waiting = ready + (self._flight.batch if self._flight else [])
         if late := self._lateness.note(now, max((now - entry.due for entry in waiting if entry.due), default=0)):
             self._reports.append(late)
@@ -118,27 +113,29 @@ class Scheduler:
             self._run(batch)
         return bool(batch or flying)
 
-    def _ready(self, seat: Seat, now: float) -> Ready | None:
+    def _ready(self, scheduled: ScheduledStream, now: float) -> Ready | None:
         try:
-            seat.feed()
-            work = seat.stream.next(now)
+            scheduled.feed()
+            work = scheduled.stream.next(now)
         except Exception as error:
-            self._close(seat, error)
+            self._close(scheduled, error)
             return None
-        if work is None and seat.ended:
-            self._close(seat)
-        work = work if seat.unread_bytes < OUTPUT_WINDOW_BYTES else None
-        due = seat.due(work, now)
-        return Ready(seat, work, due) if work else None
+        if work is None and scheduled.ended:
+            self._close(scheduled)
+        work = work if scheduled.unread_bytes < OUTPUT_WINDOW_BYTES else None
+        due = scheduled.due(work, now)
+        return Ready(scheduled, work, due) if work else None
 
     def _choose(self, ready: list[Ready], now: float) -> list[Ready]:
         # Among equals, which all files are, the one that has waited longest goes first.
-        first, *rest = sorted(ready, key=lambda entry: (entry.due, entry.seat.last_step))
-        model, kind = first.seat.model, first.work.kind
+        first, *rest = sorted(ready, key=lambda entry: (entry.due, entry.scheduled.last_step))
+        model, kind = first.scheduled.model, first.work.kind
         if model.info.own_lane:
             return [first]
-        alike = [entry for entry in rest if entry.seat.model is model and entry.work.kind == kind]
-        others_due = min((e.due for e in rest if e.seat.model is not model or e.work.kind != kind), default=math.inf)
+        alike = [entry for entry in rest if entry.scheduled.model is model and entry.work.kind == kind]
+        others_due = min(
+            (e.due for e in rest if e.scheduled.model is not model or e.work.kind != kind), default=math.inf
+        )
         size = first.work.size
         alone_s = self._costs.estimate_s(model.info.key, kind, size)
         limit_s = max(_NEARLY_FREE * alone_s, min(_MAX_STEP_S, others_due - now, first.due - now))
@@ -151,17 +148,20 @@ class Scheduler:
 
     def _may_overlap(self, flight: Flight, batch: list[Ready], now: float) -> bool:
         """Streams that need the same kind would rather join the next batch, and no result may be kept waiting."""
-        if (batch[0].seat.model, batch[0].work.kind) == (flight.batch[0].seat.model, flight.batch[0].work.kind):
+        if (batch[0].scheduled.model, batch[0].work.kind) == (
+            flight.batch[0].scheduled.model,
+            flight.batch[0].work.kind,
+        ):
             return False
         return self._estimate_s(batch) <= max(self._estimate_s(flight.batch), flight.batch[0].due - now)
 
     def _estimate_s(self, batch: list[Ready]) -> float:
         size = sum(entry.work.size for entry in batch)
-        return self._costs.estimate_s(batch[0].seat.model.info.key, batch[0].work.kind, size)
+        return self._costs.estimate_s(batch[0].scheduled.model.info.key, batch[0].work.kind, size)
 
     def _run(self, batch: list[Ready]) -> None:
         started = self._clock()
-        result = self._step(batch[0].seat.model, batch[0].work.kind, [entry.seat for entry in batch])
+        result = self._step(batch[0].scheduled.model, batch[0].work.kind, [entry.scheduled for entry in batch])
         if not isinstance(result, Pending):
             return self._record(batch, result, started)
         if self._flight:
@@ -181,35 +181,35 @@ class Scheduler:
         self._record(flight.batch, outcomes, flight.started)
 
     def _is_flying(self, stream: int) -> bool:
-        return self._flight is not None and any(entry.seat.fence.stream == stream for entry in self._flight.batch)
+        return self._flight is not None and any(entry.scheduled.fence.stream == stream for entry in self._flight.batch)
 
     def _record(self, batch: list[Ready], outcomes: list[Outcome], started: float) -> None:
-        model, kind = batch[0].seat.model, batch[0].work.kind
+        model, kind = batch[0].scheduled.model, batch[0].work.kind
         seconds, size = self._clock() - started, sum(entry.work.size for entry in batch)
         self._costs.record(model.info.key, kind, size, seconds)
         self._steps += 1
-        for (seat, work, _), outcome in zip(batch, outcomes, strict=True):
-            seat.last_step = self._steps
-            seat.charge(kind, seconds * work.size / size, started + seconds)
+        for (scheduled, work, _), outcome in zip(batch, outcomes, strict=True):
+            scheduled.last_step = self._steps
+            scheduled.charge(kind, seconds * work.size / size, started + seconds)
             if isinstance(outcome, Exception):
-                self._close(seat, outcome)
+                self._close(scheduled, outcome)
             else:
                 for event in outcome:
-                    seat.emit(event)
+                    scheduled.emit(event)
         if self._on_step:
             missed = sum(0 < entry.due < started + seconds for entry in batch)
             self._on_step(Step(model.info.name, kind, len(batch), seconds, missed))
 
-    def _step(self, model: Model, kind: str, seats: list[Seat]) -> list[Outcome] | Pending:
+    def _step(self, model: Model, kind: str, members: list[ScheduledStream]) -> list[Outcome] | Pending:
         try:
-            return model.step(kind, [seat.stream for seat in seats])
+            return model.step(kind, [scheduled.stream for scheduled in members])
         except Exception as error:
-            if len(seats) == 1:
+            if len(members) == 1:
                 return [error]
-        return [finished(self._step(model, kind, [seat]))[0] for seat in seats]
+        return [finished(self._step(model, kind, [scheduled]))[0] for scheduled in members]
 
     def _open(self, command: Open) -> None:
-        if (old := self._seats.get(command.fence.stream)) is not None:
+        if (old := self._streams.get(command.fence.stream)) is not None:
             if old.fence.incarnation >= command.fence.incarnation:
                 return
             self._close(old)
@@ -223,11 +223,11 @@ class Scheduler:
         except Exception as error:
             self._reports.append(Output(command.fence, Closed(_reported(error))))
         else:
-            self._seats[command.fence.stream] = Seat(model, free[0], stream, command.fence, self._reports)
+            self._streams[command.fence.stream] = ScheduledStream(model, free[0], stream, command.fence, self._reports)
 
-    def _close(self, seat: Seat, error: Exception | None = None) -> None:
-        del self._seats[seat.fence.stream]
-        seat.emit(Closed(_reported(error) if error else None, dict(seat.timings_s)))
+    def _close(self, scheduled: ScheduledStream, error: Exception | None = None) -> None:
+        del self._streams[scheduled.fence.stream]
+        scheduled.emit(Closed(_reported(error) if error else None, dict(scheduled.timings_s)))
 
 
 def _reported(error: Exception) -> AntiphonError:

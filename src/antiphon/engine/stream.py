@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from antiphon.core.errors import InputError
-from antiphon.core.events import Event, OutputEnded, Refused, Transcript
+from antiphon.core.events import Event, Refused
 from antiphon.core.inputs import End, Item, Options
 from antiphon.core.model import Model, ModelStream, Work
 from antiphon.engine.messages import INPUT_WINDOW_BYTES, Acknowledge, Fence, Output, Push, Report, size_bytes
@@ -19,7 +19,7 @@ _FAR_S = 3.0  # work that is due later than this takes turns with files
 
 
 @dataclass(eq=False, slots=True)
-class Seat:
+class ScheduledStream:
     model: Model
     slot: int
     stream: ModelStream
@@ -100,7 +100,7 @@ class Seat:
     def emit(self, event: Event) -> None:
         self.reports.append(Output(self.fence, event))
         self.unread_bytes += size_bytes(event)
-        self.fence = self.fence.after(isinstance(event, Transcript | OutputEnded))
+        self.fence = self.fence.next()
 
     def _arrival(self, item: Item, now: float) -> float:
         """Audio that comes faster than it is spoken counts as coming at that pace."""

@@ -101,9 +101,9 @@ class Admission:
         """Why these callers, of whom the last is new, cannot be served together."""
         new, calls, slots = tickets[-1], _calls(tickets), _slots(tickets)
         for model in new.models:
-            if new.live and not model.keeps_pace and not self.allow_slow:
+            if new.live and not model.keeps_up and not self.allow_slow:
                 return (
-                    f"{model.name} needs {model.pace.load(1):.1f} s here for each second of a live call; "
+                    f"{model.name} needs {model.costs.load(1):.1f} s here for each second of a live call; "
                     "files still work, and --allow-slow admits the call anyway"
                 )
             if slots[model] > model.slots:
@@ -131,15 +131,15 @@ class Admission:
         if new.admitted < self._wary_until and len(calls) >= self._ceiling:
             return "this machine has just been late with its calls; try again shortly"
         starting = [c for c in calls if c.models == new.models and new.admitted - c.admitted < FIRST_AUDIO_S]
-        if starting and len(new.models) == 1 and (len(starting) + 1) * new.models[0].pace.start_s > FIRST_AUDIO_S:
+        if starting and len(new.models) == 1 and (len(starting) + 1) * new.models[0].costs.start_s > FIRST_AUDIO_S:
             return f"so many have just asked for speech that it could not start in {FIRST_AUDIO_S:g} s; try again"
         return None
 
     def _kept_for_calls(self, model: ModelInfo) -> int:
         if self.allow_slow and self._expects_calls:
             return int(min(model.slots // 2, self._max_streams))
-        fitting = sum(load <= 1 for load in model.pace.loads)
-        return min(model.slots // 2, max(fitting, bool(model.pace.loads) and model.keeps_pace))
+        fitting = sum(load <= 1 for load in model.costs.loads)
+        return min(model.slots // 2, max(fitting, bool(model.costs.loads) and model.keeps_up))
 
 
 def _calls(tickets: Iterable[Ticket]) -> list[Ticket]:
@@ -153,7 +153,7 @@ def _slots(tickets: Iterable[Ticket]) -> Counter[ModelInfo]:
 def _loads(calls: Iterable[Ticket]) -> dict[str, float]:
     loads: dict[str, float] = {}
     for model, count in _slots(calls).items():
-        loads[model.device] = loads.get(model.device, 0) + model.pace.load(count)
+        loads[model.device] = loads.get(model.device, 0) + model.costs.load(count)
     return loads
 
 

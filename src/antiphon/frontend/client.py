@@ -11,10 +11,8 @@ from antiphon.core.errors import AntiphonError, BusyError, InputError, ModelErro
 from antiphon.core.events import Closed, Event
 from antiphon.core.inputs import (
     MAX_STYLE_CHARS,
-    Chat,
     CodecOptions,
     DuplexOptions,
-    Flush,
     Item,
     Options,
     SpeakOptions,
@@ -27,7 +25,7 @@ from antiphon.engine import messages
 from antiphon.engine.messages import Acknowledge, Command, Fence, Late, Output, Report, size_bytes
 from antiphon.frontend.admission import Admission, Ticket
 from antiphon.frontend.endpoint.remote import RemoteChat
-from antiphon.frontend.endpoint.settings import Endpoint
+from antiphon.frontend.endpoint.settings import ChatEndpoint
 from antiphon.frontend.voices import VoiceStore
 from antiphon.registry import JOBS, Located
 from antiphon.worker.host import Deliver, Fail
@@ -50,7 +48,7 @@ class Owner(Protocol):
     def on_room(self) -> None: ...
 
 
-class Client:
+class EngineClient:
     def __init__(
         self, start: Callable[[Deliver, Fail], Backend], admission: Admission, voices: VoiceStore | None = None
     ) -> None:
@@ -65,9 +63,9 @@ class Client:
         self._backend = start(self._deliver, self._fail)
         self._remote: RemoteChat | None = None
 
-    def load(self, source: Located | Endpoint, options: LoadOptions, measure: bool = False) -> None:
+    def load(self, source: Located | ChatEndpoint, options: LoadOptions, measure: bool = False) -> None:
         """A model is measured if admission needs that, or if asked."""
-        if isinstance(source, Endpoint):
+        if isinstance(source, ChatEndpoint):
             self._remote = RemoteChat(source, options.context, self._deliver)
             self.models["llm"] = self._remote.info
         else:
@@ -170,7 +168,7 @@ class Channel:
         item = checked(item, self.model) if isinstance(item, Options) else item
         self._send(messages.Push(self.fence, item))
         self._sent_bytes += size_bytes(item)
-        self.fence = self.fence.after(isinstance(item, Flush | Chat))
+        self.fence = self.fence.next()
 
     def interrupt(self) -> None:
         """From this moment nothing that was under way gets through, though the engine hears of it a step later."""

@@ -11,7 +11,7 @@ from antiphon.core.errors import InputError
 from antiphon.core.events import Event, Frame, OutputEnded, Samples
 from antiphon.core.inputs import DuplexOptions, End, Item
 from antiphon.core.model import ModelInfo
-from antiphon.frontend.client import Channel, Client
+from antiphon.frontend.client import Channel, EngineClient
 from antiphon.frontend.session import Session
 from antiphon.frontend.voices import read_clip
 
@@ -19,7 +19,7 @@ _VOICE_LUFS = -24.0  # as PersonaPlex's presets were made
 
 
 class DuplexSession(Session):
-    def __init__(self, client: Client, options: DuplexOptions) -> None:
+    def __init__(self, client: EngineClient, options: DuplexOptions) -> None:
         self.text_tokens = array("i")
         self._at_limit = False
         super().__init__(client, [("duplex", options)])

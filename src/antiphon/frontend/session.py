@@ -14,7 +14,7 @@ from antiphon.core.events import Closed, Event, Restarted
 from antiphon.core.inputs import End, Item, Options
 from antiphon.core.model import ModelInfo, Role
 from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, size_bytes
-from antiphon.frontend.client import Channel, Client
+from antiphon.frontend.client import Channel, EngineClient
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ new_watcher: ContextVar[Callable[[], Watcher]] = ContextVar("new_watcher", defau
 class Session:
     """Input goes to the first channel, and by default every channel's events are passed on."""
 
-    def __init__(self, client: Client, wanted: Sequence[tuple[Role, Options]]) -> None:
+    def __init__(self, client: EngineClient, wanted: Sequence[tuple[Role, Options]]) -> None:
         """Subclasses call this last, because events may arrive as soon as it returns."""
         self._client, self.lock = client, client.lock
         self.timings_s: Counter[str] = Counter()

@@ -12,14 +12,14 @@ from antiphon.core.errors import AntiphonError, InputError
 from antiphon.core.events import Audio, Event, OutputEnded
 from antiphon.core.inputs import SpeakOptions
 from antiphon.core.model import ModelInfo
-from antiphon.frontend.client import Channel, Client
+from antiphon.frontend.client import Channel, EngineClient
 from antiphon.frontend.session import Session
 from antiphon.frontend.voices import read_clip
 
 _OUTPUT_PIECE_S = 0.5  # a reply can be stopped between any two of them
 
 
-def with_name(options: SpeakOptions, client: Client, name: str | None) -> SpeakOptions:
+def with_name(options: SpeakOptions, client: EngineClient, name: str | None) -> SpeakOptions:
     """The name is a saved voice or one of the model's own. It is never a path."""
     model = client.model("tts")
     if name is None or not model.clip_rate or name not in client.voices:
@@ -45,7 +45,7 @@ def with_clip(options: SpeakOptions, model: ModelInfo, ref_audio: Source | None,
     return replace(options, reference=clip)
 
 
-def with_voice(options: SpeakOptions, client: Client, voice: Source | None) -> SpeakOptions:
+def with_voice(options: SpeakOptions, client: EngineClient, voice: Source | None) -> SpeakOptions:
     """For callers on this machine, since a name that is not known is taken as a path."""
     model = client.model("tts")
     if voice is not None and options.reference:
@@ -96,7 +96,7 @@ class AudioOutput:
 
 
 class SpeechSession(Session):
-    def __init__(self, client: Client, options: SpeakOptions, sample_rate: int | None = None) -> None:
+    def __init__(self, client: EngineClient, options: SpeakOptions, sample_rate: int | None = None) -> None:
         model = client.model("tts")
         self.sample_rate = model.sample_rate if sample_rate is None else sample_rate
         self._output, self._speed = AudioOutput(model, self.sample_rate), options.speed

@@ -11,7 +11,7 @@ from antiphon.kernels.cuda import gpu
 from antiphon.kernels.rows import Layout, Rows, Span
 
 _SCALE_BYTES = 4
-_WIDTHS = (torch.float32, torch.bfloat16, torch.int8)
+_PRECISIONS = (torch.float32, torch.bfloat16, torch.int8)
 
 
 def vector_size(head_dim: int, dtype: torch.dtype) -> int:
@@ -31,8 +31,8 @@ class Ring:
         self.address = 0  # of its `Cache` in csrc/kernels.h, where the C kernels run it
         native = backend.is_native() and not target.current().attention_kernels
         if native and self.head_dim % 16 == 0 and self.head_dim <= 256:
-            width, slot_bytes = _WIDTHS.index(data.dtype), data.stride(0) * data.itemsize
-            self._fields = (data.data_ptr(), width, slot_bytes, self.kv_heads, self.capacity, self.head_dim)
+            precision, slot_bytes = _PRECISIONS.index(data.dtype), data.stride(0) * data.itemsize
+            self._fields = (data.data_ptr(), precision, slot_bytes, self.kv_heads, self.capacity, self.head_dim)
             self._struct = np.array(self._fields, np.int64)
             self.address = self._struct.ctypes.data
         self.sizes = self.slots, self.kv_heads, self.capacity, self.head_dim, bool(self.address)
@@ -54,28 +54,28 @@ class Ring:
             per_head[:, : heads + self.kv_heads] = _rotated(per_head[:, : heads + self.kv_heads], rotation)
         new = self._encoded(per_head[:, heads:].unflatten(1, (2, -1)).permute(1, 2, 0, 3))
         for span, own in rows.slices():
-            rolled = span.pinned + (layout.positions[own] - span.pinned) % (self.capacity - span.pinned)
+            rolled = span.sinks + (layout.positions[own] - span.sinks) % (self.capacity - span.sinks)
             self.data[span.slot].index_copy_(2, torch.minimum(layout.positions[own], rolled), new[:, :, own])
 
     def attend(
-        self, x: Tensor, layout: Layout, heads: int, window: int | None, to_pinned: Tensor | None = None
+        self, x: Tensor, layout: Layout, heads: int, window: int | None, to_sinks: Tensor | None = None
     ) -> Tensor:
         """[rows, heads * head_dim] for the queries at the start of x's rows.
 
-        Each sees `window` positions: the pinned ones and the latest up to its own. With None it sees all its slot's
-        `end` positions. Once the window rolls, queries are rotated by `to_pinned` before they meet the pinned keys.
+        Each sees `window` positions: the attention sinks and the latest up to its own. With None it sees all its slot's
+        `end` positions. Once the window rolls, queries are rotated by `to_sinks` before they meet the sinks' keys.
         """
         if self._on_gpu:
-            return gpu.attend(self.data, self.head_dim, x, layout, heads, window, to_pinned)
+            return gpu.attend(self.data, self.head_dim, x, layout, heads, window, to_sinks)
         rows = layout.host
-        self.check_attend(rows, heads, window, to_pinned)
+        self.check_attend(rows, heads, window, to_sinks)
         self._check_rows(x, rows, heads)
         out = x.new_empty((rows.total, heads * self.head_dim))
         if self.address:
-            backend.native.attend(*self._attention(x, rows, heads, to_pinned), out.data_ptr(), window or 0)
+            backend.native.attend(*self._attention(x, rows, heads, to_sinks), out.data_ptr(), window or 0)
             return out
         queries = x[:, : heads * self.head_dim].unflatten(1, (heads, -1))
-        turned = queries if to_pinned is None else _rotated(queries, to_pinned)
+        turned = queries if to_sinks is None else _rotated(queries, to_sinks)
         for span, own in rows.slices():
             out[own] = self._attend_plain(queries[own], turned[own], layout.positions[own, None], span, window)
         return out
@@ -92,12 +92,12 @@ class Ring:
         scores = scores_of(queries, keys)
         if window is not None:
             index = torch.arange(keys.shape[1], device=keys.device)
-            pinned = index < span.pinned
+            sinks = index < span.sinks
             age = positions - torch.where(
-                pinned, index, span.end - 1 - (span.end - 1 - index) % (self.capacity - span.pinned)
+                sinks, index, span.end - 1 - (span.end - 1 - index) % (self.capacity - span.sinks)
             )
-            scores[..., : span.pinned] = scores_of(turned, keys[:, : span.pinned])
-            scores.masked_fill_((age < 0) | (~pinned & (age >= window - span.pinned)), -torch.inf)
+            scores[..., : span.sinks] = scores_of(turned, keys[:, : span.sinks])
+            scores.masked_fill_((age < 0) | (~sinks & (age >= window - span.sinks)), -torch.inf)
         return torch.einsum("hgrk,hkd->rhgd", scores.softmax(3), values).flatten(1)
 
     def _encoded(self, vectors: Tensor) -> Tensor:
@@ -126,20 +126,20 @@ class Ring:
         if rows.longest > self.capacity or any(span.count > span.end for span in rows.spans):
             raise ValueError(f"{rows.spans} do not fit a ring of {self.capacity}")
 
-    def check_attend(self, rows: Rows, heads: int, window: int | None, to_pinned: Tensor | None) -> None:
-        self._check(rows, heads, to_pinned)
+    def check_attend(self, rows: Rows, heads: int, window: int | None, to_sinks: Tensor | None) -> None:
+        self._check(rows, heads, to_sinks)
         if rows.furthest > self.capacity and (window is None or window + rows.longest - 1 > self.capacity):
             raise ValueError(f"a ring of {self.capacity} has lost positions that {rows.spans} attend to")
-        if rows.most_pinned >= (window or 1):
-            raise ValueError(f"a window of {window} has no room beside the pinned positions of {rows.spans}")
+        if rows.most_sinks >= (window or 1):
+            raise ValueError(f"a window of {window} has no room beside the attention sinks of {rows.spans}")
 
     def _check(self, rows: Rows, heads: int, rotation: Tensor | None) -> None:
         if rows.slots_needed > self.slots or heads % self.kv_heads:
             raise ValueError(f"expected at most {self.slots} slots, and heads in groups of {self.kv_heads}")
-        if rows.most_pinned >= self.capacity or (
+        if rows.most_sinks >= self.capacity or (
             rotation is not None and rotation.shape != (rows.total, 2, self.head_dim // 2)
         ):
-            raise ValueError(f"the rotation or the pinned positions of {rows.spans} do not fit this ring")
+            raise ValueError(f"the rotation or the attention sinks of {rows.spans} do not fit this ring")
         if rotation is not None and (rotation.dtype != torch.float32 or not rotation.is_contiguous()):
             raise ValueError(f"expected a contiguous float32 rotation, not {rotation.dtype} by {rotation.stride()}")
 

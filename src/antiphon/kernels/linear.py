@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from antiphon.core.model import WIDTHS, Width
+from antiphon.core.model import PRECISIONS, Precision
 from antiphon.kernels import backend, target, weight_cache
 from antiphon.kernels.backend import address_of
 from antiphon.kernels.cpu.weights import PANEL, Packed, pack
@@ -67,7 +67,7 @@ class Linear:
     def __init__(
         self,
         weight: Tensor | Deferred,  # [outputs, inputs]
-        width: Width,
+        precision: Precision,
         bias: Tensor | None = None,
         norm: Norm | Literal["elu"] | None = None,
         activation: Activation = None,
@@ -82,10 +82,10 @@ class Linear:
         self.address = 0  # of its `Linear` in csrc/kernels.h, where the C kernels run it
         on_host = target.current().is_host and not target.current().matmul_kernel
         if on_host and backend.is_native():
-            self._pack(weight, width, bias)
+            self._pack(weight, precision, bias)
         else:
             # torch has no fast low-bit product for every CPU, so there the plain path keeps to float32.
-            self._product = gpu.Product(made(weight), "f32" if on_host else width)
+            self._product = gpu.Product(made(weight), "f32" if on_host else precision)
             self._bias = None if bias is None else _own_float32(bias)
 
     def __call__(self, x: Tensor, residual: Tensor | None = None, gains: Tensor | None = None) -> Tensor:
@@ -130,17 +130,17 @@ class Linear:
             out = F.silu(out[:, : self.outputs]) * out[:, self.outputs :]
         return out if residual is None else out + residual
 
-    def _pack(self, weight: Tensor | Deferred, width: Width, bias: Tensor | None) -> None:
+    def _pack(self, weight: Tensor | Deferred, precision: Precision, bias: Tensor | None) -> None:
         def make() -> list[Tensor]:
-            own = pack(_pair_gates(made(weight)) if self._activation == "swiglu" else made(weight), width)
+            own = pack(_pair_gates(made(weight)) if self._activation == "swiglu" else made(weight), precision)
             return [own.data] if own.scales is None else [own.data, own.scales]
 
         if self._activation == "swiglu" and bias is not None:
             bias = _pair_gates(bias[:, None])[:, 0]
-        self._packed = packed = Packed(width, self.inputs, *weight_cache.kept(make))
+        self._packed = packed = Packed(precision, self.inputs, *weight_cache.kept(make))
         self._bias = None if bias is None else F.pad(_own_float32(bias), (0, -len(bias) % PANEL))
         self._fields = (
-            *(self.inputs, packed.padded_inputs, self.outputs, len(packed.data), WIDTHS.index(width)),
+            *(self.inputs, packed.padded_inputs, self.outputs, len(packed.data), PRECISIONS.index(precision)),
             *(address_of(packed.data), address_of(packed.scales), address_of(self._bias)),
             (None, "gelu", "swiglu").index(self._activation),
             *_norm_fields(self._norm),

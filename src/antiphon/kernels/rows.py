@@ -15,7 +15,7 @@ class Span(NamedTuple):
     slot: int
     count: int  # type: ignore[assignment]
     end: int
-    pinned: int = 0  # the first positions, which keep their place and stay in view while the rest of the ring rolls
+    sinks: int = 0  # the first positions, which keep their place and stay in view while the rest of the ring rolls
 
 
 class Layout:
@@ -72,7 +72,7 @@ class Rows(Layout):
         super().__init__(torch.from_numpy(table), sum(span.count for span in spans), max(span.count for span in spans))
         self.address = table.ctypes.data
         self.slots_needed = max(span.slot for span in spans) + 1
-        self.most_pinned = max(span.pinned for span in spans)
+        self.most_sinks = max(span.sinks for span in spans)
         self.furthest = max(span.end for span in spans)
 
     @cached_property

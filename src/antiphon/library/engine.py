@@ -27,12 +27,12 @@ from antiphon.core.inputs import (
     TranscribeOptions,
     check_range,
 )
-from antiphon.core.model import KVWidth, LoadOptions, Role, Width
+from antiphon.core.model import KVPrecision, LoadOptions, Precision, Role
 from antiphon.frontend import speech
 from antiphon.frontend.admission import Admission
-from antiphon.frontend.client import Client
+from antiphon.frontend.client import EngineClient
 from antiphon.frontend.duplex import DuplexSession, with_voice
-from antiphon.frontend.endpoint.settings import Endpoint, ExtraBody, endpoint_at
+from antiphon.frontend.endpoint.settings import ChatEndpoint, ExtraBody, endpoint_at
 from antiphon.frontend.media import AudioInput, CodesInput, TextInput
 from antiphon.frontend.session import Session
 from antiphon.frontend.voices import VoiceStore
@@ -68,18 +68,18 @@ class Engine:
         duplex: ModelName = None,
         codec: ModelName = None,
         device: str = "auto",
-        weights: Width | None = None,
+        weights: Precision | None = None,
         threads: int | None = None,
         context: int | None = None,
-        kv: KVWidth | None = None,
-        encoder_weights: Width | None = None,
+        kv: KVPrecision | None = None,
+        encoder_weights: Precision | None = None,
         encoder_positions: int = LoadOptions.encoder_positions,
         voices_dir: str | os.PathLike[str] | None = None,
         allow_slow: bool = False,
         max_streams: int | None = None,
         llm_model: str | None = None,
         llm_api_key: str | None = None,
-        llm_timeout_s: float = Endpoint.timeout_s,
+        llm_timeout_s: float = ChatEndpoint.timeout_s,
         llm_extra_body: ExtraBody = None,
     ) -> None:
         chosen: dict[Role, ModelName] = {"asr": asr, "llm": llm, "tts": tts, "duplex": duplex, "codec": codec}
@@ -87,7 +87,7 @@ class Engine:
         self._options = LoadOptions(device, weights, threads, context, kv, encoder_weights, encoder_positions)
         self._endpoint = endpoint_at(self._names.get("llm", ""), llm_model, llm_api_key, llm_timeout_s, llm_extra_body)
         self._loading = threading.Lock()
-        self._client = Client(Host, Admission(allow_slow, max_streams), VoiceStore(voices_dir))
+        self._client = EngineClient(Host, Admission(allow_slow, max_streams), VoiceStore(voices_dir))
         # Lanes are daemon threads, and one that is inside a model when Python exits would abort the process.
         atexit.register(self.close)
 
@@ -153,11 +153,11 @@ class Engine:
         turn_silence_ms: int | None = 500,
     ) -> Stream:
         """Audio in. Out: a transcription's events, and `ReplyStarted`, `ReplyDelta`s, `Audio` and `ReplyEnded`."""
-        ears = TranscribeOptions(language=language, turn_silence_ms=turn_silence_ms)
+        asr = TranscribeOptions(language=language, turn_silence_ms=turn_silence_ms)
         intake = AudioInput(sample_rate, self._ready("asr", "llm", "tts").model("asr").sample_rate)
         speaker = speech.with_voice(SpeakOptions(seed=seed), self._client, voice)
         reply = ReplyOptions(prompt, ChatOptions(temperature, seed=seed), speaker)
-        return Stream(Cascade(self._client, CascadeOptions(ears, reply), sample_rate), intake)
+        return Stream(Cascade(self._client, CascadeOptions(asr, reply), sample_rate), intake)
 
     def open_duplex(
         self,
@@ -297,7 +297,7 @@ class Engine:
         options = speech.with_clip(options, self._ready("tts").model("tts"), ref_audio, ref_text)
         return speech.SpeechSession(self._client, speech.with_voice(options, self._client, voice), sample_rate)
 
-    def _ready(self, *roles: Role) -> Client:
+    def _ready(self, *roles: Role) -> EngineClient:
         for role in roles:
             if role in self._names and role not in self._client.models:
                 with self._loading:

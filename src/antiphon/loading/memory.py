@@ -8,7 +8,7 @@ import psutil
 import torch
 
 from antiphon.core.errors import ModelError
-from antiphon.core.model import Width
+from antiphon.core.model import Precision
 from antiphon.kernels import backend, target, weight_cache
 from antiphon.nn.cache import storage_dtype
 
@@ -16,7 +16,7 @@ _CPU_SLOTS, _GPU_SLOTS, _SMALL_GPU_SLOTS = 16, 256, 64
 # Of a GPU's free memory, for the caches of a flagship model and of a small one. The rest is for steps and other models.
 _GPU_SHARE, _SMALL_GPU_SHARE = 0.75, 0.1
 # On a GPU. The integers take a little less on a CPU.
-_BYTES_PER_WEIGHT: dict[Width, float] = {"f32": 4, "bf16": 2, "int8": 1 + 2 / 64, "int4": 0.5 + 2 / 32}
+_BYTES_PER_WEIGHT: dict[Precision, float] = {"f32": 4, "bf16": 2, "int8": 1 + 2 / 64, "int4": 0.5 + 2 / 32}
 _SCRATCH_SHARE = 0.1  # of the weights: copies while loading, and then the cached prompts
 _CGROUP, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _LIMITS = {  # by controller: the limit's file, and the line of memory.stat that counts what cannot be reclaimed
@@ -39,29 +39,31 @@ class Needs(NamedTuple):
         return self.weight_bytes + self.scratch_bytes + slots * self.stream_bytes
 
 
-def packed_bytes(weights: int, width: Width) -> int:
+def packed_bytes(weights: int, precision: Precision) -> int:
     return int(
-        weights * _BYTES_PER_WEIGHT["f32" if backend.name == backend.PLAIN and target.current().is_host else width]
+        weights * _BYTES_PER_WEIGHT["f32" if backend.name == backend.PLAIN and target.current().is_host else precision]
     )
 
 
-def slots_that_fit(name: str, width: Width, wanted: Needs, smaller: Mapping[str, Needs], otherwise: str) -> int:
+def slots_that_fit(name: str, precision: Precision, wanted: Needs, smaller: Mapping[str, Needs], otherwise: str) -> int:
     """At least one."""
     share, most = (1, _CPU_SLOTS) if target.current().is_host else (_GPU_SHARE, _GPU_SLOTS)
-    return min(most, 1 + int(share * _spare_bytes(name, width, wanted, smaller, otherwise)) // wanted.stream_bytes)
+    return min(most, 1 + int(share * _spare_bytes(name, precision, wanted, smaller, otherwise)) // wanted.stream_bytes)
 
 
-def check_small_model(name: str, width: Width, size: int, table_size: int, stream_bytes: int) -> None:
+def check_small_model(name: str, precision: Precision, size: int, table_size: int, stream_bytes: int) -> None:
     """size: of all its tensors. Its token table is kept whole, beside the packed copy that is its head."""
 
-    def needs(width: Width) -> Needs:
-        return Needs(packed_bytes(size, width) + table_size * storage_dtype(width).itemsize, stream_bytes)
+    def needs(precision: Precision) -> Needs:
+        return Needs(packed_bytes(size, precision) + table_size * storage_dtype(precision).itemsize, stream_bytes)
 
-    narrower: tuple[Width, ...] = ("bf16", "int8", "int4")
-    _spare_bytes(name, width, needs(width), {f"--weights {w}": needs(w) for w in narrower}, "choose a smaller model")
+    narrower: tuple[Precision, ...] = ("bf16", "int8", "int4")
+    _spare_bytes(
+        name, precision, needs(precision), {f"--weights {w}": needs(w) for w in narrower}, "choose a smaller model"
+    )
 
 
-def _spare_bytes(name: str, width: Width, wanted: Needs, smaller: Mapping[str, Needs], otherwise: str) -> int:
+def _spare_bytes(name: str, precision: Precision, wanted: Needs, smaller: Mapping[str, Needs], otherwise: str) -> int:
     """Or a `ModelError` that names the first of the `smaller` settings which does fit."""
     free = free_bytes()
     if wanted.least_bytes <= free:
@@ -73,7 +75,7 @@ def _spare_bytes(name: str, width: Width, wanted: Needs, smaller: Mapping[str, N
     else:
         advice = f"even its smallest setting needs {needs.least_bytes / 1e9:.1f} GB; {otherwise}"
     raise ModelError(
-        f"{name} needs {wanted.least_bytes / 1e9:.1f} GB for its {width} weights and one call, "
+        f"{name} needs {wanted.least_bytes / 1e9:.1f} GB for its {precision} weights and one call, "
         f"but {free / 1e9:.1f} GB of memory is free; {advice}"
     )
 

@@ -22,14 +22,14 @@ class Block:
     qk_norms: tuple[Norm, Norm] | None = None  # over each head of the queries and of the keys
     cross: tuple[Linear, Linear] | None = None  # query and output
 
-    def attend(self, x: Tensor, rows: Layout, ring: Ring, rotation: Tensor | None, to_pinned: Tensor | None) -> Tensor:
+    def attend(self, x: Tensor, rows: Layout, ring: Ring, rotation: Tensor | None, to_sinks: Tensor | None) -> Tensor:
         qkv = self.qkv(x)
         if self.qk_norms:
             queries, keys, _ = qkv.view(len(x), -1, ring.head_dim).split([self.heads, ring.kv_heads, ring.kv_heads], 1)
             queries.copy_(self.qk_norms[0](queries))
             keys.copy_(self.qk_norms[1](keys))
         ring.store(qkv, rows, self.heads, rotation)
-        return ring.attend(qkv, rows, self.heads, self.window, to_pinned)
+        return ring.attend(qkv, rows, self.heads, self.window, to_sinks)
 
 
 class Blocks:
@@ -52,7 +52,7 @@ class Blocks:
         rings: Sequence[Ring],
         rotation: Tensor | None = None,
         memory: Memory | None = None,
-        to_pinned: Tensor | None = None,
+        to_sinks: Tensor | None = None,
         gains: Tensor | None = None,
         keep: Tensor | None = None,
     ) -> Tensor:
@@ -66,9 +66,9 @@ class Blocks:
         if self._fused and whole and rings[0].address and (not memory or memory.rings[0].address):
             first = memory and Memory(memory.rings[:whole], memory.rows, memory.queries[:whole])
             first_gains = None if gains is None else gains[:whole]
-            done, x = whole, self._fused(x, rows, rings[:whole], rotation, to_pinned, first_gains, first)
+            done, x = whole, self._fused(x, rows, rings[:whole], rotation, to_sinks, first_gains, first)
         for number, block in enumerate(self._blocks[done:], done):
-            attended = block.attend(x, rows, rings[number], rotation, to_pinned)
+            attended = block.attend(x, rows, rings[number], rotation, to_sinks)
             x = block.out(attended, residual=x) if number < whole else block.out(attended[keep], residual=x[keep])
             if block.cross and memory:
                 memory.queries[number] = queries = block.cross[0](x)

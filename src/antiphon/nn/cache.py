@@ -3,18 +3,18 @@
 import torch
 from torch import Tensor
 
-from antiphon.core.model import KVWidth, Width
+from antiphon.core.model import KVPrecision, Precision
 from antiphon.kernels import target
 from antiphon.kernels.attention import Ring, vector_size
 
 
-def storage_dtype(width: Width) -> torch.dtype:
+def storage_dtype(precision: Precision) -> torch.dtype:
     """The type of what is stored but not quantised: keys, values and embeddings."""
-    return torch.float32 if width == "f32" else torch.bfloat16
+    return torch.float32 if precision == "f32" else torch.bfloat16
 
 
-def cache_dtype(width: Width, kv: KVWidth | None) -> torch.dtype:
-    return {"bf16": torch.bfloat16, "int8": torch.int8}[kv] if kv else storage_dtype(width)
+def cache_dtype(precision: Precision, kv: KVPrecision | None) -> torch.dtype:
+    return {"bf16": torch.bfloat16, "int8": torch.int8}[kv] if kv else storage_dtype(precision)
 
 
 def slot_bytes(layers: int, kv_heads: int, capacity: int, head_dim: int, dtype: torch.dtype) -> int:

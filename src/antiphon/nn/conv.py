@@ -4,7 +4,7 @@ from typing import Self
 
 from torch import Tensor
 
-from antiphon.core.model import Width
+from antiphon.core.model import Precision
 from antiphon.kernels.filter import Filter
 from antiphon.kernels.linear import Activation, Deferred, Linear, made
 
@@ -14,7 +14,7 @@ class Conv:
         self,
         weight: Tensor | Deferred,  # [outputs, inputs, kernel]
         bias: Tensor | None,
-        width: Width,
+        precision: Precision,
         stride: int = 1,
         activation: Activation = None,
         elu_first: bool = False,
@@ -22,11 +22,11 @@ class Conv:
         self.outputs, self.inputs, self.kernel = weight.shape
         self.stride = stride
         windows = Deferred((self.outputs, self.kernel * self.inputs), lambda: made(weight).transpose(1, 2).flatten(1))
-        self.layer = Linear(windows, width, bias, "elu" if elu_first else None, activation)
+        self.layer = Linear(windows, precision, bias, "elu" if elu_first else None, activation)
 
     @classmethod
     def transposed(
-        cls, weight: Tensor, bias: Tensor | None, width: Width, stride: int, elu_first: bool = False
+        cls, weight: Tensor, bias: Tensor | None, precision: Precision, stride: int, elu_first: bool = False
     ) -> Self:
         """weight: [inputs, outputs, a multiple of stride]. Each input step gives `stride` output steps.
 
@@ -38,7 +38,7 @@ class Conv:
             (stride * outputs, inputs, kernel // stride),
             lambda: weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 0, 2).flatten(0, 1),
         )
-        conv = cls(plain, None if bias is None else bias.repeat(stride), width, elu_first=elu_first)
+        conv = cls(plain, None if bias is None else bias.repeat(stride), precision, elu_first=elu_first)
         conv.outputs = outputs
         return conv
 

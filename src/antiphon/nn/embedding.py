@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from antiphon.core.model import Width
+from antiphon.core.model import Precision
 from antiphon.kernels import target, weight_cache
 from antiphon.nn.cache import storage_dtype
 
 _CHUNK_ROWS = 1024  # converted at a time
 
 
-def table_dtype(width: Width) -> torch.dtype:
+def table_dtype(precision: Precision) -> torch.dtype:
     """Beside int4 weights a large table in bfloat16 would be a quarter of the model."""
-    return torch.int8 if width == "int4" else storage_dtype(width)
+    return torch.int8 if precision == "int4" else storage_dtype(precision)
 
 
 def _narrowed(weight: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -27,11 +27,11 @@ def _narrowed(weight: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     return table, scales
 
 
-def stored_table(tables: Sequence[Tensor], width: Width) -> Tensor:
+def stored_table(tables: Sequence[Tensor], precision: Precision) -> Tensor:
     """Tables [tokens, dim] one after another, unquantised and on the target."""
 
     def make() -> list[Tensor]:
-        whole = torch.empty(sum(map(len, tables)), tables[0].shape[1], dtype=storage_dtype(width))
+        whole = torch.empty(sum(map(len, tables)), tables[0].shape[1], dtype=storage_dtype(precision))
         for part, table in zip(whole.split([*map(len, tables)]), tables, strict=True):
             part.copy_(table)
         return [whole]
@@ -40,9 +40,9 @@ def stored_table(tables: Sequence[Tensor], width: Width) -> Tensor:
 
 
 class Embedding:
-    def __init__(self, weight: Tensor, width: Width) -> None:
+    def __init__(self, weight: Tensor, precision: Precision) -> None:
         """weight: [tokens, dim]"""
-        table, scales = weight_cache.kept(lambda: _narrowed(weight, table_dtype(width)))
+        table, scales = weight_cache.kept(lambda: _narrowed(weight, table_dtype(precision)))
         self._table, self._scales = table.to(target.current().device), target.place(scales)
 
     def __call__(self, tokens: Tensor) -> Tensor:

@@ -32,10 +32,10 @@ def batch_sizes(slots: int) -> list[int]:
 
 
 class Graphs:
-    """One model's steps. Its caches have a slot more than `slots`: `scratch`, which the padding rows share."""
+    """One model's steps. Its caches have a slot more than `slots`, which the padding rows share."""
 
     def __init__(self, slots: int) -> None:
-        self.target, self.scratch = target.current(), slots
+        self.target = target.current()
         self.buckets = batch_sizes(slots)
         self.steps: list[Step] = []
 

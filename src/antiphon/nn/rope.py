@@ -15,7 +15,7 @@ def rotation(radians_per_position: Tensor, positions: Tensor) -> Tensor:
     return torch.stack([angles.cos(), angles.sin()], dim=1).float()
 
 
-def to_pinned(radians_per_position: Tensor, positions: Tensor, window: int) -> Tensor:
+def to_sinks(radians_per_position: Tensor, positions: Tensor, window: int) -> Tensor:
     """Turns queries back to the window's last position.
 
     Pinned keys then seem to lie just before the part that rolls, never further away than any in training did.

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from antiphon.core.model import Width
+from antiphon.core.model import Precision
 from antiphon.kernels.linear import Activation, Linear, Norm, stacked
 from antiphon.nn import rope
 from antiphon.nn.block import Block, Blocks
@@ -51,7 +51,9 @@ class Stack:
     def norm(self, take: Take, at: str) -> Norm:
         return Norm("rms", self.eps, take(f"{at}.weight"))
 
-    def blocks(self, take: Take, at: str, width: Width, window: int | None, adjacent_pairs: bool = False) -> Blocks:
+    def blocks(
+        self, take: Take, at: str, precision: Precision, window: int | None, adjacent_pairs: bool = False
+    ) -> Blocks:
         def linear(layer: str, names: list[str], norm: Norm | None = None, then: Activation = None) -> Linear:
             weights, bias = [take(f"{layer}.{name}_proj.weight") for name in names], None
             if set(names) & set(self.biased):
@@ -65,7 +67,7 @@ class Stack:
             if adjacent_pairs and "self_attn.q" in names:
                 reorder = partial(rope.from_adjacent_pairs, head_dim=self.head_dim, heads=self.heads + self.kv_heads)
                 bias = None if bias is None else reorder(bias)
-            return Linear(stacked(weights, reorder), width, bias, norm, then)
+            return Linear(stacked(weights, reorder), precision, bias, norm, then)
 
         def block(layer: str) -> Block:
             first, second = (self.norm(take, f"{layer}.{name}_layernorm") for name in ("input", "post_attention"))

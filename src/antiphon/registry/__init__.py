@@ -159,8 +159,8 @@ def load(located: Located, options: LoadOptions) -> Model:
     from antiphon.kernels import backend, weight_cache
 
     with _on_device(located, options) as (build, options):
-        is_packed = options.device == "cpu" and backend.name != backend.PLAIN and options.width in ("int8", "int4")
-        form = f"{located.family} {options.width} {options.encoder_weights or options.width}"
+        is_packed = options.device == "cpu" and backend.name != backend.PLAIN and options.precision in ("int8", "int4")
+        form = f"{located.family} {options.precision} {options.encoder_weights or options.precision}"
         with weight_cache.using(located.path, form) if is_packed else contextlib.nullcontext():
             model: Model = build(located.name, located.path, options)
     with contextlib.suppress(AttributeError, OSError):  # glibc keeps what quantising freed unless asked

@@ -9,7 +9,7 @@ from fastapi import Request
 
 from antiphon.core.errors import BusyError
 from antiphon.core.model import Role
-from antiphon.frontend.client import Client
+from antiphon.frontend.client import EngineClient
 from antiphon.frontend.session import new_watcher
 from antiphon.server.service import POLL_S, Service
 
@@ -25,7 +25,7 @@ class FileQueue:
         if self._waiting >= (limit := self._service.limits.queued_files):
             _refuse(f"{limit} files are waiting their turn, which is the limit; try again shortly")
 
-    async def open(self, role: Role, start: Callable[[Client], T]) -> T:
+    async def open(self, role: Role, start: Callable[[EngineClient], T]) -> T:
         """Calls `start` once the model has a slot for a file, or at once if only live calls are in the way.
 
         Those may go on for hours, so it is better that `start` is refused.

@@ -14,8 +14,8 @@ from starlette.requests import HTTPConnection
 from antiphon.core.errors import AntiphonError, BusyError, ModelError
 from antiphon.core.inputs import SpeakOptions
 from antiphon.core.model import ModelInfo, Role
-from antiphon.frontend.client import Client
-from antiphon.frontend.endpoint.settings import Endpoint
+from antiphon.frontend.client import EngineClient
+from antiphon.frontend.endpoint.settings import ChatEndpoint
 from antiphon.frontend.session import new_watcher
 from antiphon.frontend.speech import with_name
 from antiphon.frontend.voices import VoiceStore
@@ -58,7 +58,7 @@ class Service:
         self.capacity: dict[str, int] = {}  # by job
         self.connections = 0
         self.is_draining = False
-        self._client: Client | None = None
+        self._client: EngineClient | None = None
         self._worker: Worker | None = None
         self._silent_s = 0.0
         self._stopping = threading.Event()
@@ -72,7 +72,7 @@ class Service:
         """Starts a worker, and a new one whenever it dies or hangs, until `stop`. Raises if the first cannot load."""
         retry_s = 0
         while not self._stopping.is_set():
-            self._client = client = Client(self._start_worker, self._new_admission(), self._voices)
+            self._client = client = EngineClient(self._start_worker, self._new_admission(), self._voices)
             try:
                 for located in self._models:
                     if not self._stopping.is_set():
@@ -113,13 +113,13 @@ class Service:
             return "loading"
         return "stalled" if self._silent_s > max(1, _STALLED * self.limits.hang_s) else "ok"
 
-    def client(self) -> Client:
+    def client(self) -> EngineClient:
         client, status = self._client, self.status()
         if client is None or status != "ok":
             raise BusyError(_NOT_READY.get(status, _NOT_READY["loading"]))
         return client
 
-    async def running_client(self) -> Client:
+    async def running_client(self) -> EngineClient:
         """For a caller who has been let in. They may finish during a drain, and they wait for a new worker."""
         for _ in range(1 + int(self.limits.queue_s / POLL_S)):
             client = self._client
@@ -139,7 +139,7 @@ class Service:
         self._worker = Worker(deliver, fail, self.metrics.on_step)
         return self._worker
 
-    def _tell_capacity(self, client: Client) -> None:
+    def _tell_capacity(self, client: EngineClient) -> None:
         self.capacity = _by_job(client, client.admission.capacity)
         for job, count in self.capacity.items():
             self.metrics.capacity.labels(job).set(count)
@@ -152,7 +152,7 @@ class Service:
         with self._client.lock:
             return max(self._client.admission.loads().values(), default=0)
 
-    def _watch(self, client: Client) -> None:
+    def _watch(self, client: EngineClient) -> None:
         """Silence is counted in rounds, so that a machine that was suspended does not seem to have hung."""
         assert self._worker is not None
         pulses = -1
@@ -175,19 +175,19 @@ class Service:
         return 0
 
 
-def _by_job(client: Client, count: Callable[[list[ModelInfo]], int]) -> dict[str, int]:
+def _by_job(client: EngineClient, count: Callable[[list[ModelInfo]], int]) -> dict[str, int]:
     with client.lock:
         jobs = {job: roles for job, roles in _JOBS.items() if client.models.keys() >= set(roles)}
         return {job: count([client.models[role] for role in roles]) for job, roles in jobs.items()}
 
 
-def _label(source: Located | Endpoint, client: Client) -> str:
-    if isinstance(source, Endpoint):
+def _label(source: Located | ChatEndpoint, client: EngineClient) -> str:
+    if isinstance(source, ChatEndpoint):
         return f"{client.models['llm'].name} (at {source.host})"
     return f"{source.name} ({client.models[source.role].weights})"
 
 
-def client_of(connection: HTTPConnection) -> Client:
+def client_of(connection: HTTPConnection) -> EngineClient:
     service: Service = connection.app.state.service
     try:
         if refusal := connection.scope.get("refusal"):
@@ -199,13 +199,13 @@ def client_of(connection: HTTPConnection) -> Client:
         raise
 
 
-async def running_client_of(connection: HTTPConnection) -> Client:
+async def running_client_of(connection: HTTPConnection) -> EngineClient:
     """After `client_of` and a wait for the caller, in which the worker may have been replaced."""
     service: Service = connection.app.state.service
     return await service.running_client()
 
 
-def check_model(name: str | None, client: Client, *roles: Role) -> None:
+def check_model(name: str | None, client: EngineClient, *roles: Role) -> None:
     """Any of OpenAI's names means the loaded model. Another model's name is refused, not silently replaced."""
     loaded = [info.name for role, info in client.models.items() if role in roles]
     if name and not _OPENAI_MODEL.fullmatch(name) and _source(name) not in map(_source, loaded):
@@ -217,7 +217,7 @@ def _source(name: str) -> str:
     return SHORT_NAMES[name][1] if name in SHORT_NAMES else name
 
 
-def with_wire_voice(options: SpeakOptions, client: Client, voice: str | dict[str, str] | None) -> SpeakOptions:
+def with_wire_voice(options: SpeakOptions, client: EngineClient, voice: str | dict[str, str] | None) -> SpeakOptions:
     """A saved voice may take one of OpenAI's names, since some clients allow no others."""
     model, name = client.model("tts"), voice.get("id", "") if isinstance(voice, dict) else voice
     if not (name and model.clip_rate and name in client.voices):

@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field
 
 from antiphon import registry
 from antiphon.core.errors import InputError
-from antiphon.core.model import KVWidth, LoadOptions, Role, Width
+from antiphon.core.model import KVPrecision, LoadOptions, Precision, Role
 from antiphon.frontend.admission import Admission
-from antiphon.frontend.endpoint.settings import Endpoint, endpoint_at
+from antiphon.frontend.endpoint.settings import ChatEndpoint, endpoint_at
 from antiphon.server.auth.access import Access
 from antiphon.server.limits import Limits
 
@@ -19,7 +19,7 @@ class ServerSettings(BaseModel, frozen=True, extra="forbid"):
     llm: str = registry.DEFAULTS["llm"]
     llm_model: str | None = None
     llm_api_key: str | None = Field(default=None, repr=False)
-    llm_timeout_s: float = Endpoint.timeout_s
+    llm_timeout_s: float = ChatEndpoint.timeout_s
     llm_extra_body: dict[str, Any] | str | None = Field(default=None, repr=False)
     tts: str = registry.DEFAULTS["tts"]
     duplex: str = "none"
@@ -30,11 +30,11 @@ class ServerSettings(BaseModel, frozen=True, extra="forbid"):
     allow_origin: tuple[str, ...] = ()
     limit: tuple[str, ...] = ()  # each is NAME=VALUE
     device: str = "auto"
-    weights: Width | None = None
+    weights: Precision | None = None
     threads: int | None = None
     context: int | None = None
-    kv: KVWidth | None = None
-    encoder_weights: Width | None = None
+    kv: KVPrecision | None = None
+    encoder_weights: Precision | None = None
     encoder_positions: int = 1
     voices_dir: Path | None = None
 
@@ -59,7 +59,7 @@ class ServerSettings(BaseModel, frozen=True, extra="forbid"):
     def admission(self) -> Admission:
         return Admission(self.allow_slow, self.max_streams, expects_calls=True)
 
-    def models(self) -> list[registry.Located | Endpoint]:
+    def models(self) -> list[registry.Located | ChatEndpoint]:
         """Downloads them if need be."""
         names: dict[Role, str] = {"asr": self.asr, "llm": self.llm, "tts": self.tts, "duplex": self.duplex}
         return [
@@ -68,5 +68,5 @@ class ServerSettings(BaseModel, frozen=True, extra="forbid"):
             if name != "none"
         ]
 
-    def _endpoint(self) -> Endpoint | None:
+    def _endpoint(self) -> ChatEndpoint | None:
         return endpoint_at(self.llm, self.llm_model, self.llm_api_key, self.llm_timeout_s, self.llm_extra_body)

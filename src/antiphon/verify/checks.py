@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from antiphon.core.errors import ModelError
-from antiphon.core.model import Width
+from antiphon.core.model import Precision
 from antiphon.loading import memory
 
 MIN_WORDS_HEARD = 0.7
@@ -24,16 +24,16 @@ def judged(passed: bool, text: str) -> Check:
     return Check("ok" if passed else "FAILED", text)
 
 
-def fitting(name: str, sizes: Sequence[tuple[Width, memory.Needs]]) -> Iterator[Width | Check]:
-    """Each width that fits in memory once the one before has been let go, and a note of each that does not."""
+def fitting(name: str, sizes: Sequence[tuple[Precision, memory.Needs]]) -> Iterator[Precision | Check]:
+    """Each precision that fits in memory once the one before has been let go, and a note of each that does not."""
     found = False
-    for width, needs in sizes:
+    for precision, needs in sizes:
         gc.collect()
         fits = needs.least_bytes <= memory.free_bytes()
         found |= fits
-        yield width if fits else Check("skipped", f"{name} at {width}, which does not fit in memory")
+        yield precision if fits else Check("skipped", f"{name} at {precision}, which does not fit in memory")
     if not found:
-        raise ModelError(f"{name} could not be checked, since no width of it fits in memory")
+        raise ModelError(f"{name} could not be checked, since no precision of it fits in memory")
 
 
 def share_equal(first: Tensor, second: Tensor) -> float:

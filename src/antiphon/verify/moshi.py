@@ -11,7 +11,7 @@ from torch import Tensor
 
 from antiphon.core.errors import ModelError
 from antiphon.core.events import Audio
-from antiphon.core.model import Width
+from antiphon.core.model import Precision
 from antiphon.kernels.rows import Rows, Span
 from antiphon.loading import memory
 from antiphon.models.mimi import weights as mimi_weights
@@ -58,11 +58,11 @@ def checks(model: Located, speech: Audio) -> Iterator[Check]:
         )
     else:
         yield Check("skipped", f"the comparison with the reference; to run it: {moshi_reference.INSTALL}")
-    narrower: tuple[Width, ...] = ("bf16", "int8", "int4")
-    for width in narrower:
-        its_codes, its_audio = _round_trip(mimi_weights.load_net(path, codec, width), audio, codebooks, codes)
+    narrower: tuple[Precision, ...] = ("bf16", "int8", "int4")
+    for precision in narrower:
+        its_codes, its_audio = _round_trip(mimi_weights.load_net(path, codec, precision), audio, codebooks, codes)
         same, db = share_equal(its_codes, codes), snr_db(decoded, its_audio)
-        yield Check("cost", f"Mimi at {width}: {same:.1%} of codes as in f32, audio error {-db:.0f} dB")
+        yield Check("cost", f"Mimi at {precision}: {same:.1%} of codes as in f32, audio error {-db:.0f} dB")
     if config:
         yield from _language_model_checks(model.path, config, codes)
 
@@ -76,19 +76,19 @@ def _language_model_checks(folder: Path, config: MoshiConfig, codes: Tensor) -> 
     delayed = torch.stack([frames[:, stream].roll(delay) for stream, delay in enumerate(config.delays)], dim=1)
     tokens = torch.tensor([with_initial_tokens(row, step, config) for step, row in enumerate(delayed.tolist())])
     baseline, baseline_name = None, ""
-    settings: tuple[tuple[Width, Literal["int8"] | None], ...] = (
+    settings: tuple[tuple[Precision, Literal["int8"] | None], ...] = (
         ("bf16", None),
         ("int8", None),
         ("int8", "int8"),
         ("int4", None),
     )
-    for width, kv in settings:
-        name = f"{width} with an int8 cache" if kv else width
+    for precision, kv in settings:
+        name = f"{precision} with an int8 cache" if kv else precision
         gc.collect()
-        if budget.needs(config.with_context(_FRAMES), width, kv).least_bytes > memory.free_bytes():
+        if budget.needs(config.with_context(_FRAMES), precision, kv).least_bytes > memory.free_bytes():
             yield Check("skipped", f"Moshi at {name}, which does not fit in memory")
             continue
-        logits = _forced_logits(folder, config, width, cache_dtype(width, kv), tokens)
+        logits = _forced_logits(folder, config, precision, cache_dtype(precision, kv), tokens)
         if baseline is not None:
             yield Check("cost", f"Moshi at {name} against {baseline_name}: {_difference(baseline, logits)[1]}")
             continue
@@ -97,12 +97,12 @@ def _language_model_checks(folder: Path, config: MoshiConfig, codes: Tensor) -> 
         yield judged(
             finite, f"Moshi at {name}: every tensor is there, with its shape; checked that its outputs are finite"
         )
-        if width == "bf16" and moshi_reference.is_installed():
+        if precision == "bf16" and moshi_reference.is_installed():
             gc.collect()
             nats, text = _difference(_reference_logits(folder, config, tokens), logits)
             yield judged(nats <= _MAX_REFERENCE_NATS, f"Moshi against moshi: {text}")
     if baseline is None:
-        raise ModelError("the language model could not be checked, since no width of it fits in memory")
+        raise ModelError("the language model could not be checked, since no precision of it fits in memory")
 
 
 def _round_trip(
@@ -127,10 +127,10 @@ def _round_trip(
 
 
 def _forced_logits(
-    folder: Path, config: MoshiConfig, width: Width, cache: torch.dtype, tokens: Tensor
+    folder: Path, config: MoshiConfig, precision: Precision, cache: torch.dtype, tokens: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The text's [steps, tokens] and the audio's [codebooks * steps, tokens]."""
-    net, inputs, targets, audio = moshi_weights.load_net(folder, config, width), tokens[:-1], tokens[1:], []
+    net, inputs, targets, audio = moshi_weights.load_net(folder, config, precision), tokens[:-1], tokens[1:], []
     hidden = net.temporal(net.embed(inputs), Rows([Span(0, len(inputs), len(inputs))]), net.new_cache(1, cache))
 
     def force(codebook: int, logits: Tensor) -> Tensor:

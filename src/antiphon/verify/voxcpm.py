@@ -1,4 +1,4 @@
-"""`verify` for VoxCPM2. Every width goes on from the same patches, so that its error is that of a single step."""
+"""`verify` for VoxCPM2. Every precision goes on from the same patches, so that its error is that of a single step."""
 
 import gc
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from torch import Tensor
 from antiphon.audio.encode import encode
 from antiphon.core.events import Audio
 from antiphon.core.inputs import SpeakOptions
-from antiphon.core.model import WIDTHS, LoadOptions
+from antiphon.core.model import PRECISIONS, LoadOptions
 from antiphon.library.engine import Engine
 from antiphon.models.voxcpm.config import VoxConfig
 from antiphon.models.voxcpm.model import VoxCPM
@@ -28,26 +28,30 @@ _MIN_REFERENCE_DB = 30.0
 def checks(model: Located, speech: Audio) -> Iterator[Check]:
     config, options = VoxConfig.read(model.path), SpeakOptions(reference=speech.samples.tobytes(), seed=0)
     baseline: Tensor | None = None
-    for width in common.fitting("VoxCPM2", [(width, needs(config, width, None)) for width in WIDTHS]):
-        if isinstance(width, Check):
-            yield width
+    for precision in common.fitting(
+        "VoxCPM2", [(precision, needs(config, precision, None)) for precision in PRECISIONS]
+    ):
+        if isinstance(precision, Check):
+            yield precision
             continue
-        ours = VoxCPM(model.name, model.path, LoadOptions(weights=width))
+        ours = VoxCPM(model.name, model.path, LoadOptions(weights=precision))
         if baseline is not None:
             latents, _ = reference.trace(ours, _TEXT, options, len(baseline), baseline.__getitem__)
             del ours
-            yield Check("cost", f"VoxCPM2 at {width}: latent error {-snr_db(baseline[: len(latents)], latents):.0f} dB")
+            yield Check(
+                "cost", f"VoxCPM2 at {precision}: latent error {-snr_db(baseline[: len(latents)], latents):.0f} dB"
+            )
             continue
         baseline, audio = reference.trace(ours, _TEXT, options, _MAX_PATCHES)
         del ours
         gc.collect()
-        yield Check("ok", f"VoxCPM2 at {width}: every tensor is there, with its shape")
+        yield Check("ok", f"VoxCPM2 at {precision}: every tensor is there, with its shape")
         with Engine(allow_slow=True) as engine:
             heard = engine.transcribe(encode([audio.numpy()], "wav", config.vae.out_sample_rate)).text
         yield judged(
             common.words_heard(_TEXT, heard) >= common.MIN_WORDS_HEARD, f"Whisper hears it say {heard[:200]!r}"
         )
-        if width != "f32" or not reference.is_installed():
+        if precision != "f32" or not reference.is_installed():
             yield Check(
                 "skipped", f"the comparison with the reference; it takes memory for f32, and: {reference.INSTALL}"
             )

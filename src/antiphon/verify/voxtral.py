@@ -8,7 +8,7 @@ from torch import Tensor
 
 from antiphon.core.events import Audio, Samples, Transcript
 from antiphon.core.inputs import End, TranscribeOptions
-from antiphon.core.model import LoadOptions, Width
+from antiphon.core.model import LoadOptions, Precision
 from antiphon.models.voxtral.config import VoxtralConfig
 from antiphon.models.voxtral.model import Voxtral
 from antiphon.models.voxtral.weights import needs
@@ -24,26 +24,28 @@ _MAX_REFERENCE_NATS = 0.1  # the reference rounds its activations to bfloat16
 def checks(model: Located, speech: Audio) -> Iterator[Check]:
     config = VoxtralConfig.read(model.path).with_context(None)
     samples = speech.samples * (0.5 / abs(speech.samples).max())  # the reference does not raise quiet speech
-    widths: tuple[Width, ...] = ("bf16", "int8", "int4")
+    precisions: tuple[Precision, ...] = ("bf16", "int8", "int4")
     baseline: Tensor | None = None
-    for width in common.fitting("Voxtral", [(width, needs(config, width, width, None)) for width in widths]):
-        if isinstance(width, Check):
-            yield width
+    for precision in common.fitting(
+        "Voxtral", [(precision, needs(config, precision, precision, None)) for precision in precisions]
+    ):
+        if isinstance(precision, Check):
+            yield precision
             continue
         logits, events = reference.trace(
-            Voxtral(model.name, model.path, LoadOptions(weights=width)),
+            Voxtral(model.name, model.path, LoadOptions(weights=precision)),
             TranscribeOptions(live=False, delay_ms=80 * _DELAY),
             [samples, End()],
             None if baseline is None else baseline.argmax(1).tolist().__getitem__,
         )
         if baseline is not None:
-            yield Check("cost", f"Voxtral at {width}: {divergence(baseline, logits)[1]}")
+            yield Check("cost", f"Voxtral at {precision}: {divergence(baseline, logits)[1]}")
             continue
         baseline, text = logits, next(event.text for event in events if isinstance(event, Transcript))
-        yield Check("ok", f"Voxtral at {width}: every tensor is there, with its shape")
+        yield Check("ok", f"Voxtral at {precision}: every tensor is there, with its shape")
         heard = common.words_heard(speech.text, text) >= common.MIN_WORDS_HEARD if speech.text else bool(text)
         yield judged(heard, f"Voxtral hears {text[:200]!r}")
-        if width != "bf16" or config.layout != "transformers" or not reference.is_installed():
+        if precision != "bf16" or config.layout != "transformers" or not reference.is_installed():
             cause = f"it takes the transformers layout, memory for bf16, and: {reference.INSTALL}"
             yield Check("skipped", f"the comparison with the reference; {cause}")
             continue

@@ -63,7 +63,7 @@ class _Lane:
                     try:
                         model.warm_up()
                         if measure:
-                            model.info = replace(model.info, pace=model.measure())
+                            model.info = replace(model.info, costs=model.measure())
                         self._scheduler.add_model(model)
                         warm.set_result(None)
                     except Exception as error:

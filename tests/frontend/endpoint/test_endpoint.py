@@ -17,7 +17,7 @@ import antiphon
 from antiphon import InputError, ModelError, TextDelta, registry
 from antiphon.core.events import OutputEnded, Refused, ToolCall
 from antiphon.core.inputs import Chat, ChatOptions, Message
-from antiphon.frontend.endpoint.settings import Endpoint
+from antiphon.frontend.endpoint.settings import ChatEndpoint
 from antiphon.frontend.session import Session
 
 SYSTEM, QUESTION = Message("system", "Be brief."), Message("user", FRANCE)
@@ -128,7 +128,7 @@ def test_history_is_trimmed_to_the_context_whether_that_is_given_or_found(endpoi
 
 @pytest.mark.parametrize("path", ["", "/", "/v1", "/v1/", "/v1/chat/completions"])
 def test_the_url_may_be_written_in_any_of_the_usual_ways(path):
-    assert Endpoint(f"http://127.0.0.1:1{path}?v=2").chat_url == "http://127.0.0.1:1/v1/chat/completions?v=2"
+    assert ChatEndpoint(f"http://127.0.0.1:1{path}?v=2").chat_url == "http://127.0.0.1:1/v1/chat/completions?v=2"
 
 
 @pytest.mark.parametrize(

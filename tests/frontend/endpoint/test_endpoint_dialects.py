@@ -19,7 +19,7 @@ from antiphon.agent.history import Entry, History
 from antiphon.core.events import CallOrigin, OutputEnded, Refused, ToolCall
 from antiphon.core.inputs import Chat, ChatOptions, Message
 from antiphon.frontend.endpoint.request import Request
-from antiphon.frontend.endpoint.settings import Endpoint
+from antiphon.frontend.endpoint.settings import ChatEndpoint
 from antiphon.frontend.endpoint.thoughts import ThoughtFilter
 from antiphon.frontend.session import Session
 
@@ -64,7 +64,7 @@ ENTRIES = st.one_of(
 @given(st.lists(ENTRIES, max_size=12), st.sampled_from(["", "Be brief."]), st.sampled_from([8, 16, 10**6]))
 def test_any_history_is_one_that_strict_templates_accept(entries, instructions, context):
     messages = History(entries).messages(instructions)
-    request = Request(Endpoint("http://127.0.0.1:1"), Chat(messages), ChatOptions()).fitted(context)
+    request = Request(ChatEndpoint("http://127.0.0.1:1"), Chat(messages), ChatOptions()).fitted(context)
     sent = request.body()["messages"]
     assert order_fault(sent) is None
     if context == 10**6:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from antiphon.core.model import WIDTHS
+from antiphon.core.model import PRECISIONS
 from antiphon.kernels import backend
 from antiphon.kernels.filter import Filter
 from antiphon.kernels.linear import Linear, Norm
@@ -58,11 +58,11 @@ def emulate(tmp_path_factory):
 
 
 @pytest.mark.parametrize("activation", ["gelu", "swiglu"])
-@pytest.mark.parametrize("width", WIDTHS)
-def test_linear(emulate, width, activation):
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_linear(emulate, precision, activation):
     torch.manual_seed(0)
     norm = Norm("layer", 1e-5, torch.randn(131), torch.randn(131))
-    layer, x = Linear(torch.randn(74, 131) / 10, width, torch.randn(74), norm, activation), torch.randn(13, 131)
+    layer, x = Linear(torch.randn(74, 131) / 10, precision, torch.randn(74), norm, activation), torch.randn(13, 131)
     residual, gains, out = torch.randn(13, layer.outputs), torch.rand(13, 131), torch.zeros(13, layer.outputs)
     packed = [tensor for tensor in (layer._packed.data, layer._packed.scales) if tensor is not None]
     call = 0, (x.data_ptr(), 13, 131, 13, 0, out.data_ptr(), residual.data_ptr(), gains.data_ptr(), *layer._fields)

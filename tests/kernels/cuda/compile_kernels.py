@@ -44,5 +44,5 @@ with target.using(target.Target(META, attention_kernels=True, matmul_kernel=True
     attention(32, 8, 128, 1039, 1024, torch.bfloat16, 16)  # Voxtral's decoder, reading its prompt
     attention(32, 32, 64, 813, 750, torch.bfloat16, 4)  # its encoder
     attention(16, 2, 128, 11, None, torch.float32, 11)  # VoxCPM2's solver
-    for width, rows in (("int8", 1), ("int8", 48), ("int4", 1), ("int4", 160)):
-        gpu.Product(torch.empty(4096, 11_264, device=META), width)(torch.empty(rows, 11_264, device=META))
+    for precision, rows in (("int8", 1), ("int8", 48), ("int4", 1), ("int4", 160)):
+        gpu.Product(torch.empty(4096, 11_264, device=META), precision)(torch.empty(rows, 11_264, device=META))

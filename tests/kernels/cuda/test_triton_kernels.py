@@ -50,37 +50,37 @@ def test_attention_over_wrapped_rings_ragged_lengths_pins_and_padding(
 ):
     torch.manual_seed(0)
     (ours, plain), frequencies = rings(kv_heads, 52 if window else 99, head_dim, dtype), rope.frequencies(head_dim, 1e4)
-    chunks, pinned = {2: [13, 13, 1, 13, 13, 13, 1], 0: [1, 2, 1, 7, 1, 1, 3]}, {2: 9 if window else 0, 0: 0}
+    chunks, sinks = {2: [13, 13, 1, 13, 13, 13, 1], 0: [1, 2, 1, 7, 1, 1, 3]}, {2: 9 if window else 0, 0: 0}
     for step in range(7):
-        spans = [Span(slot, sizes[step], sum(sizes[: step + 1]), pinned[slot]) for slot, sizes in chunks.items()]
+        spans = [Span(slot, sizes[step], sum(sizes[: step + 1]), sinks[slot]) for slot, sizes in chunks.items()]
         rows = Rows([*spans, Span(3, 1, 1), Span(3, 1, 1)])
         x = torch.randn(rows.total, (heads + 2 * kv_heads) * head_dim)
         x[-1] = x[-2]  # padding rows are alike, and share a slot
         turn = rope.rotation(frequencies, rows.positions)
-        to_pinned = rope.to_pinned(frequencies, rows.positions, window) if window else None
+        to_sinks = rope.to_sinks(frequencies, rows.positions, window) if window else None
         results = []
         for ring, device in ((ours, DEVICE), (plain, torch.device("cpu"))):
             own, layout = x.to(device, copy=True), rows.to(device)
             ring.store(own, layout, heads, turn.to(device))
             results.append(
-                ring.attend(own, layout, heads, window, None if to_pinned is None else to_pinned.to(device)).cpu()
+                ring.attend(own, layout, heads, window, None if to_sinks is None else to_sinks.to(device)).cpu()
             )
         torch.testing.assert_close(*results, atol=tolerance, rtol=0)
     assert (ours.data[1] == -1 if dtype == torch.int8 else ours.data[1].isnan()).all()  # the unused slot
 
 
-@pytest.mark.parametrize("width", ["int8", "int4"])
+@pytest.mark.parametrize("precision", ["int8", "int4"])
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 64, 32), (5, 200, 45), (70, 130, 100), (0, 64, 8)])
-def test_the_low_bit_product_and_its_fallback_use_the_quantised_weights(width, rows, inputs, outputs):
+def test_the_low_bit_product_and_its_fallback_use_the_quantised_weights(precision, rows, inputs, outputs):
     torch.manual_seed(0)
     weight, x = torch.randn(outputs, inputs) / inputs**0.5, torch.randn(rows, inputs).bfloat16().float()
-    levels, scales = gpu.quantised(torch.nn.functional.pad(weight, (0, -inputs % 64)), width)
-    stored = ((levels.float() - (128 if width == "int8" else 8)) * scales[:, :, None]).flatten(1)[:, :inputs]
-    assert (stored - weight).norm() < (0.01 if width == "int8" else 0.12) * weight.norm()
+    levels, scales = gpu.quantised(torch.nn.functional.pad(weight, (0, -inputs % 64)), precision)
+    stored = ((levels.float() - (128 if precision == "int8" else 8)) * scales[:, :, None]).flatten(1)[:, :inputs]
+    assert (stored - weight).norm() < (0.01 if precision == "int8" else 0.12) * weight.norm()
     expected = x @ stored.T
     for where, tolerance in ((TRITON, 1e-4), (target.Target(DEVICE), 0.04)):
         with target.using(where):
-            product = gpu.Product(weight, width)
+            product = gpu.Product(weight, precision)
         torch.testing.assert_close(product(x.to(DEVICE)).cpu(), expected, atol=tolerance, rtol=0)
 
 

@@ -75,7 +75,7 @@ def test_each_layout_matches_on_generated_weights(tmp_path, layout):
 
 
 @pytest.mark.slow
-def test_the_default_width_keeps_perplexity_within_three_per_cent(smol, model, request):
+def test_the_default_precision_keeps_perplexity_within_three_per_cent(smol, model, request):
     text = (request.config.rootpath / "LICENSE").read_text()
     assert perplexity(smol.path, model.info.weights, text) < 1.03 * perplexity(smol.path, "f32", text)
 

@@ -35,37 +35,37 @@ def call(model, options, speech):
     return [frame.text_token for frame in frames], np.concatenate([frame.samples for frame in frames]).round(3).tolist()
 
 
-def test_c1_five_windows_in_the_prompts_are_attended_and_what_rolled_out_is_not(tmp_path):
+def test_five_windows_in_the_prompts_are_attended_and_what_rolled_out_is_not(tmp_path):
     """With one layer, a position's keys depend on its own tokens alone, so what is in view can be told exactly."""
     config = replace(TINY_PERSONAPLEX, layers=1)
     net = load(tiny_moshi(tmp_path, config)).shared.net
-    tokens, pinned = torch.randint(600, (5 * config.context, 17), generator=torch.Generator().manual_seed(0)), 40
+    tokens, sinks = torch.randint(600, (5 * config.context, 17), generator=torch.Generator().manual_seed(0)), 40
 
     def last_hidden(tokens):
         cache = net.new_cache(1, torch.float32)
         for step, x in enumerate(net.embed(tokens)):
-            hidden = net.temporal(x[None], Rows([Span(0, 1, step + 1, pinned)]), cache)
+            hidden = net.temporal(x[None], Rows([Span(0, 1, step + 1, sinks)]), cache)
         return hidden
 
-    in_view = torch.cat([tokens[:pinned], tokens[pinned - config.context :]])
+    in_view = torch.cat([tokens[:sinks], tokens[sinks - config.context :]])
     torch.testing.assert_close(last_hidden(tokens), last_hidden(in_view), atol=1e-4, rtol=0)
-    assert (last_hidden(tokens) - last_hidden(torch.cat([tokens[:pinned].flip(1), tokens[pinned:]]))).abs().max() > 0.05
+    assert (last_hidden(tokens) - last_hidden(torch.cat([tokens[:sinks].flip(1), tokens[sinks:]]))).abs().max() > 0.05
 
 
 @pytest.mark.parametrize("kv", [None, "int8"])
-def test_c1_a_long_call_goes_on_with_its_prompts_in_place(personaplex, speech, kv):
+def test_a_long_call_goes_on_with_its_prompts_in_place(personaplex, speech, kv):
     model = load(personaplex, kv=kv)
     driver, cache = Driver(model), model.shared.cache
-    stream, pinned = driver.open(ROLE), model.open(0, ROLE).pinned
+    stream, sinks = driver.open(ROLE), model.open(0, ROLE).sinks
     driver.run()
-    prompt = cache.snapshot(0, pinned)
+    prompt = cache.snapshot(0, sinks)
     for _ in range(5 * TINY_PERSONAPLEX.context // 40):
         driver.push(stream, speech)
         driver.run()
     frames = only(Frame, driver.finish(stream))
     assert [frame.index for frame in frames] == list(range(5 * TINY_PERSONAPLEX.context))
     assert len({frame.text_token for frame in frames[-40:]}) > 20
-    assert torch.equal(cache.snapshot(0, pinned), prompt)
+    assert torch.equal(cache.snapshot(0, sinks), prompt)
 
 
 def test_a_joining_call_is_prefilled_in_chunks_between_the_others_frames(personaplex, speech):
@@ -81,7 +81,7 @@ def test_a_joining_call_is_prefilled_in_chunks_between_the_others_frames(persona
         driver.tick()
         assert driver.steps[-1].kind == "frame"
         driver.tick()
-    chunks = -(-(model.open(0, ROLE).pinned - 1) // PREFILL_POSITIONS)
+    chunks = -(-(model.open(0, ROLE).sinks - 1) // PREFILL_POSITIONS)
     assert sum(step.kind == "prefill" for step in driver.steps) == chunks > 4
     assert driver.events(joining) == [Ready()]
 

@@ -119,16 +119,16 @@ def test_a_gated_or_unreachable_repo_names_the_remedy(monkeypatch):
 
 
 @pytest.mark.parametrize("free_gb", [9.9, 6.5, 5.9])
-def test_c3_too_little_memory_names_need_supply_and_a_setting_that_fits(tmp_path, monkeypatch, free_gb):
+def test_too_little_memory_names_need_supply_and_a_setting_that_fits(tmp_path, monkeypatch, free_gb):
     (tmp_path / "tokenizer_spm_32k_3.model").touch()  # it says so before reading any file
     monkeypatch.setattr(memory, "free_bytes", lambda: int(free_gb * 1e9))
     with pytest.raises(ModelError, match=rf"needs 1\d\.\d GB .* but {free_gb} GB of memory is free") as raised:
         load(tmp_path)
-    width, kv, context = re.search(r"--weights (\w+) --kv (\w+) --context (\d+) fits", str(raised.value)).groups()
-    assert budget.slots_that_fit("moshi", MoshiConfig().with_context(int(context)), width, kv) >= 1
+    precision, kv, context = re.search(r"--weights (\w+) --kv (\w+) --context (\d+) fits", str(raised.value)).groups()
+    assert budget.slots_that_fit("moshi", MoshiConfig().with_context(int(context)), precision, kv) >= 1
 
 
-def test_c3_when_nothing_fits_it_says_so(tmp_path, monkeypatch):
+def test_when_nothing_fits_it_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda: 3 * 10**9)
     with pytest.raises(ModelError, match=r"smallest setting needs 5\.\d GB"):
         budget.slots_that_fit("moshi", MoshiConfig(), "int8", None)

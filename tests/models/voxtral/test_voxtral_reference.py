@@ -147,11 +147,11 @@ def test_a_missing_extra_or_misshapen_tensor_is_named(voxtral, tmp_path):
         load(folder)
 
 
-def test_encoder_and_decoder_take_their_own_widths(pair, voxtral, say):
-    def error(**widths):
+def test_encoder_and_decoder_take_their_own_precisions(pair, voxtral, say):
+    def error(**precisions):
         options, items = TranscribeOptions(live=False), [say(STORY)[:30_000], End()]
         exact = reference.trace(pair[0], options, items, lambda _: 32)[0]
-        return float((reference.trace(load(voxtral, **widths), options, items, lambda _: 32)[0] - exact).std())
+        return float((reference.trace(load(voxtral, **precisions), options, items, lambda _: 32)[0] - exact).std())
 
     assert 0 < error(encoder_weights="int8") < error(encoder_weights="int4")
     assert 0 < error(weights="int8", encoder_weights="f32") < error(weights="int4", encoder_weights="f32") < 0.5

@@ -50,7 +50,7 @@ def spelled(model, token):
     return model.shared.tekken.spellings[token].decode()
 
 
-def test_t2_blanks_during_speech_are_noticed_reported_and_the_speech_is_heard_again(model, say):
+def test_blanks_during_speech_are_noticed_reported_and_the_speech_is_heard_again(model, say):
     speech = np.concatenate([say(STORY), say(STORY)])
     stalled = only(Notice, events := forced(model, [speech[: 12 * 16_000]], {}))
     assert len(stalled) == 1
@@ -69,7 +69,7 @@ def test_a_model_that_stays_blank_hears_nothing_more_than_twice(model, say):
     assert len(logits) < 2 * (len(speech) / 1280 + 12)
 
 
-def test_t5_positions_past_the_peers_ceiling_change_nothing(model, say):
+def test_positions_past_the_peers_ceiling_change_nothing(model, say):
     """The stream is moved on, and once its windows have rolled it must agree with one that was not."""
     outputs = []
     for offset in (0, 131_072 - 60, 10**8):
@@ -84,7 +84,7 @@ def test_t5_positions_past_the_peers_ceiling_change_nothing(model, say):
                 stream.run.token = BLANK
                 assert not isinstance(model.step(work.kind, [stream])[0], Exception)
             scores.append(stream.run.token)
-            if number == 20:  # 5 frames of the tape are 2 positions
+            if number == 20:  # 5 frames of the buffer are 2 positions
                 run = stream.run
                 run.start, run.encoded, run.decoded = (
                     run.start - offset // 2 * 5,
@@ -96,20 +96,20 @@ def test_t5_positions_past_the_peers_ceiling_change_nothing(model, say):
     assert len(set(outputs[0][0])) > 10
 
 
-def test_t6_an_end_token_ends_nothing(model, say):
+def test_an_end_token_ends_nothing(model, say):
     events = forced(model, [say(STORY)], {5: FIRST_WORD, 6: END_OF_TEXT, 7: END_OF_TEXT, 60: FIRST_WORD + 1})
     assert texts(events) == [(spelled(model, FIRST_WORD) + spelled(model, FIRST_WORD + 1)).lstrip()]
 
 
 @pytest.mark.parametrize("delay", DELAYS)
-def test_t7_a_word_that_ends_with_the_audio_has_ten_positions_to_be_spelled_in(model, say, delay):
+def test_a_word_that_ends_with_the_audio_has_ten_positions_to_be_spelled_in(model, say, delay):
     speech, last = say(FRANCE)[: 10 * 1280], 9
     tokens = {last: WORD, **{last + n: 1000 + ord("a") for n in range(1, 20)}}
     (transcript,) = only(Transcript, forced(model, [speech], tokens, delay_ms=80 * delay))
     assert (transcript.text, transcript.words[0].end_s) == ("a" * 10, 0.8)
 
 
-def test_t8_characters_that_span_tokens_come_whole(model, say):
+def test_characters_that_span_tokens_come_whole(model, say):
     text = "今日は😀いい"
     tokens = dict(zip(itertools.count(3, 2), (1000 + byte for byte in b"\x81" + text.encode() + "天".encode()[:2])))
     events = forced(model, pieces(say(STORY)[:80_000], 320), tokens)
@@ -117,7 +117,7 @@ def test_t8_characters_that_span_tokens_come_whole(model, say):
     assert texts(events) == [text]
 
 
-def test_t10_five_turns_give_five_finals_that_equal_fresh_streams(model, say):
+def test_five_turns_give_five_finals_that_equal_fresh_streams(model, say):
     turns = [say(STORY)[at : at + 15_000] for at in range(0, 100_000, 20_000)]
     events = Driver(model).alone(TranscribeOptions(), [item for turn in turns for item in (turn, Flush())])
     assert texts(events) == [texts(Driver(model).alone(TranscribeOptions(), [turn]))[0] for turn in turns]
@@ -125,7 +125,7 @@ def test_t10_five_turns_give_five_finals_that_equal_fresh_streams(model, say):
 
 
 @pytest.mark.parametrize("delay_ms", [80, 480, 2400])
-def test_t11_word_times_are_corrected_for_padding_and_delay(model, say, delay_ms):
+def test_word_times_are_corrected_for_padding_and_delay(model, say, delay_ms):
     """The model writes a word when it has ended, `delay_ms` late, and the reference's first token is that of 80 ms."""
     items = [silence(3), Flush(), silence(2), say("Hello.")[:8000], silence(1)]
     first_turn = 38 + 10

@@ -1,4 +1,4 @@
-"""Reading a file's passages side by side changes nothing but the number of steps."""
+"""Decoding a file's chunks side by side changes nothing but the number of steps."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from support.sound import only, silence
 from antiphon import Transcript, registry
 from antiphon.core.inputs import Clear, Flush, TranscribeOptions
 from antiphon.core.model import LoadOptions
-from antiphon.models.whisper.chunks import Passages
+from antiphon.models.whisper.chunks import Chunker
 from antiphon.models.whisper.stream import WhisperStream
 from antiphon.verify.corpus import SENTENCES
 
@@ -23,7 +23,7 @@ def whisper():
 
 
 @pytest.fixture(scope="module")
-def passages(say):
+def chunks(say):
     return [np.concatenate([say(text), silence(2.5)]) for text in SENTENCES[:6]]
 
 
@@ -42,34 +42,34 @@ def in_turn(whisper, monkeypatch, *files):
         return run(whisper, *files)
 
 
-def test_the_same_words_and_times_take_half_the_steps(whisper, passages, monkeypatch):
-    (expected, steps), (events, fewer) = in_turn(whisper, monkeypatch, passages), run(whisper, passages)
+def test_the_same_words_and_times_take_half_the_steps(whisper, chunker, monkeypatch):
+    (expected, steps), (events, fewer) = in_turn(whisper, monkeypatch, chunker), run(whisper, chunker)
     assert events == expected
     assert len(only(Transcript, events[0])[0].words) > 50
     assert fewer < steps / 2
     assert len(whisper._spares.free()) == 3
 
 
-def test_files_that_compete_for_the_spare_slots_keep_their_own_words(whisper, passages, monkeypatch):
-    files = passages[:4], passages[:1:-1]
+def test_files_that_compete_for_the_spare_slots_keep_their_own_words(whisper, chunker, monkeypatch):
+    files = chunks[:4], chunks[:1:-1]
     assert run(whisper, *files)[0] == in_turn(whisper, monkeypatch, *files)[0]
 
 
-def test_wrong_guesses_are_not_used(whisper, passages, monkeypatch):
-    foresee, expected = Passages.foresee, in_turn(whisper, monkeypatch, passages[:4])[0]
-    monkeypatch.setattr(Passages, "foresee", lambda *own: [r._replace(end=r.end - 40) for r in foresee(*own)])
-    assert run(whisper, passages[:4])[0] == expected
+def test_wrong_guesses_are_not_used(whisper, chunker, monkeypatch):
+    foresee, expected = Chunker.foresee, in_turn(whisper, monkeypatch, chunks[:4])[0]
+    monkeypatch.setattr(Chunker, "foresee", lambda *own: [r._replace(end=r.end - 40) for r in foresee(*own)])
+    assert run(whisper, chunks[:4])[0] == expected
 
 
 @pytest.mark.parametrize("mark", [Flush(), Clear(), replace(FILE, language="de")], ids=["flush", "clear", "options"])
-def test_nothing_is_read_ahead_across_a_mark(whisper, passages, monkeypatch, mark):
-    items = [passages[0], passages[1][: -3 * 16_000], mark, passages[2], passages[3]]
+def test_nothing_is_read_ahead_across_a_mark(whisper, chunker, monkeypatch, mark):
+    items = [chunks[0], chunks[1][: -3 * 16_000], mark, chunks[2], chunks[3]]
     assert run(whisper, items)[0] == in_turn(whisper, monkeypatch, items)[0]
 
 
-def test_a_snapshot_taken_while_the_current_passage_has_a_spare_slot_continues_alike(whisper, passages):
+def test_a_snapshot_taken_while_the_current_chunk_has_a_spare_slot_continues_alike(whisper, chunker):
     stream = whisper.open(0, FILE)
-    stream.push(np.concatenate(passages[:4]), 0)
+    stream.push(np.concatenate(chunks[:4]), 0)
     stream.push(Flush(), 0)
 
     def advance(own, until=lambda: False):
@@ -78,8 +78,8 @@ def test_a_snapshot_taken_while_the_current_passage_has_a_spare_slot_continues_a
             events += whisper.step(work.kind, [own])[0]
         return events
 
-    advance(stream, lambda: stream._state.reading and stream._state.reading.slot != 0)
-    assert stream.readings[0].slot > whisper.info.slots
+    advance(stream, lambda: stream._state.decoding and stream._state.decoding.slot != 0)
+    assert stream.decodings[0].slot > whisper.info.slots
     restored = whisper.open(1, FILE)
     restored.restore(stream.snapshot())
     expected = advance(stream)

@@ -14,7 +14,7 @@ from support.sound import FRANCE, only, silence, words
 from antiphon import Transcript, Word
 from antiphon.audio.decode import read_audio
 from antiphon.core.inputs import TranscribeOptions
-from antiphon.models.whisper.chunks import Passages, Purpose
+from antiphon.models.whisper.chunks import Chunker, Purpose
 from antiphon.models.whisper.words import Heard
 from antiphon.streaming.asr.vad import FRAME_SAMPLES
 from antiphon.verify.corpus import SENTENCES
@@ -32,30 +32,32 @@ def hear(whisper, options, samples):
 
 @settings(max_examples=150)
 @given(st.lists(st.integers(1, 200), min_size=2, max_size=12), st.booleans(), st.randoms(use_true_random=False))
-def test_no_audio_is_in_two_readings_whose_words_are_kept_however_wrong_their_times(runs, live, dice):
-    passages, kept = Passages(TranscribeOptions(live=live)), {}
+def test_no_audio_is_in_two_decodings_whose_words_are_kept_however_wrong_their_times(runs, live, dice):
+    chunker, kept = Chunker(TranscribeOptions(live=live)), {}
 
     def answer():
-        passages.advance(caught_up=True)
-        while request := passages.request:
+        chunker.advance(caught_up=True)
+        while request := chunker.request:
             ends = sorted(dice.randint(request.start, request.end) for _ in range(dice.randint(0, 3)))
-            times = [(passages.tape.seconds(a), passages.tape.seconds(b)) for a, b in pairwise([request.start, *ends])]
-            # A word spells the audio that was read. Its letters never agree with those of another reading.
+            times = [
+                (chunker.buffer.seconds(a), chunker.buffer.seconds(b)) for a, b in pairwise([request.start, *ends])
+            ]
+            # A word spells the audio that was read. Its letters never agree with those of another decoding.
             text = f" {request.start}to{request.end}no{len(kept)}"
             kept[text.strip()] = request
             heard = [
                 Heard(Word(text, *time, 1), end, dice.randint(0, 99)) for time, end in zip(times, ends, strict=True)
             ]
-            passages.take(heard, "en")
-            passages.advance(caught_up=True)
+            chunker.take(heard, "en")
+            chunker.advance(caught_up=True)
 
     for number, frames in enumerate(runs):
         for _ in range(0, frames, 10):
-            passages.tape.record(np.zeros(10 * FRAME_SAMPLES, np.float32), lambda *_, n=number: [1 - n % 2] * 10, 0.5)
+            chunker.buffer.record(np.zeros(10 * FRAME_SAMPLES, np.float32), lambda *_, n=number: [1 - n % 2] * 10, 0.5)
             answer()
-    readings = [kept[text] for text in dict.fromkeys(passages._turn.text.split())]
-    assert all(reading.purpose is not Purpose.UPDATE for reading in readings)
-    assert all(first.end <= second.start for first, second in pairwise(readings))
+    decodings = [kept[text] for text in dict.fromkeys(chunker._turn.text.split())]
+    assert all(decoding.purpose is not Purpose.UPDATE for decoding in decodings)
+    assert all(first.end <= second.start for first, second in pairwise(decodings))
 
 
 @pytest.mark.parametrize("number", ["715 139 0787", "4539 1488 0343 6467"])

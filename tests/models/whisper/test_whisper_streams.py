@@ -1,4 +1,4 @@
-"""Whisper base on real weights, on a fake clock. Cases T1 to T11 are faults that other servers' users have met."""
+"""Whisper base on real weights, on a fake clock."""
 
 from dataclasses import replace
 
@@ -57,16 +57,16 @@ def test_speech_longer_than_the_window_with_no_pause_loses_nothing(driver, say, 
     assert len(transcript.segments) >= 8
 
 
-def test_a_live_reading_that_jumps_over_words_heard_before_loses_none(driver, say, monkeypatch):
-    take, jumped = chunks.Passages.take, []
+def test_a_live_decoding_that_jumps_over_words_heard_before_loses_none(driver, say, monkeypatch):
+    take, jumped = chunks.Chunker.take, []
 
     def jump_once(self, heard, language):
-        if len(self.passage.guess) > 6 and not jumped:
+        if len(self.chunk.guess) > 6 and not jumped:
             jumped.append(heard := heard[-1:])
             self.request = self.request._replace(purpose=chunks.Purpose.FINAL)
         take(self, heard, language)
 
-    monkeypatch.setattr(chunks.Passages, "take", jump_once)
+    monkeypatch.setattr(chunks.Chunker, "take", jump_once)
     transcript, _ = hear(driver, replace(LIVE, delay_ms=2400), say(SENTENCES[1]), silence(1))
     assert jumped
     assert word_error_rate([SENTENCES[1]], [transcript.text]) < 10
@@ -170,18 +170,18 @@ def test_clear_drops_the_open_turn_only(driver, say):
 
 @pytest.mark.parametrize("options", [FILE, LIVE], ids=["file", "live"])
 @pytest.mark.parametrize("level", [0, 1e-4, 1e-2])
-def test_t1_silence_and_faint_noise_give_no_text(driver, options, level):
+def test_silence_and_faint_noise_give_no_text(driver, options, level):
     noise = np.random.default_rng(0).normal(0, level, 30 * 16_000).astype(np.float32)
     assert hear(driver, options, noise)[0] == Transcript("", None, 30.0)
 
 
 @pytest.mark.parametrize("options", [FILE, LIVE], ids=["file", "live"])
-def test_t1_noise_and_music_give_no_text(driver, shared, options):
+def test_noise_and_music_give_no_text(driver, shared, options):
     paths = [*shared.glob("speech/other/noise-*"), *shared.glob("speech/other/music-*")]
     assert [hear(driver, options, read_audio(path, 16_000))[0].text for path in paths] == [""] * 5
 
 
-def test_t3_speech_after_ninety_idle_seconds_arrives(driver, say):
+def test_speech_after_ninety_idle_seconds_arrives(driver, say):
     stream = driver.open(TURNS)
     for text in (FRANCE, JAPAN):
         driver.play(stream, np.concatenate([say(text), silence(0.8)]))
@@ -190,7 +190,7 @@ def test_t3_speech_after_ninety_idle_seconds_arrives(driver, say):
     assert [transcript.text for transcript in only(Transcript, driver.events(stream))] == [FRANCE, JAPAN]
 
 
-def test_t4_ten_minutes_of_silence_cost_no_reading_and_add_no_delay(driver, say):
+def test_ten_minutes_of_silence_cost_no_decoding_and_add_no_delay(driver, say):
     delays = []
     for silence_s in (0, 600):
         stream = driver.open(TURNS)
@@ -206,12 +206,12 @@ def test_t4_ten_minutes_of_silence_cost_no_reading_and_add_no_delay(driver, say)
 
 
 @pytest.mark.parametrize("delay_ms", [80, 400, 800, 2400, 10_000])
-def test_t7_the_last_word_survives_an_abrupt_end(driver, say, delay_ms):
+def test_the_last_word_survives_an_abrupt_end(driver, say, delay_ms):
     transcript, _ = hear(driver, TranscribeOptions(delay_ms=delay_ms), trimmed(say("Please close the kitchen window")))
     assert words(transcript.text)[-1] == "window"
 
 
-def test_t8_japanese_in_20_ms_packets_has_only_whole_characters(driver, shared):
+def test_japanese_in_20_ms_packets_has_only_whole_characters(driver, shared):
     transcript, outputs = hear(driver, LIVE, read_audio(next(shared.glob("speech/other/*_ja_*")), 16_000), packet=320)
     assert transcript.language == "ja"
     assert "キャンプ" in transcript.text
@@ -219,7 +219,7 @@ def test_t8_japanese_in_20_ms_packets_has_only_whole_characters(driver, shared):
     assert "\ufffd" not in str(outputs)
 
 
-def test_t8_a_character_split_over_tokens_stays_in_one_word(whisper):
+def test_a_character_split_over_tokens_stays_in_one_word(whisper):
     text, vocabulary = "鬱蒼たる森、薔薇。", whisper.vocabulary
     tokens = vocabulary.encode(text)
     assert len(tokens) > len(text)
@@ -228,7 +228,7 @@ def test_t8_a_character_split_over_tokens_stays_in_one_word(whisper):
 
 
 @pytest.mark.slow
-def test_t9_a_slot_forgets_the_last_callers_language(driver, say, shared):
+def test_a_slot_forgets_the_last_callers_language(driver, say, shared):
     fresh = hear(Driver(registry.load(registry.locate("whisper-base"), LoadOptions())), LIVE, say(STORY))[0]
     assert hear(driver, LIVE, read_audio(shared / "speech/other/fleurs-fr-000.ogg", 16_000))[0].language == "fr"
     assert hear(driver, LIVE, say(STORY))[0] == fresh
@@ -242,7 +242,7 @@ def test_languages_are_detected_and_may_change_within_a_file(driver, shared):
 
 @pytest.mark.parametrize("options", [FILE, LIVE], ids=["file", "live"])
 @pytest.mark.slow
-def test_t11_word_times_are_right_and_stay_so_an_hour_in(driver, say, options):
+def test_word_times_are_right_and_stay_so_an_hour_in(driver, say, options):
     stream, speech = driver.open(options), trimmed(say("Hello there"))
     for silence_samples in (5 * 16_000, 3600 * 16_000 - speech.size):
         driver.play(stream, np.zeros(silence_samples, np.float32), 160_000)
@@ -262,4 +262,4 @@ def test_an_update_that_has_waited_its_turn_reads_the_newest_audio_and_keeps_its
 
     assert listen(0, 1.2).due == listen(1.2, 2.2).due
     whisper.step("encode", [stream])
-    assert stream.readings[0].duration_s > 2.1
+    assert stream.decodings[0].duration_s > 2.1

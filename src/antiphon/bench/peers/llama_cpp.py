@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file
 
 from antiphon.core.errors import ModelError
-from antiphon.core.model import Width
+from antiphon.core.model import Precision
 from antiphon.loading.checkpoint import read_json
 
 FORMATS = {"f32": "F32", "bf16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}
@@ -28,13 +28,13 @@ def can_run(folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def loaded(folder: Path, width: Width, threads: int) -> Iterator[list[Feed]]:
+def loaded(folder: Path, precision: Precision, threads: int) -> Iterator[list[Feed]]:
     """Without flash attention and with it, since either may be faster."""
     import llama_cpp as api
 
     with contextlib.ExitStack() as stack:
         path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "model.gguf"
-        vocabulary = _convert(folder, path, width)
+        vocabulary = _convert(folder, path, precision)
         api.set_verbose(False)
         api.llama_backend_init()
         if not (model := api.llama_model_load_from_file(bytes(path), api.llama_model_default_params())):
@@ -61,7 +61,7 @@ def loaded(folder: Path, width: Width, threads: int) -> Iterator[list[Feed]]:
         yield [feeder(0), feeder(1)]
 
 
-def _convert(folder: Path, path: Path, width: Width) -> int:
+def _convert(folder: Path, path: Path, precision: Precision) -> int:
     """It is given tokens, so it needs only the vocabulary's size, which this returns."""
     import gguf
 
@@ -85,7 +85,7 @@ def _convert(folder: Path, path: Path, width: Width) -> int:
     for name, tensor in load_file(folder / "model.safetensors").items():
         if count := heads.get(name.split(".")[-2]):  # its rotation pairs neighbours
             tensor = tensor.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
-        kind = gguf.GGMLQuantizationType[FORMATS[width] if tensor.ndim == 2 else "F32"]
+        kind = gguf.GGMLQuantizationType[FORMATS[precision] if tensor.ndim == 2 else "F32"]
         data = gguf.quants.quantize(tensor.float().numpy(), kind)
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), data, raw_dtype=kind)
     writer.write_header_to_file()

@@ -13,7 +13,7 @@ from antiphon.core.inputs import Chat, ChatOptions, Message
 from antiphon.frontend.endpoint.answer import Answer, Chunk
 from antiphon.frontend.endpoint.errors import EndpointError, Fault
 from antiphon.frontend.endpoint.request import Request, blamed_fields
-from antiphon.frontend.endpoint.settings import Endpoint
+from antiphon.frontend.endpoint.settings import ChatEndpoint
 
 _MAX_BODY_BYTES = 8 << 20  # several times what the longest reply takes, a token to an event
 _RETRY_WAITS_S = (0.25, 0.5)
@@ -29,7 +29,7 @@ Emit = Callable[[Event], None]
 class Completions:
     """For one event loop."""
 
-    def __init__(self, endpoint: Endpoint, context_tokens: int | None) -> None:
+    def __init__(self, endpoint: ChatEndpoint, context_tokens: int | None) -> None:
         self._endpoint, self._context_tokens = endpoint, context_tokens
         self._refused: frozenset[str] = frozenset()
         self._starts_in_thought = False  # its template opens <think> in the prompt

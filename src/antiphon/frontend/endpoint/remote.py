@@ -16,7 +16,7 @@ from antiphon.core.model import ModelInfo
 from antiphon.engine.messages import Acknowledge, Close, Command, Fence, Interrupt, Open, Output, Push, size_bytes
 from antiphon.frontend.endpoint.completions import Completions
 from antiphon.frontend.endpoint.errors import OF_ONE_REQUEST, PASSING, EndpointError, Fault
-from antiphon.frontend.endpoint.settings import Endpoint
+from antiphon.frontend.endpoint.settings import ChatEndpoint
 from antiphon.worker.host import Deliver
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _RECHECK_S = 30  # while it is down, so that its recovery shows without a caller
 
 
 @dataclass
-class _Seat:
+class _RemoteStream:
     options: ChatOptions
     task: asyncio.Task[None] | None = None  # the last input's; each waits for the one before
     waited_s: float = 0.0
@@ -35,11 +35,11 @@ class _Seat:
 class RemoteChat:
     """It only waits on sockets, so it runs beside the front end, on a thread of its own."""
 
-    def __init__(self, endpoint: Endpoint, context_tokens: int | None, deliver: Deliver) -> None:
-        self.info = ModelInfo(endpoint.model or "endpoint", "llm", _SLOTS, "f32")  # its real width is not known
+    def __init__(self, endpoint: ChatEndpoint, context_tokens: int | None, deliver: Deliver) -> None:
+        self.info = ModelInfo(endpoint.model or "endpoint", "llm", _SLOTS, "f32")  # its real precision is not known
         self._completions, self._deliver = Completions(endpoint, context_tokens), deliver
         self.state: Literal["starting", "ok"] | Fault = "starting"  # as the latest request found it
-        self._seats: dict[int, _Seat] = {}  # by incarnation
+        self._streams: dict[int, _RemoteStream] = {}  # by incarnation
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._loop, self._closing = self._runner.get_loop(), asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="antiphon-endpoint", daemon=True)
@@ -83,25 +83,30 @@ class RemoteChat:
         return None
 
     def _submit(self, command: Command) -> None:
-        fence, seat = command.fence, self._seats.get(command.fence.incarnation)
+        fence, stream = command.fence, self._streams.get(command.fence.incarnation)
         match command:
             case Open(options=ChatOptions() as options):
-                self._seats[fence.incarnation] = _Seat(options)
-            case Push(item=item) if seat:
+                self._streams[fence.incarnation] = _RemoteStream(options)
+            case Push(item=item) if stream:
                 self._deliver([Acknowledge(fence, size_bytes(item))])
                 if isinstance(item, ChatOptions):
-                    seat.options = item
+                    stream.options = item
                 elif isinstance(item, Chat | End):
-                    seat.task = self._loop.create_task(self._serve(seat, fence, item, seat.options, seat.task))
-            case Interrupt() | Close() if seat:
-                if seat.task:
-                    seat.task.cancel()
-                seat.task = None
+                    stream.task = self._loop.create_task(self._serve(stream, fence, item, stream.options, stream.task))
+            case Interrupt() | Close() if stream:
+                if stream.task:
+                    stream.task.cancel()
+                stream.task = None
                 if isinstance(command, Close):
-                    del self._seats[fence.incarnation]
+                    del self._streams[fence.incarnation]
 
     async def _serve(
-        self, seat: _Seat, fence: Fence, item: Chat | End, options: ChatOptions, before: asyncio.Task[None] | None
+        self,
+        stream: _RemoteStream,
+        fence: Fence,
+        item: Chat | End,
+        options: ChatOptions,
+        before: asyncio.Task[None] | None,
     ) -> None:
         def emit(event: Event) -> None:
             self._deliver([Output(fence, event)])
@@ -109,10 +114,10 @@ class RemoteChat:
         if before:
             await before
         if isinstance(item, End):
-            return emit(Closed(None, {"llm.endpoint": seat.waited_s}))
+            return emit(Closed(None, {"llm.endpoint": stream.waited_s}))
         started = time.monotonic()
         try:
             if error := await self._attempt("a reply", self._completions.reply(item, options, emit)):
                 emit(Refused(error))
         finally:
-            seat.waited_s += time.monotonic() - started
+            stream.waited_s += time.monotonic() - started

@@ -13,7 +13,7 @@ from antiphon.core.chat import alternating, short_id
 from antiphon.core.errors import InputError
 from antiphon.core.events import CallOrigin, ToolCall
 from antiphon.core.inputs import Chat, ChatOptions, Message, without_oldest
-from antiphon.frontend.endpoint.settings import Endpoint
+from antiphon.frontend.endpoint.settings import ChatEndpoint
 
 _CHARS_PER_TOKEN = 3  # the endpoint's tokenizer is not known; English has about four
 _TOO_LONG = re.compile(r"context.(length|size|window)|max.model.len|too long|too many tokens", re.IGNORECASE)
@@ -25,7 +25,7 @@ _DISPENSABLE |= {"max_tokens": "max_completion_tokens"}
 
 @dataclass(frozen=True)
 class Request:
-    endpoint: Endpoint
+    endpoint: ChatEndpoint
     chat: Chat
     options: ChatOptions
     refused: frozenset[str] = frozenset()  # fields

@@ -18,7 +18,7 @@ _OWN_FIELDS = {"messages", "stream", "tools"}
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class ChatEndpoint:
     url: str = field(repr=False)  # of the API's root
     model: str | None = None
     api_key: str | None = field(default=None, repr=False)
@@ -57,10 +57,10 @@ class Endpoint:
 
 def endpoint_at(
     llm: str, model: str | None, api_key: str | None, timeout_s: float, extra_body: ExtraBody = None
-) -> Endpoint | None:
+) -> ChatEndpoint | None:
     """None if `llm` names a local model."""
     if "://" in llm:
-        return Endpoint(llm, model, api_key, timeout_s, _json_object(extra_body or {}))
+        return ChatEndpoint(llm, model, api_key, timeout_s, _json_object(extra_body or {}))
     if model or extra_body:
         given = f"the model name {model!r}" if model else "--llm-extra-body"
         raise InputError(f"{given} is for a chat endpoint: give that endpoint's URL as --llm")

@@ -44,7 +44,7 @@ class FusedBlocks:
         layout: Layout,
         rings: Sequence[Ring],
         rotation: Tensor | None,
-        to_pinned: Tensor | None,
+        to_sinks: Tensor | None,
         gains: Tensor | None,
         memory: Memory | None,
     ) -> Tensor:
@@ -56,7 +56,7 @@ class FusedBlocks:
             raise ValueError(f"these blocks' keys do not fit the ring's {ring.kv_heads} heads")
         ring.check_store(rows, self._heads, rotation)
         for window in self._windows:
-            ring.check_attend(rows, self._heads, window, to_pinned)
+            ring.check_attend(rows, self._heads, window, to_sinks)
         if gains is not None:
             self._blocks[0][2].check_gains(gains := gains.contiguous(), len(rings), rows.total)
         out, remembered = torch.empty_like(x), (0, 0, 0)
@@ -72,7 +72,7 @@ class FusedBlocks:
         # `Blocks` in csrc/kernels.h
         backend.native.blocks(
             self._structs.buffer_info()[0], len(rings), self._heads, x.data_ptr(), rows.total, out.data_ptr(),
-            caches.buffer_info()[0], rows.address, len(rows.spans), address_of(rotation), address_of(to_pinned),
+            caches.buffer_info()[0], rows.address, len(rows.spans), address_of(rotation), address_of(to_sinks),
             address_of(gains), *remembered,
         )  # fmt: skip
         return out

@@ -23,7 +23,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from antiphon.core.model import Width
+from antiphon.core.model import Precision
 
 PANEL = 32
 _GROUP, _HALF_GROUP, _MIXED_INPUTS = 64, 32, 512  # as in csrc/kernels.h
@@ -34,34 +34,34 @@ _CHUNK_WEIGHTS = 1 << 20  # converted at a time, so that loading never holds a l
 
 @dataclass(frozen=True)
 class Packed:
-    width: Width
+    precision: Precision
     inputs: int
     data: Tensor
     scales: Tensor | None = None
 
     @property
     def padded_inputs(self) -> int:
-        return _padded(self.inputs, self.width)
+        return _padded(self.inputs, self.precision)
 
 
-def pack(weight: Tensor, width: Width) -> Packed:
+def pack(weight: Tensor, precision: Precision) -> Packed:
     """weight: [outputs, inputs], of any float type"""
     outputs, inputs = weight.shape
-    padded_inputs = _padded(inputs, width)
+    padded_inputs = _padded(inputs, precision)
     panels, chunk_panels = -(-outputs // PANEL), max(1, _CHUNK_WEIGHTS // (PANEL * inputs))
     data = scales = None
     for first in range(0, panels, chunk_panels):
         chunk = weight[first * PANEL : (first + chunk_panels) * PANEL].float()
         chunk = F.pad(chunk, (0, padded_inputs - inputs, 0, -len(chunk) % PANEL)).view(-1, PANEL, padded_inputs)
-        chunk_data, chunk_scales = _pack_panels(chunk, width)
+        chunk_data, chunk_scales = _pack_panels(chunk, precision)
         data = _place(data, chunk_data, first, panels)
         scales = None if chunk_scales is None else _place(scales, chunk_scales, first, panels)
     assert data is not None
-    return Packed(width, inputs, data, scales)
+    return Packed(precision, inputs, data, scales)
 
 
-def _padded(inputs: int, width: Width) -> int:
-    return inputs if width in ("f32", "bf16") else inputs + -inputs % _GROUP
+def _padded(inputs: int, precision: Precision) -> int:
+    return inputs if precision in ("f32", "bf16") else inputs + -inputs % _GROUP
 
 
 def _place(whole: Tensor | None, chunk: Tensor, first: int, panels: int) -> Tensor:
@@ -81,12 +81,12 @@ def _empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     return torch.frombuffer(memory, dtype=dtype).view(shape)
 
 
-def _pack_panels(panels: Tensor, width: Width) -> tuple[Tensor, Tensor | None]:
+def _pack_panels(panels: Tensor, precision: Precision) -> tuple[Tensor, Tensor | None]:
     """panels: [panels, PANEL, inputs]"""
-    if width in ("f32", "bf16"):
-        return panels.transpose(1, 2).to(torch.float32 if width == "f32" else torch.bfloat16), None
+    if precision in ("f32", "bf16"):
+        return panels.transpose(1, 2).to(torch.float32 if precision == "f32" else torch.bfloat16), None
     inputs = panels.shape[2]
-    data, scales = (_as_int8 if width == "int8" else _as_int4)(_transformed(panels * _signs(inputs)))
+    data, scales = (_as_int8 if precision == "int8" else _as_int4)(_transformed(panels * _signs(inputs)))
     return data, scales[:, :, 0] / _block(inputs)
 
 
@@ -151,7 +151,7 @@ def unpack(packed: Packed) -> Tensor:
     """The float32 matrix [panels * PANEL, inputs] that `packed` stands for."""
     if packed.scales is None:
         return packed.data.transpose(1, 2).flatten(0, 1).float()
-    if packed.width == "int8":
+    if packed.precision == "int8":
         levels = packed.data.float() - 128
     else:
         multipliers = packed.data[:, :, : 2 * PANEL].view(torch.int8).reshape(len(packed.data), -1, 1, PANEL, 1)

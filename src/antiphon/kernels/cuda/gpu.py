@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from antiphon.core.model import Width
+from antiphon.core.model import Precision
 from antiphon.kernels import target
 from antiphon.kernels.rows import Layout
 
@@ -29,9 +29,9 @@ def _narrows() -> bool:
     return os.environ.get("TRITON_INTERPRET") != "1"  # the interpreter cannot multiply in bfloat16
 
 
-def quantised(weights: Tensor, width: Width) -> tuple[Tensor, Tensor]:
+def quantised(weights: Tensor, precision: Precision) -> tuple[Tensor, Tensor]:
     """float32 [..., inputs] -> unsigned levels [..., groups, group] and bfloat16 scales [..., groups]"""
-    groups, offset = weights.unflatten(-1, (-1, GROUP[width])), 128 if width == "int8" else 8
+    groups, offset = weights.unflatten(-1, (-1, GROUP[precision])), 128 if precision == "int8" else 8
     high, low = groups.amax(-1, keepdim=True), groups.amin(-1, keepdim=True)
     # The weight of largest magnitude takes the one level that has no opposite, -offset, so none is wasted.
     scales = (torch.where(high > -low, high, low) / -offset).bfloat16()
@@ -46,19 +46,19 @@ class Product:
     are half as many bytes, of weight + 8: low nibbles hold a group of 32 inputs, and high ones the next.
     """
 
-    def __init__(self, weight: Tensor, width: Width) -> None:
-        self._width, self._has_kernel = width, target.current().matmul_kernel
-        if width not in GROUP:
-            self._weight = target.place(weight, torch.float32 if width == "f32" else torch.bfloat16)
+    def __init__(self, weight: Tensor, precision: Precision) -> None:
+        self._precision, self._has_kernel = precision, target.current().matmul_kernel
+        if precision not in GROUP:
+            self._weight = target.place(weight, torch.float32 if precision == "f32" else torch.bfloat16)
             return
         chunks = [self._packed(target.place(chunk).float()) for chunk in weight.split(_CHUNK_ROWS)]
         self._levels, self._scales = (torch.cat(parts) for parts in zip(*chunks, strict=True))
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self._width == "f32":
+        if self._precision == "f32":
             return F.linear(x, self._weight)
         x = x.bfloat16()
-        if self._width == "bf16":
+        if self._precision == "bf16":
             return F.linear(x, self._weight).float()
         x = F.pad(x, (0, missing)) if (missing := -x.shape[1] % _STEP_INPUTS) else x.contiguous()
         if not self._has_kernel:
@@ -72,22 +72,22 @@ class Product:
                 "low_bit_matmul",
                 (-(-outputs // columns), -(-rows // tile_rows)),
                 *(x, self._levels, self._scales, out, rows),
-                **{"OUTPUTS": outputs, "INPUTS": inputs, "INT4": self._width == "int4", "NARROW": _narrows()},
+                **{"OUTPUTS": outputs, "INPUTS": inputs, "INT4": self._precision == "int4", "NARROW": _narrows()},
                 **{"ROWS": tile_rows, "COLUMNS": columns, "num_stages": 4},
             )
         return out
 
     def _packed(self, weight: Tensor) -> tuple[Tensor, Tensor]:
-        levels, scales = quantised(F.pad(weight, (0, -weight.shape[1] % _STEP_INPUTS)), self._width)
-        if self._width == "int4":
+        levels, scales = quantised(F.pad(weight, (0, -weight.shape[1] % _STEP_INPUTS)), self._precision)
+        if self._precision == "int4":
             levels = levels[:, 0::2] | levels[:, 1::2] << 4
         return levels.flatten(1), scales
 
     def _unpacked(self) -> Tensor:
-        levels = self._levels.unflatten(1, (-1, GROUP[self._width]))
-        if self._width == "int4":
+        levels = self._levels.unflatten(1, (-1, GROUP[self._precision]))
+        if self._precision == "int4":
             levels = torch.stack([levels & 15, levels >> 4], dim=2).flatten(1, 2)
-        return ((levels.bfloat16() - (8 if self._width == "int4" else 128)) * self._scales[:, :, None]).flatten(1)
+        return ((levels.bfloat16() - (8 if self._precision == "int4" else 128)) * self._scales[:, :, None]).flatten(1)
 
 
 def takes(head_dim: int) -> bool:
@@ -103,9 +103,9 @@ def store(data: Tensor, head_dim: int, x: Tensor, rows: Layout, heads: int, rota
 
 
 def attend(
-    data: Tensor, head_dim: int, x: Tensor, rows: Layout, heads: int, window: int | None, to_pinned: Tensor | None
+    data: Tensor, head_dim: int, x: Tensor, rows: Layout, heads: int, window: int | None, to_sinks: Tensor | None
 ) -> Tensor:
-    tensors, settings = _ring_arguments(data, head_dim, x, heads, to_pinned)
+    tensors, settings = _ring_arguments(data, head_dim, x, heads, to_sinks)
     out, queries = x.new_empty((rows.total, heads * head_dim)), rows.longest * heads // data.shape[2]
     narrow = data.dtype != torch.float32 and _narrows()
     block = 64 if queries > 32 and narrow else 16

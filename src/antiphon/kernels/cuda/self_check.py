@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from antiphon.core.errors import InputError
-from antiphon.core.model import LoadOptions, Width
+from antiphon.core.model import LoadOptions, Precision
 from antiphon.kernels import target
 from antiphon.kernels.attention import Ring, vector_size
 from antiphon.kernels.cuda import gpu
@@ -64,7 +64,7 @@ def _agrees(name: str, tried: Target, run: Callable[[], Tensor]) -> bool:
 
 
 def _attention() -> Tensor:
-    """Ragged rows with grouped heads, over rings that wrap past pinned positions, and both ways."""
+    """Ragged rows with grouped heads, over rings that wrap past attention sinks, and both ways."""
     generator, outputs, device = torch.Generator().manual_seed(0), [], target.current().device
     for dtype in (torch.float32, torch.bfloat16, torch.int8):
         ring = Ring(torch.zeros(3, 2, 1, _WINDOW + 39, vector_size(_HEAD_DIM, dtype), dtype=dtype, device=device))
@@ -74,7 +74,7 @@ def _attention() -> Tensor:
             rows = Rows([Span(2, counts[0], ends[0], 9 if step else 0), Span(0, counts[1], ends[1])]).to(device)
             x = torch.randn(rows.total, 4 * _HEAD_DIM, generator=generator).to(device)
             angles = torch.randn(rows.total, _HEAD_DIM // 2, generator=generator).to(device)
-            angles *= rows.positions[:, None] >= _WINDOW  # as for pinned keys, there is no turn until the window rolls
+            angles *= rows.positions[:, None] >= _WINDOW  # as for sinks' keys, there is no turn until the window rolls
             turn = torch.stack([angles.cos(), angles.sin()], dim=1)
             ring.store(x, rows, 2, turn)
             outputs.append(ring.attend(x, rows, 2, _WINDOW if step else None, turn if step else None))
@@ -84,6 +84,6 @@ def _attention() -> Tensor:
 def _products() -> Tensor:
     generator = torch.Generator().manual_seed(0)
     weight, x = torch.randn(72, 200, generator=generator) / 200**0.5, torch.randn(70, 200, generator=generator)
-    widths: tuple[Width, ...] = ("int8", "int4")
-    layers = [gpu.Product(weight, width) for width in widths]
+    precisions: tuple[Precision, ...] = ("int8", "int4")
+    layers = [gpu.Product(weight, precision) for precision in precisions]
     return torch.cat([layer(target.place(x[:rows])) for layer in layers for rows in (1, 70)])

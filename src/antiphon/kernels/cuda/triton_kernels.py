@@ -18,8 +18,8 @@ def _product(left: tensor, right: tensor, NARROW: constexpr) -> tensor:
 
 
 @triton.jit
-def _ring_index(position: tensor, pinned: tensor, CAPACITY: constexpr) -> tensor:
-    return tl.where(position < pinned, position, pinned + (position - pinned) % (CAPACITY - pinned))
+def _ring_index(position: tensor, sinks: tensor, CAPACITY: constexpr) -> tensor:
+    return tl.where(position < sinks, position, sinks + (position - sinks) % (CAPACITY - sinks))
 
 
 @triton.jit
@@ -81,7 +81,7 @@ def _attend_keys(
     ring: tensor,
     scales: tensor,
     keys_at: tensor,
-    pinned: tensor,
+    sinks: tensor,
     VALUES_AFTER: constexpr,
     CAPACITY: constexpr,
     VECTOR: constexpr,
@@ -93,9 +93,9 @@ def _attend_keys(
     """Carries a running softmax over the positions [start, stop). Each query sees its own [first_key, end_key)."""
     dims = tl.arange(0, DIM)
     # Positions are counted from `start`, so that the loop needs only 32 bits and no division.
-    count, first_index = (stop - start).to(tl.int32), _ring_index(start, pinned, CAPACITY).to(tl.int32)
+    count, first_index = (stop - start).to(tl.int32), _ring_index(start, sinks, CAPACITY).to(tl.int32)
     lows, highs = (first_keys - start).to(tl.int32), (end_keys - start).to(tl.int32)
-    rolling = (CAPACITY - pinned).to(tl.int32)
+    rolling = (CAPACITY - sinks).to(tl.int32)
     for first in range(0, count, KEYS):
         number = first + tl.arange(0, KEYS)
         written = number < count  # the rest of the ring may hold anything, NaN included
@@ -144,7 +144,7 @@ def attend(
     GROUP: constexpr = HEADS // KV_HEADS
     block, kv_head, span = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     slot, count = tl.load(table + 4 * span), tl.load(table + 4 * span + 1)
-    end, pinned = tl.load(table + 4 * span + 2), tl.load(table + 4 * span + 3)
+    end, sinks = tl.load(table + 4 * span + 2), tl.load(table + 4 * span + 3)
     if block * QUERIES < count * GROUP:
         wanted = block * QUERIES + tl.arange(0, QUERIES)
         number = tl.minimum(wanted, count * GROUP - 1)  # spare lanes repeat the last query
@@ -154,7 +154,7 @@ def attend(
         queries = tl.load(x + rows[:, None] * X_STRIDE + columns + dims) * DIM**-0.5
         if WINDOW:
             end_keys = end - count + number // GROUP + 1
-            first_keys = tl.maximum(end_keys - WINDOW, 0) + pinned
+            first_keys = tl.maximum(end_keys - WINDOW, 0) + sinks
         else:
             end_keys, first_keys = end + 0 * number, 0 * number
         turned = queries
@@ -167,13 +167,13 @@ def attend(
         top, weight = tl.full([QUERIES], -1e30, tl.float32), tl.zeros([QUERIES], tl.float32)
         total = tl.zeros([QUERIES, DIM], tl.float32)
         keys_at, stop = slot * SLOT_STRIDE + kv_head * (CAPACITY * VECTOR), tl.max(end_keys, 0)
-        for part in tl.static_range(2):  # the pinned keys, and then those that roll
+        for part in tl.static_range(2):  # the sinks' keys, and then those that roll
             if part == 0:
-                own, lows, start, until = turned, 0 * first_keys, 0 * stop, tl.minimum(pinned, stop)
+                own, lows, start, until = turned, 0 * first_keys, 0 * stop, tl.minimum(sinks, stop)
             else:
                 own, lows, start, until = queries, first_keys, tl.min(first_keys, 0), stop
             top, weight, total = _attend_keys(
-                top, weight, total, own, lows, end_keys, start, until, ring, scales, keys_at, pinned,
+                top, weight, total, own, lows, end_keys, start, until, ring, scales, keys_at, sinks,
                 KV_HEADS * CAPACITY * VECTOR, CAPACITY, VECTOR, DIM, INT8, NARROW, KEYS,
             )  # fmt: skip
         result = total / weight[:, None]

@@ -12,7 +12,7 @@ from antiphon.audio.frames import Framer
 from antiphon.core.errors import InputError
 from antiphon.core.events import Event, Frame, Ready
 from antiphon.core.inputs import DuplexOptions, End, Flush, Item
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Work, each
+from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, Work, each
 from antiphon.streaming import profiling
 
 SAMPLE_RATE, FRAME_SAMPLES = 24_000, 1920
@@ -79,7 +79,7 @@ class Echo:
     def warm_up(self) -> None:
         """Nothing is slow the first time."""
 
-    def measure(self) -> Pace:
-        return Pace(
+    def measure(self) -> CostProfile:
+        return CostProfile(
             profiling.in_batches(self.info, FRAME_S, profiling.hearing(self, DuplexOptions(), FRAME_SAMPLES), [])
         )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from antiphon.core.events import Event
 from antiphon.core.inputs import ChatOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, check_finite, each, finished
+from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, Pending, check_finite, each, finished
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.loading import memory
 from antiphon.models.llama.stream import TOKEN_S, ChatStream
@@ -26,21 +26,21 @@ _PREAMBLE_BYTES = 32 << 20
 
 class Llama:
     def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
-        self.template, dtype = ChatTemplate(folder), cache_dtype(options.width, options.kv)
-        self.net = load_net(folder, options.width, options.context, name, options.kv)
+        self.template, dtype = ChatTemplate(folder), cache_dtype(options.precision, options.kv)
+        self.net = load_net(folder, options.precision, options.context, name, options.kv)
         slots = memory.small_model_slots(_SLOTS, self.net.slot_bytes(dtype))
         self._cache = self.net.new_cache(slots + 1, dtype)
         self._preambles = PromptCache(_PREAMBLE_BYTES)
         self.graphs = Graphs(slots)
         self._step = self.graphs.add(self._choose, Rows([Span(slots, 1, 1)]), torch.tensor([0]), as_rows([Draw()]))
         self.info = ModelInfo(
-            name, "llm", slots, options.width, device=options.device, stream_bytes=self._cache.slot_bytes
+            name, "llm", slots, options.precision, device=options.device, stream_bytes=self._cache.slot_bytes
         )
 
     @staticmethod
     def check(name: str, folder: Path, options: LoadOptions) -> None:
         ChatTemplate(folder)
-        check_config(folder, options.width, options.context, name, options.kv)
+        check_config(folder, options.precision, options.context, name, options.kv)
 
     def open(self, slot: int, options: ChatOptions) -> ChatStream:
         return ChatStream(self.template, self._cache, self._preambles, slot, options)
@@ -52,13 +52,13 @@ class Llama:
         self.graphs.capture()
         self._step.plain(Rows([Span(0, 2, 2)]), torch.tensor([0, 0]), as_rows([Draw()]), wanted=torch.tensor([1]))
 
-    def measure(self) -> Pace:
+    def measure(self) -> CostProfile:
         def replying(slots: list[int]) -> profiling.Round:
             rows, tokens = Rows([Span(slot, 1, 1) for slot in slots]), torch.tensor([0] * len(slots))
             return lambda: finished(self._step(rows, tokens, as_rows([Draw()] * len(slots)), then=lambda *_: []))
 
         attention = profiling.Attention(self._cache, self.net.blocks.heads)
-        return Pace(profiling.in_batches(self.info, TOKEN_S, replying, [attention]))
+        return CostProfile(profiling.in_batches(self.info, TOKEN_S, replying, [attention]))
 
     def _choose(
         self, rows: Layout, tokens: Tensor, draws: Tensor, wanted: Tensor | None = None

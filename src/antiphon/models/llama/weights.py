@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from antiphon.core.errors import ModelError
-from antiphon.core.model import KVWidth, Width
+from antiphon.core.model import KVPrecision, Precision
 from antiphon.kernels.linear import Activation, Linear, Norm, stacked
 from antiphon.kernels.target import place
 from antiphon.loading import memory
@@ -22,31 +22,35 @@ from antiphon.nn.embedding import stored_table
 _DEFAULT_CONTEXT = 2048  # twice this would take a busy default server past 2 GB
 
 
-def check_config(folder: Path, width: Width, context: int | None, name: str, kv: KVWidth | None) -> None:
+def check_config(folder: Path, precision: Precision, context: int | None, name: str, kv: KVPrecision | None) -> None:
     """Whether this is a chat model that can be run, and whether it fits. It needs no weights."""
-    loader = _Loader(folder, width, context)
+    loader = _Loader(folder, precision, context)
     config, dim = loader.config, loader.dim
     loader.frequencies()
     layers, table_size = config["num_hidden_layers"], config["vocab_size"] * dim
     size = table_size * (1 if config.get("tie_word_embeddings") else 2)
     size += layers * dim * (2 * (loader.heads + loader.kv_heads) * loader.head_dim + 3 * config["intermediate_size"])
-    stream_bytes = slot_bytes(layers, loader.kv_heads, loader.context, loader.head_dim, cache_dtype(width, kv))
-    memory.check_small_model(name, width, size, table_size, stream_bytes)
+    stream_bytes = slot_bytes(layers, loader.kv_heads, loader.context, loader.head_dim, cache_dtype(precision, kv))
+    memory.check_small_model(name, precision, size, table_size, stream_bytes)
 
 
 def load_net(
-    folder: Path, width: Width, context: int | None = None, name: str = "the model", kv: KVWidth | None = None
+    folder: Path,
+    precision: Precision,
+    context: int | None = None,
+    name: str = "the model",
+    kv: KVPrecision | None = None,
 ) -> LlamaNet:
-    check_config(folder, width, context, name, kv)
-    return _Loader(folder, width, context).net()
+    check_config(folder, precision, context, name, kv)
+    return _Loader(folder, precision, context).net()
 
 
 class _Loader:
-    def __init__(self, folder: Path, width: Width, context: int | None) -> None:
+    def __init__(self, folder: Path, precision: Precision, context: int | None) -> None:
         self.config = config = read_json(folder / "config.json")
         if config.get("hidden_act", "silu") != "silu" or "quantization_config" in config:
             raise ModelError(f"{folder} is quantised already, or its activation is not SiLU; use the plain release")
-        self.folder, self.width = folder, width
+        self.folder, self.precision = folder, precision
         self.dim: int = config["hidden_size"]
         self.heads: int = config["num_attention_heads"]
         self.kv_heads: int = config.get("num_key_value_heads") or self.heads
@@ -66,9 +70,9 @@ class _Loader:
             kv_heads=self.kv_heads,
             context=self.context,
             frequencies=place(self.frequencies()),
-            embedding=stored_table([embedding], self.width),
+            embedding=stored_table([embedding], self.precision),
             blocks=Blocks([self.block(layer) for layer in range(self.config["num_hidden_layers"])]),
-            head=Linear(head, self.width, norm=self.norm("model.norm", self.dim)),
+            head=Linear(head, self.precision, norm=self.norm("model.norm", self.dim)),
         )
         self.file.skip("rotary_emb.inv_freq")  # older checkpoints store what the config implies
         self.file.finish()
@@ -103,7 +107,7 @@ class _Loader:
         bias = None
         if any(f"{at}.{part}_proj.bias" in self.file for part in outputs):
             bias = torch.cat([self.file.take(f"{at}.{part}_proj.bias", size) for part, size in outputs.items()])
-        return Linear(weight, self.width, bias, norm, then)
+        return Linear(weight, self.precision, bias, norm, then)
 
     def norm(self, at: str, size: int) -> Norm:
         return Norm("rms", self.config.get("rms_norm_eps", 1e-6), self.file.take(f"{at}.weight", size))

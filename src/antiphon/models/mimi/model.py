@@ -15,7 +15,7 @@ from antiphon.audio.frames import Framer
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Codes, Event
 from antiphon.core.inputs import CodecOptions, End, Flush, Item
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Work, each
+from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, Work, each
 from antiphon.models.mimi.config import FRAME_POSITIONS, FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, find_weights
 from antiphon.models.mimi.net import MAX_FRAMES, HalfState, Pass, chunk_rows
 from antiphon.models.mimi.weights import load_net
@@ -77,14 +77,14 @@ class Mimi:
     def __init__(self, name: str, path: Path, options: LoadOptions) -> None:
         """path: the weights, or a folder that holds them"""
         path, config = find_weights(path)
-        width = options.width
-        self.net = load_net(path, config, width)
+        precision = options.precision
+        self.net = load_net(path, config, precision)
         self._halves, self._device = self.net.new_states(_SLOTS), self.net.frequencies.device
         self.info = ModelInfo(
             name,
             "codec",
             _SLOTS,
-            width,
+            precision,
             SAMPLE_RATE,
             FRAME_S,
             codebooks=config.codebooks,
@@ -103,14 +103,14 @@ class Mimi:
         codes, _ = self.net.encode(torch.zeros(1, FRAME_SAMPLES, device=self._device), 1, self._pass(0, [0], [0], 1))
         self.net.decode(codes, self._pass(1, [0], [0], 1))
 
-    def measure(self) -> Pace:
+    def measure(self) -> CostProfile:
         """A stream either encodes or decodes, and the halves mirror each other."""
         cache, encoders = (
             self._halves[0].cache,
             profiling.hearing(self, CodecOptions(codebooks=self.info.codebooks), FRAME_SAMPLES),
         )
         attention = profiling.Attention(cache, cache.rings[0].kv_heads, FRAME_POSITIONS)
-        return Pace(profiling.in_batches(self.info, FRAME_S, encoders, [attention]))
+        return CostProfile(profiling.in_batches(self.info, FRAME_S, encoders, [attention]))
 
     def _pass(self, half: int, slots: list[int], frames_done: list[int], frames: int) -> Pass:
         return Pass(self._halves[half], chunk_rows(slots, frames_done, frames).to(self._device))

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from antiphon.core.model import Width
+from antiphon.core.model import Precision
 from antiphon.kernels import target, weight_cache
 from antiphon.kernels.linear import Linear, Norm, stacked
 from antiphon.models.mimi.config import FRAME_POSITIONS, MimiConfig
@@ -23,13 +23,13 @@ from antiphon.nn.conv import Conv
 _FLOAT_WEIGHTS = 100_000
 
 
-def load_net(path: Path, config: MimiConfig, width: Width, codebooks: int | None = None) -> MimiNet:
-    return _Loader(path, config, width).net(codebooks or config.codebooks)
+def load_net(path: Path, config: MimiConfig, precision: Precision, codebooks: int | None = None) -> MimiNet:
+    return _Loader(path, config, precision).net(codebooks or config.codebooks)
 
 
 class _Loader:
-    def __init__(self, path: Path, config: MimiConfig, width: Width) -> None:
-        self.file, self.config, self.width = open_checkpoint(path, config.heads), config, width
+    def __init__(self, path: Path, config: MimiConfig, precision: Precision) -> None:
+        self.file, self.config, self.precision = open_checkpoint(path, config.heads), config, precision
         self.shapes = tensor_shapes(config)
 
     def net(self, codebooks: int) -> MimiNet:
@@ -45,18 +45,18 @@ class _Loader:
                 self.transposed(f"decoder.model.{3 * stage + 2}", config.ratios[stage]),
                 self.residual(f"decoder.model.{3 * stage + 3}"),
             ]
-        downsample = Conv(self.take("downsample.conv.conv.conv.weight"), None, self.width, FRAME_POSITIONS)
+        downsample = Conv(self.take("downsample.conv.conv.conv.weight"), None, self.precision, FRAME_POSITIONS)
         depthwise = self.take("upsample.convtr.convtr.convtr.weight")[:, 0].T.diag_embed().permute(1, 2, 0)
         net = MimiNet(
             config,
-            storage_dtype(self.width),
+            storage_dtype(self.precision),
             target.place(rope.frequencies(config.dim // config.heads, config.theta)),
             Half(Chain([*down, self.conv(f"encoder.model.{last}")]), self.blocks("encoder"), Chain([downsample])),
             self.quantiser(codebooks),
             Half(
                 Chain([*up, self.conv(f"decoder.model.{last}")]),
                 self.blocks("decoder"),
-                Chain([Conv.transposed(depthwise, None, self.width, FRAME_POSITIONS)]),
+                Chain([Conv.transposed(depthwise, None, self.precision, FRAME_POSITIONS)]),
             ),
         )
         self.file.finish()
@@ -64,11 +64,11 @@ class _Loader:
 
     def conv(self, at: str, stride: int = 1, elu_first: bool = True) -> Conv:
         weight = self.take(f"{at}.conv.conv.weight")
-        return Conv(weight, self.take(f"{at}.conv.conv.bias"), self.width_for(weight), stride, elu_first=elu_first)
+        return Conv(weight, self.take(f"{at}.conv.conv.bias"), self.precision_for(weight), stride, elu_first=elu_first)
 
     def transposed(self, at: str, stride: int) -> Conv:
         weight = self.take(f"{at}.convtr.convtr.weight")
-        return Conv.transposed(weight, self.take(f"{at}.convtr.convtr.bias"), self.width_for(weight), stride, True)
+        return Conv.transposed(weight, self.take(f"{at}.convtr.convtr.bias"), self.precision_for(weight), stride, True)
 
     def residual(self, at: str) -> Residual:
         return Residual([self.conv(f"{at}.block.1")], self.conv(f"{at}.block.3"))
@@ -77,7 +77,7 @@ class _Loader:
         return Blocks([self.block(f"{side}_transformer.transformer.layers.{n}") for n in range(self.config.layers)])
 
     def block(self, at: str) -> Block:
-        config, width = self.config, self.width
+        config, precision = self.config, self.precision
         ((qkv, out),) = attention_weights(self.file, f"{at}.self_attn", config.dim)
         norms = [
             Norm("layer", 1e-5, self.take(f"{at}.norm{n}.weight"), self.take(f"{at}.norm{n}.bias")) for n in (1, 2)
@@ -86,10 +86,10 @@ class _Loader:
         return Block(
             heads=config.heads,
             window=config.window,
-            qkv=Linear(for_rope(qkv, config.heads), width, norm=norms[0]),
-            out=Linear(stacked([out], scales[0].mul), width),
-            up=Linear(self.take(f"{at}.linear1.weight"), width, norm=norms[1], activation="gelu"),
-            down=Linear(stacked([self.take(f"{at}.linear2.weight")], scales[1].mul), width),
+            qkv=Linear(for_rope(qkv, config.heads), precision, norm=norms[0]),
+            out=Linear(stacked([out], scales[0].mul), precision),
+            up=Linear(self.take(f"{at}.linear1.weight"), precision, norm=norms[1], activation="gelu"),
+            down=Linear(stacked([self.take(f"{at}.linear2.weight")], scales[1].mul), precision),
         )
 
     def quantiser(self, codebooks: int) -> Quantiser:
@@ -118,8 +118,8 @@ class _Loader:
         self.file.skip(f"{at}._initialized")  # a flag for training
         return self.take(f"{at}.embedding_sum"), self.take(f"{at}.cluster_usage")
 
-    def width_for(self, weight: Tensor) -> Width:
-        return "f32" if weight.numel() <= _FLOAT_WEIGHTS else self.width
+    def precision_for(self, weight: Tensor) -> Precision:
+        return "f32" if weight.numel() <= _FLOAT_WEIGHTS else self.precision
 
     def take(self, name: str) -> Tensor:
         return self.file.take(name, *self.shapes[name])

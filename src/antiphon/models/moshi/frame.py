@@ -55,7 +55,7 @@ class FrameWork:
         for row, stream in zip(recent, streams, strict=True):
             row[: len(stream.state.recent_text)] = stream.state.recent_text
         return [
-            Rows([Span(stream.slot, 1, stream.state.delays.step + 1, stream.pinned) for stream in streams]),
+            Rows([Span(stream.slot, 1, stream.state.delays.step + 1, stream.sinks) for stream in streams]),
             torch.tensor([stream.state.delays.input(heard) for stream in streams]),
             as_rows([draw for stream in streams for draw in stream.draws()]).view(len(streams), -1, 3),
             torch.tensor([stream.text_shaping() for stream in streams], dtype=torch.float32),
@@ -74,11 +74,11 @@ class FrameWork:
     ) -> tuple[Tensor, ...]:
         """The codes heard, the tokens produced, the samples, and whether the input and then the rest stayed finite."""
         shared = self._shared
-        ears, mouth = Pass(shared.encoder, listening), Pass(shared.decoder, speaking)
-        codes, audible = shared.codec.encode(audio, self._config.codebooks, ears)
+        asr, mouth = Pass(shared.encoder, listening), Pass(shared.decoder, speaking)
+        codes, audible = shared.codec.encode(audio, self._config.codebooks, asr)
         produced, finite = self.generate(rows, _filled_in(tokens, codes[:, 0]), *settings)
         spoken = shared.codec.decode(_filled_in(complete, produced)[:, None], mouth)
-        ears.commit()
+        asr.commit()
         mouth.commit()
         return codes[:, 0], produced, spoken, audible, finite & spoken.sum(1).isfinite()
 

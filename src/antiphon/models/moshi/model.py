@@ -9,7 +9,7 @@ from torch import Tensor
 from antiphon.core.errors import InputError
 from antiphon.core.events import Event
 from antiphon.core.inputs import DuplexOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, check_finite, each, finished
+from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, Pending, check_finite, each, finished
 from antiphon.kernels.rows import Rows, Span
 from antiphon.models.mimi import weights as mimi_weights
 from antiphon.models.mimi.config import FRAME_POSITIONS, FRAME_S, FRAME_SAMPLES, SAMPLE_RATE
@@ -28,17 +28,17 @@ from antiphon.streaming.prompt_cache import PromptCache
 
 class Moshi:
     def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
-        config, width = MoshiConfig.read(folder).with_context(options.context), options.width
-        slots = budget.slots_that_fit(name, config, width, options.kv)
+        config, precision = MoshiConfig.read(folder).with_context(options.context), options.precision
+        slots = budget.slots_that_fit(name, config, precision, options.kv)
         # What is quick to check comes before the minutes that the weights take.
         tokenizer = Tokenizer(folder / config.tokenizer_name, config.text_size, config.pad_token)
         presets = persona.load_presets(folder, config) if config.is_personaplex else {}
         # The codec is a hundredth of the weights and all of the sound, so it never goes below eight bits.
-        codec_width = "int8" if width == "int4" else width
-        codec = mimi_weights.load_net(folder / config.mimi_name, config.codec, codec_width, config.codebooks)
-        net = load_net(folder, config, width)
-        cache = net.new_cache(slots + 1, cache_dtype(width, options.kv))
-        needs = budget.needs(config, width, options.kv)
+        codec_precision = "int8" if precision == "int4" else precision
+        codec = mimi_weights.load_net(folder / config.mimi_name, config.codec, codec_precision, config.codebooks)
+        net = load_net(folder, config, precision)
+        cache = net.new_cache(slots + 1, cache_dtype(precision, options.kv))
+        needs = budget.needs(config, precision, options.kv)
         prompts = PromptCache(needs.scratch_bytes)
         self.shared = Shared(net, codec, tokenizer, presets, cache, *codec.new_states(slots + 1), prompts)
         self.graphs, self._work = Graphs(slots), FrameWork(self.shared, slots)
@@ -49,7 +49,7 @@ class Moshi:
             name,
             "duplex",
             slots,
-            width,
+            precision,
             SAMPLE_RATE,
             FRAME_S,
             voices=tuple(presets),
@@ -60,7 +60,9 @@ class Moshi:
 
     @staticmethod
     def check(name: str, folder: Path, options: LoadOptions) -> None:
-        budget.slots_that_fit(name, MoshiConfig.read(folder).with_context(options.context), options.width, options.kv)
+        budget.slots_that_fit(
+            name, MoshiConfig.read(folder).with_context(options.context), options.precision, options.kv
+        )
 
     def open(self, slot: int, options: DuplexOptions) -> DuplexStream:
         return DuplexStream(self.shared, slot, options)
@@ -79,19 +81,19 @@ class Moshi:
         self.graphs.capture()
         finished(self._step(*self._padding, then=lambda *_: []))
 
-    def measure(self) -> Pace:
+    def measure(self) -> CostProfile:
         shared, config = self.shared, self.shared.net.config
         attention = [profiling.Attention(shared.cache, config.heads)]
         attention += [
             profiling.Attention(h.cache, config.codec.heads, FRAME_POSITIONS) for h in (shared.encoder, shared.decoder)
         ]
         calls = profiling.hearing(self, DuplexOptions(prompt=""), FRAME_SAMPLES)
-        return Pace(profiling.in_batches(self.info, FRAME_S, calls, attention))
+        return CostProfile(profiling.in_batches(self.info, FRAME_S, calls, attention))
 
     def _prefill(self, streams: Sequence[DuplexStream]) -> list[Outcome]:
         chunks = [stream.prefill_chunk() for stream in streams]
         rows = Rows(
-            [Span(s.slot, len(x), s.state.delays.step + len(x), s.pinned) for s, x in zip(streams, chunks, strict=True)]
+            [Span(s.slot, len(x), s.state.delays.step + len(x), s.sinks) for s, x in zip(streams, chunks, strict=True)]
         )
         self.shared.net.temporal(torch.cat(chunks), rows.to(chunks[0].device), self.shared.cache)
         return each(DuplexStream.record_prefill, streams)

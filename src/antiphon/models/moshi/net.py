@@ -49,8 +49,8 @@ class MoshiNet:
     def temporal(self, x: Tensor, rows: Layout, cache: KVCache) -> Tensor:
         """[rows, dim] -> [rows, dim], for `text_head` and `depth`"""
         turn = rope.rotation(self.frequencies, rows.positions)
-        to_pinned = rope.to_pinned(self.frequencies, rows.positions, self.config.context)
-        return self.blocks(x, rows, cache.rings, turn, to_pinned=to_pinned)
+        to_sinks = rope.to_sinks(self.frequencies, rows.positions, self.config.context)
+        return self.blocks(x, rows, cache.rings, turn, to_sinks=to_sinks)
 
     def depth(self, hidden: Tensor, text: Tensor, cache: KVCache, pick: Callable[[int, Tensor], Tensor]) -> Tensor:
         """[rows, codebooks]. `pick` turns a codebook's number and its logits into its tokens, [rows]."""

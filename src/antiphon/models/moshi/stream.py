@@ -74,13 +74,13 @@ class DuplexStream:
                 hashlib.sha256(options.voice_clip).hexdigest() if options.voice_clip else options.voice or default
             )
             voice_frames = len(self._clip.frames) or len(shared.presets[self._voice].embeddings) + 1
-            self.pinned = voice_frames + 2 * persona.GAP_FRAMES + len(self._prompt)
+            self.sinks = voice_frames + 2 * persona.GAP_FRAMES + len(self._prompt)
         else:
             self._prompt = shared.tokenizer.encode(options.prompt or "")
-            self.pinned = len(self._prompt) + 1 if self._prompt else 0
-        if self.pinned > (limit := int(_MAX_PINNED_SHARE * self._config.context)):
+            self.sinks = len(self._prompt) + 1 if self._prompt else 0
+        if self.sinks > (limit := int(_MAX_PINNED_SHARE * self._config.context)):
             raise InputError(
-                f"the voice and the prompt take {self.pinned} positions, but a context of {self._config.context} "
+                f"the voice and the prompt take {self.sinks} positions, but a context of {self._config.context} "
                 f"has room for {limit}; shorten them, or raise --context"
             )
         self.state = _State(Delays(self._config))
@@ -188,7 +188,7 @@ class DuplexStream:
         )
 
     def _end_prefill(self) -> None:
-        self.state.delays.skip_to(self.pinned - 1, [self._config.pad_token, *persona.SILENCE], persona.SINE)
+        self.state.delays.skip_to(self.sinks - 1, [self._config.pad_token, *persona.SILENCE], persona.SINE)
         self.state.prompt_inputs, self.state.stage = None, "opening"
 
     # The frames

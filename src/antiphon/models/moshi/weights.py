@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from antiphon.core.model import Width
+from antiphon.core.model import Precision
 from antiphon.kernels import target
 from antiphon.kernels.linear import Deferred, Linear, Norm, stacked
 from antiphon.loading.checkpoint import Checkpoint
@@ -19,20 +19,20 @@ from antiphon.nn.block import Block, Blocks
 from antiphon.nn.embedding import stored_table
 
 
-def load_net(folder: Path, config: MoshiConfig, width: Width) -> MoshiNet:
-    return _Loader(folder, config, width).net()
+def load_net(folder: Path, config: MoshiConfig, precision: Precision) -> MoshiNet:
+    return _Loader(folder, config, precision).net()
 
 
 class _Loader:
-    def __init__(self, folder: Path, config: MoshiConfig, width: Width) -> None:
-        self.file, self.config, self.width = Checkpoint(folder / config.weights_name), config, width
+    def __init__(self, folder: Path, config: MoshiConfig, precision: Precision) -> None:
+        self.file, self.config, self.precision = Checkpoint(folder / config.weights_name), config, precision
         self.shapes = tensor_shapes(config)
 
     def net(self) -> MoshiNet:
         config, out_norm = self.config, self.norm("out_norm")
         tables = ["text_emb.weight", *(f"emb.{n}.weight" for n in range(2 * config.codebooks))]
         starts = [0, *itertools.accumulate(self.shapes[name][0] for name in tables)]
-        embedding = stored_table([self.take(name) for name in tables], self.width)
+        embedding = stored_table([self.take(name) for name in tables], self.precision)
         to_depth = [self.take(f"depformer_in.{step}.weight") for step in range(config.codebooks)]
         # The largest tensors go first, while the copies that converting makes still fit under the final size.
         net = MoshiNet(
@@ -40,8 +40,8 @@ class _Loader:
             frequencies=target.place(rope.frequencies(config.dim // config.heads, config.theta)),
             embedding=embedding,
             first_tokens=target.place(torch.tensor(starts[:-1])),
-            text_head=Linear(self.take("text_linear.weight"), self.width, norm=out_norm),
-            to_depth=Linear(stacked([to_depth.pop(0) for _ in range(config.codebooks)]), self.width, norm=out_norm),
+            text_head=Linear(self.take("text_linear.weight"), self.precision, norm=out_norm),
+            to_depth=Linear(stacked([to_depth.pop(0) for _ in range(config.codebooks)]), self.precision, norm=out_norm),
             blocks=Blocks([self.temporal_block(f"transformer.layers.{layer}") for layer in range(config.layers)]),
             depth_steps=self.depth_steps(),
         )
@@ -64,10 +64,11 @@ class _Loader:
         return [
             DepthStep(
                 stored_table(
-                    [self.take(f"depformer_emb.{step - 1}.weight" if step else "depformer_text_emb.weight")], self.width
+                    [self.take(f"depformer_emb.{step - 1}.weight" if step else "depformer_text_emb.weight")],
+                    self.precision,
                 ),
                 Blocks(blocks[step]),
-                Linear(self.take(f"linears.{step}.weight"), self.width),
+                Linear(self.take(f"linears.{step}.weight"), self.precision),
             )
             for step in range(config.codebooks)
         ]
@@ -76,12 +77,12 @@ class _Loader:
         return Block(
             heads=heads,
             window=window,
-            qkv=Linear(qkv, self.width, norm=self.norm(f"{at}.norm1")),
-            out=Linear(out, self.width),
+            qkv=Linear(qkv, self.precision, norm=self.norm(f"{at}.norm1")),
+            out=Linear(out, self.precision),
             up=Linear(
-                self.take(f"{at}.{gating}.linear_in.weight"), self.width, None, self.norm(f"{at}.norm2"), "swiglu"
+                self.take(f"{at}.{gating}.linear_in.weight"), self.precision, None, self.norm(f"{at}.norm2"), "swiglu"
             ),
-            down=Linear(self.take(f"{at}.{gating}.linear_out.weight"), self.width),
+            down=Linear(self.take(f"{at}.{gating}.linear_out.weight"), self.precision),
         )
 
     def skip_the_callers_steps(self) -> None:

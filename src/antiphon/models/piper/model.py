@@ -5,7 +5,7 @@ from pathlib import Path
 
 from antiphon.core.errors import ModelError
 from antiphon.core.inputs import SpeakOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, each
+from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, each
 from antiphon.models.piper.stream import PiperStream
 from antiphon.models.piper.voice import Voice
 from antiphon.streaming import profiling
@@ -33,10 +33,10 @@ class Piper:
     def warm_up(self) -> None:
         self._voice.say(self._sample("Hello."), None, 1.0)
 
-    def measure(self) -> Pace:
+    def measure(self) -> CostProfile:
         phonemes, sizes = self._sample(profiling.SENTENCE), []
         clause_s = profiling.fastest_s(lambda: sizes.append(self._voice.say(phonemes, None, 1.0).size))
-        return Pace(profiling.in_turn(self.info, min(sizes) / self.info.sample_rate, clause_s), clause_s)
+        return CostProfile(profiling.in_turn(self.info, min(sizes) / self.info.sample_rate, clause_s), clause_s)
 
     def _sample(self, english: str) -> list[str]:
         """A phonemiser for another script may find nothing in the text, and reads numbers in its own language."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from antiphon.core.events import Audio, Event, Samples
 from antiphon.core.inputs import Flush, SpeakOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, Width, check_finite, each
+from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, Pending, Precision, check_finite, each
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.loading import memory
 from antiphon.models.voxcpm.config import VoxConfig
@@ -27,19 +27,21 @@ _PROMPT_BYTES = 128 << 20
 
 
 def slots_that_fit(name: str, config: VoxConfig, options: LoadOptions) -> int:
-    width = options.width
-    narrower: tuple[Width, ...] = ("int8", "int4")
+    precision = options.precision
+    narrower: tuple[Precision, ...] = ("int8", "int4")
     smaller = {f"--weights {own}": needs(config, own, options.kv) for own in narrower}
-    return memory.slots_that_fit(name, width, needs(config, width, options.kv), smaller, "piper needs under 1 GB")
+    return memory.slots_that_fit(
+        name, precision, needs(config, precision, options.kv), smaller, "piper needs under 1 GB"
+    )
 
 
 class VoxCPM:
     def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
-        config, width = VoxConfig.read(folder), options.width
+        config, precision = VoxConfig.read(folder), options.precision
         slots, tokenizer = slots_that_fit(name, config, options), Tokenizer(folder)
         encoder, decoder = load_vae(folder, config.vae)  # first, while a pickle that is read whole still fits
-        net = load_net(folder, config, width, slots * VAE_PATCHES)
-        cache = config.languages.new_cache(slots + 1, config.context, cache_dtype(width, options.kv))
+        net = load_net(folder, config, precision, slots * VAE_PATCHES)
+        cache = config.languages.new_cache(slots + 1, config.context, cache_dtype(precision, options.kv))
         tails = new_tails(slots + 1, encoder.tail_values), new_tails(slots + 1, decoder.tail_values)
         self.shared = Shared(net, tokenizer, encoder, decoder, cache, *tails, PromptCache(_PROMPT_BYTES))
         self.graphs, row, patch = (
@@ -59,7 +61,7 @@ class VoxCPM:
             name,
             "tts",
             slots,
-            width,
+            precision,
             rate,
             patch_s,
             clip_rate=clip_rate,
@@ -95,10 +97,10 @@ class VoxCPM:
         self.graphs.capture()
         self._speaking([0])
 
-    def measure(self) -> Pace:
+    def measure(self) -> CostProfile:
         attention = profiling.Attention(self.shared.cache, self.shared.net.config.languages.heads)
         loads = profiling.in_batches(self.info, self.info.chunk_s, self._speaking, [attention])
-        return Pace(loads, profiling.fastest_s(lambda: self._speaking([0])) if loads[0] <= 1 else 0)
+        return CostProfile(loads, profiling.fastest_s(lambda: self._speaking([0])) if loads[0] <= 1 else 0)
 
     def _speaking(self, slots: list[int]) -> profiling.Round:
         """Returns after their first audio. A round makes the next patch's."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from antiphon.audio.pcm import peak_without_spikes
 from antiphon.streaming.asr.vad import FRAME_S
-from antiphon.streaming.asr.vad_buffer import Tape, frames_in
+from antiphon.streaming.asr.vad_buffer import VadBuffer, frames_in
 
 _QUIET_PEAK, _TARGET_PEAK, _MAX_GAIN = 0.02, 0.5, 1000.0
 _PEAK_DECAY = 0.5 ** (FRAME_S / 2.0)  # halves in two seconds of speech; pauses leave the gain alone
@@ -13,25 +13,25 @@ _MIN_SPEECH = frames_in(0.15)
 
 
 class Leveller:
-    """Changes the tape in place, and leaves speech of an ordinary level exactly as it is."""
+    """Changes the buffer in place, and leaves speech of an ordinary level exactly as it is."""
 
     def __init__(self) -> None:
-        self.released = 0  # frames of the tape that will not change any more
+        self.released = 0  # frames of the buffer that will not change any more
         self._peak = 0.0
         self._gain = 1.0
 
-    def hear(self, tape: Tape, frame: int) -> None:
-        peak = float(peak_without_spikes(np.abs(tape.samples(frame, frame + 1))))
-        if tape.is_speech(frame):
+    def hear(self, buffer: VadBuffer, frame: int) -> None:
+        peak = float(peak_without_spikes(np.abs(buffer.samples(frame, frame + 1))))
+        if buffer.is_speech(frame):
             self._peak = max(peak, self._peak * _PEAK_DECAY)
         in_doubt = self._gain == 1 and max(peak, self._peak) < _QUIET_PEAK
-        if not (in_doubt and tape.is_speech(self.released) and frame + 1 - self.released < _HOLD):
-            self.release(tape, frame + 1)
+        if not (in_doubt and buffer.is_speech(self.released) and frame + 1 - self.released < _HOLD):
+            self.release(buffer, frame + 1)
 
-    def release(self, tape: Tape, end: int) -> None:
-        samples = tape.samples(self.released, end)
+    def release(self, buffer: VadBuffer, end: int) -> None:
+        samples = buffer.samples(self.released, end)
         peak = float(np.abs(samples).max(initial=1e-9))
-        is_quiet = max(peak, self._peak) < _QUIET_PEAK and sum(tape.speech(self.released, end)) >= _MIN_SPEECH
+        is_quiet = max(peak, self._peak) < _QUIET_PEAK and sum(buffer.speech(self.released, end)) >= _MIN_SPEECH
         if is_quiet or self._gain > 1:
             self._gain = min(max(_TARGET_PEAK / max(self._peak, 1e-9), 1), _MAX_GAIN)
             samples *= max(1, min(self._gain, 1 / peak))

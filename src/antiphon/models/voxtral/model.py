@@ -9,7 +9,7 @@ from torch import Tensor
 
 from antiphon.core.events import Event, Samples
 from antiphon.core.inputs import TranscribeOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, Width, check_finite, each
+from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, Pending, Precision, check_finite, each
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.loading import memory
 from antiphon.models.voxtral.config import (
@@ -36,23 +36,23 @@ _PROMPT_SAMPLES = 5 * POSITION_SAMPLES // 2
 
 
 def slots_that_fit(name: str, config: VoxtralConfig, options: LoadOptions) -> int:
-    width, config = options.width, config.with_context(options.context)
-    narrower: tuple[Width, ...] = ("int8", "int4")
+    precision, config = options.precision, config.with_context(options.context)
+    narrower: tuple[Precision, ...] = ("int8", "int4")
     smaller = {f"--weights {w}": needs(config, w, w, options.kv) for w in narrower}
     smaller["--weights int4 --kv int8"] = needs(config, "int4", "int4", "int8")
-    wanted = needs(config, width, options.encoder_weights or width, options.kv)
-    return memory.slots_that_fit(name, width, wanted, smaller, "whisper-base needs under 1 GB")
+    wanted = needs(config, precision, options.encoder_weights or precision, options.kv)
+    return memory.slots_that_fit(name, precision, wanted, smaller, "whisper-base needs under 1 GB")
 
 
 class Voxtral:
     def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
-        config, width = VoxtralConfig.read(folder).with_context(options.context), options.width
-        slots, encoder_width = slots_that_fit(name, config, options), options.encoder_weights or width
-        tekken, net = Tekken(folder, config.vocabulary), load_net(folder, config, width, encoder_width)
+        config, precision = VoxtralConfig.read(folder).with_context(options.context), options.precision
+        slots, encoder_precision = slots_that_fit(name, config, options), options.encoder_weights or precision
+        tekken, net = Tekken(folder, config.vocabulary), load_net(folder, config, precision, encoder_precision)
         encoder = config.encoder.stack.new_cache(
-            slots + 1, config.capacities[0], cache_dtype(encoder_width, options.kv)
+            slots + 1, config.capacities[0], cache_dtype(encoder_precision, options.kv)
         )
-        decoder = config.decoder.stack.new_cache(slots + 1, config.capacities[1], cache_dtype(width, options.kv))
+        decoder = config.decoder.stack.new_cache(slots + 1, config.capacities[1], cache_dtype(precision, options.kv))
         self._net, self._encoder_cache, self.graphs = net, encoder, Graphs(slots)
         features = torch.zeros(options.encoder_positions, POSITION_MELS, config.mels)
         self._encoder = self.graphs.add(self._hear, Rows([_frames(slots, 0, len(features))]), features)
@@ -64,7 +64,7 @@ class Voxtral:
             name,
             "asr",
             slots,
-            width,
+            precision,
             SAMPLE_RATE,
             POSITION_S,
             LANGUAGES,
@@ -88,12 +88,12 @@ class Voxtral:
         self.graphs.capture()
         profiling.hearing(self, TranscribeOptions(), _PROMPT_SAMPLES)([0])
 
-    def measure(self) -> Pace:
+    def measure(self) -> CostProfile:
         shared, config, positions = self.shared, self._net.config, self.shared.encoder_positions
         attention = [profiling.Attention(shared.encoder_cache, config.encoder.stack.heads, positions * ENCODER_FRAMES)]
         attention += [profiling.Attention(shared.decoder_cache, config.decoder.stack.heads, positions)]
         streams = profiling.hearing(self, TranscribeOptions(delay_ms=80), positions * POSITION_SAMPLES, _PROMPT_SAMPLES)
-        return Pace(profiling.in_batches(self.info, positions * POSITION_S, streams, attention))
+        return CostProfile(profiling.in_batches(self.info, positions * POSITION_S, streams, attention))
 
     def _hear(self, rows: Layout, features: Tensor, is_start: bool = False) -> list[Tensor]:
         return [self._net.encode(features, rows, self._encoder_cache, is_start)]

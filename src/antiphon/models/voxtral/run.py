@@ -11,7 +11,7 @@ from antiphon.core.events import Samples
 from antiphon.models.voxtral.config import BLANK, LEFT_PAD, MAX_ROWS, POSITION_SAMPLES, START, WORD_TAIL
 from antiphon.models.voxtral.net import HEARD_SAMPLES, LOOK_AHEAD_SAMPLES, LOOK_BACK_SAMPLES
 from antiphon.streaming.asr.vad import FRAME_SAMPLES
-from antiphon.streaming.asr.vad_buffer import Tape
+from antiphon.streaming.asr.vad_buffer import VadBuffer
 
 OPENING = LEFT_PAD - 1  # positions that hear none of the audio, and so are the same in every run
 
@@ -19,13 +19,13 @@ OPENING = LEFT_PAD - 1  # positions that hear none of the audio, and so are the 
 class Cut(NamedTuple):
     """Where a run's audio ends."""
 
-    sample: int  # of the tape
+    sample: int  # of the buffer
     silent_samples: int = 0  # before it, which count towards the silence that flushes the delay
 
 
 @dataclass
 class Run:
-    start: int  # the tape's frame at which its audio begins
+    start: int  # the buffer's frame at which its audio begins
     delay: int
     cut: Cut | None = None
     is_open: bool = False  # the slot's caches hold the opening
@@ -45,7 +45,7 @@ class Run:
 
     @property
     def said_to_sample(self) -> int:
-        """On the tape: a word whose token was just chosen ended here."""
+        """In the buffer: a word whose token was just chosen ended here."""
         return self.start * FRAME_SAMPLES + (self.decoded - self.prompt_length + 1) * POSITION_SAMPLES
 
     def positions(self, released_frames: int) -> int:
@@ -56,14 +56,14 @@ class Run:
         silent = max(1, self.delay + WORD_TAIL - self.cut.silent_samples // POSITION_SAMPLES)
         return LEFT_PAD + audible + silent - 1 if audible else self.decoded  # the last one lacks its look-ahead
 
-    def next_samples(self, tape: Tape, count: int) -> Samples:
+    def next_samples(self, buffer: VadBuffer, count: int) -> Samples:
         """[count, HEARD_SAMPLES] for the next positions' features: the run's audio, with zeros before and after it."""
         first = self.start * FRAME_SAMPLES + (self.featured - LEFT_PAD) * POSITION_SAMPLES - LOOK_BACK_SAMPLES
         samples = np.zeros(LOOK_BACK_SAMPLES + count * POSITION_SAMPLES + LOOK_AHEAD_SAMPLES, np.float32)
         low = max(first, self.start * FRAME_SAMPLES)
-        high = min(first + samples.size, self.cut.sample if self.cut else tape.sample_count)
+        high = min(first + samples.size, self.cut.sample if self.cut else buffer.sample_count)
         if low < high:
-            frames = tape.samples(low // FRAME_SAMPLES, -(-high // FRAME_SAMPLES))
+            frames = buffer.samples(low // FRAME_SAMPLES, -(-high // FRAME_SAMPLES))
             samples[low - first : high - first] = frames[low % FRAME_SAMPLES :][: high - low]
         return np.stack([samples[number * POSITION_SAMPLES :][:HEARD_SAMPLES] for number in range(count)])
 

@@ -89,7 +89,7 @@ class VoxtralStream:
         """Of the positions whose features are due."""
         if not (count := self._new_positions()):
             return None
-        return (self.run if self.run.is_open else self._open(self.run)).next_samples(self._turns.tape, count)
+        return (self.run if self.run.is_open else self._open(self.run)).next_samples(self._turns.buffer, count)
 
     def record_features(self, features: Tensor) -> None:
         self.run.features = torch.cat([self.run.features, features])
@@ -121,11 +121,11 @@ class VoxtralStream:
         turns = self._turns
         if turns.run.cut or turns.can_advance or self._unfeatured() > _MAX_HEARD_AHEAD:
             return 0
-        return self._inbox.work_size(turns.tape)
+        return self._inbox.work_size(turns.buffer)
 
     def _take_input(self) -> list[Event]:
         turns = self._turns
-        mark = self._inbox.take(turns.tape, self._shared.detector, turns.options.vad_threshold)
+        mark = self._inbox.take(turns.buffer, self._shared.detector, turns.options.vad_threshold)
         if isinstance(mark, Flush) or (isinstance(mark, End) and turns.is_open):
             return turns.flush()
         if isinstance(mark, TranscribeOptions):

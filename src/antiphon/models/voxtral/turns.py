@@ -13,7 +13,7 @@ from antiphon.models.voxtral.writer import STALL_S, Writer
 from antiphon.streaming.asr.onset import ONSET, is_surely_speech
 from antiphon.streaming.asr.turns import has_waited, is_unfinished
 from antiphon.streaming.asr.vad import FRAME_SAMPLES, SAMPLE_RATE
-from antiphon.streaming.asr.vad_buffer import Tape
+from antiphon.streaming.asr.vad_buffer import VadBuffer
 
 
 class Turns:
@@ -23,13 +23,13 @@ class Turns:
         self.options, self._default_delay = options, default_delay
         self.leveller = Leveller()
         self.ended = 0
-        self._restart(Tape())
+        self._restart(VadBuffer())
 
-    def _restart(self, tape: Tape) -> None:
-        self.tape, self.run = tape, Run(0, self._delay)
+    def _restart(self, buffer: VadBuffer) -> None:
+        self.buffer, self.run = buffer, Run(0, self._delay)
         self.cursor = self.leveller.released = self._speech_run = self._speech_end = 0
         self._flush: TurnEnded | None = None
-        self._begin_turn(tape.origin_samples / SAMPLE_RATE)
+        self._begin_turn(buffer.origin_samples / SAMPLE_RATE)
 
     def _begin_turn(self, at_s: float) -> None:
         self._writer, self._start_s = Writer(self.cursor), at_s
@@ -45,16 +45,16 @@ class Turns:
         """Whether the end of the stream has a turn to end."""
         if self.options.turn_silence_ms is not None:
             return self._in_turn or bool(self._writer.text)
-        return self.tape.sample_count > 0 or not self.ended
+        return self.buffer.sample_count > 0 or not self.ended
 
     @property
     def can_advance(self) -> bool:
         if self.run.cut is None:
-            return self.cursor < self.tape.end
+            return self.cursor < self.buffer.end
         return self.run.decoded >= self.run.positions(self.leveller.released)
 
     def drop(self, skipped_samples: int = 0) -> None:
-        self._restart(Tape(self.tape.origin_samples + self.tape.sample_count + skipped_samples))
+        self._restart(VadBuffer(self.buffer.origin_samples + self.buffer.sample_count + skipped_samples))
 
     def configure(self, options: TranscribeOptions) -> None:
         self.options = options
@@ -62,8 +62,8 @@ class Turns:
             self._cut(Cut(self.cursor * FRAME_SAMPLES))
 
     def flush(self) -> list[Event]:
-        self._flush = TurnEnded((self.tape.origin_samples + self.tape.sample_count) / SAMPLE_RATE, "flush")
-        self._cut(Cut(self.tape.sample_count))
+        self._flush = TurnEnded((self.buffer.origin_samples + self.buffer.sample_count) / SAMPLE_RATE, "flush")
+        self._cut(Cut(self.buffer.sample_count))
         return [*self._announced(), self._flush]
 
     def advance(self) -> list[Event]:
@@ -75,19 +75,19 @@ class Turns:
     def write(self, token: int, spelling: bytes, probability: float) -> list[Event]:
         run = self.run
         end_sample = min(run.said_to_sample, run.cut.sample) if run.cut else run.said_to_sample
-        events = self._writer.write(token, spelling, probability, self.tape, end_sample)
+        events = self._writer.write(token, spelling, probability, self.buffer, end_sample)
         events = [*self._announced(), *events] if events else []
         if (start := self._writer.retry_from()) is not None:
             self.run = Run(min(start, end_sample // FRAME_SAMPLES), run.delay, run.cut)
-            at_s = self.tape.seconds(start)
+            at_s = self.buffer.seconds(start)
             events.append(
                 Notice(f"the model wrote nothing for {STALL_S} s of speech, and was restarted from {at_s:.1f} s")
             )
-        self.tape.forget_before(self._writer.written_to - 1)
+        self.buffer.forget_before(self._writer.written_to - 1)
         return events
 
     def _cut(self, cut: Cut) -> None:
-        self.leveller.release(self.tape, self.cursor)
+        self.leveller.release(self.buffer, self.cursor)
         self.run.cut = cut
 
     def _announced(self) -> list[Event]:
@@ -95,14 +95,16 @@ class Turns:
         return [started] if started else []
 
     def _hear_frame(self) -> list[Event]:
-        self.leveller.hear(self.tape, self.cursor)
-        self._speech_run = self._speech_run + 1 if self.tape.is_speech(self.cursor) else 0
+        self.leveller.hear(self.buffer, self.cursor)
+        self._speech_run = self._speech_run + 1 if self.buffer.is_speech(self.cursor) else 0
         self.cursor += 1
         if self._speech_run >= (1 if self._in_turn else ONSET):
             if not self._in_turn:
-                self._unannounced = SpeechStarted(self.tape.seconds(self.cursor - self._speech_run))
+                self._unannounced = SpeechStarted(self.buffer.seconds(self.cursor - self._speech_run))
             self._in_turn, self._hesitating, self._speech_end = True, False, self.cursor
-            is_sure = self.options.turn_silence_ms is None or is_surely_speech(self.tape, self.cursor, self._speech_run)
+            is_sure = self.options.turn_silence_ms is None or is_surely_speech(
+                self.buffer, self.cursor, self._speech_run
+            )
             return self._announced() if is_sure else []
         if self._has_waited():
             self._cut(Cut(self.cursor * FRAME_SAMPLES, (self.cursor - self._speech_end) * FRAME_SAMPLES))
@@ -126,8 +128,8 @@ class Turns:
         return self._end_in_silence() if self._has_waited() else []
 
     def _end_in_silence(self) -> list[Event]:
-        at_s = self.tape.seconds(self.cursor)
-        ending = TurnEnded(at_s, "silence", at_s - self.tape.seconds(self._speech_end))
+        at_s = self.buffer.seconds(self.cursor)
+        ending = TurnEnded(at_s, "silence", at_s - self.buffer.seconds(self._speech_end))
         transcript = self._transcript(ending)
         self._begin_turn(at_s)
         return [ending, transcript]

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from antiphon.core.model import KVWidth, Width
+from antiphon.core.model import KVPrecision, Precision
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.target import place
 from antiphon.loading import memory
@@ -23,7 +23,7 @@ from antiphon.nn.mel import Mel
 from antiphon.nn.stack import Take
 
 
-def load_net(folder: Path, config: VoxtralConfig, width: Width, encoder_width: Width) -> VoxtralNet:
+def load_net(folder: Path, config: VoxtralConfig, precision: Precision, encoder_precision: Precision) -> VoxtralNet:
     file, shapes = Checkpoint(folder / WEIGHTS_NAMES[config.layout]), tensor_shapes(config)
     encoder, decoder, pairs = config.encoder, config.decoder, config.layout == "mistral"
 
@@ -31,22 +31,22 @@ def load_net(folder: Path, config: VoxtralConfig, width: Width, encoder_width: W
         return file.take(stored_name(name, config.layout), *shapes[name])
 
     # What all the audio passes through is a hundredth of the weights, so it never goes below eight bits.
-    narrow: Width = "int8" if encoder_width == "int4" else encoder_width
+    narrow: Precision = "int8" if encoder_precision == "int4" else encoder_precision
     first, second = (
         Conv(take(f"encoder.conv{n}.weight"), take(f"encoder.conv{n}.bias"), narrow, n, "gelu") for n in (1, 2)
     )
     # The largest tensor goes first, while its mapped pages still fit under the final size.
     net = VoxtralNet(
         config=config,
-        embedding=Embedding(take("decoder.embed_tokens.weight"), width),
-        head=Linear(take("decoder.embed_tokens.weight"), width, norm=decoder.stack.norm(take, "decoder.norm")),
+        embedding=Embedding(take("decoder.embed_tokens.weight"), precision),
+        head=Linear(take("decoder.embed_tokens.weight"), precision, norm=decoder.stack.norm(take, "decoder.norm")),
         decoder_frequencies=place(rope.frequencies(decoder.stack.head_dim, decoder.theta)),
-        decoder_blocks=decoder.stack.blocks(take, "decoder", width, decoder.window, adjacent_pairs=pairs),
+        decoder_blocks=decoder.stack.blocks(take, "decoder", precision, decoder.window, adjacent_pairs=pairs),
         delay_scales=place(_delay_scales(take, config)),
         mel=Mel(config.mels),
         stem=(first, second),
         encoder_frequencies=place(rope.frequencies(encoder.stack.head_dim, encoder.theta)),
-        encoder_blocks=encoder.stack.blocks(take, "encoder", encoder_width, encoder.window, adjacent_pairs=pairs),
+        encoder_blocks=encoder.stack.blocks(take, "encoder", encoder_precision, encoder.window, adjacent_pairs=pairs),
         encoder_norm=encoder.stack.norm(take, "encoder.norm"),
         adapter=(Linear(take("adapter.1.weight"), narrow, activation="gelu"), Linear(take("adapter.2.weight"), narrow)),
     )
@@ -64,12 +64,15 @@ def _delay_scales(take: Take, config: VoxtralConfig) -> Tensor:
     return torch.stack(scales)
 
 
-def needs(config: VoxtralConfig, width: Width, encoder_width: Width, kv: KVWidth | None) -> memory.Needs:
+def needs(
+    config: VoxtralConfig, precision: Precision, encoder_precision: Precision, kv: KVPrecision | None
+) -> memory.Needs:
     sizes = {name: math.prod(shape) for name, shape in tensor_shapes(config).items()}
     weights = sum(
-        memory.packed_bytes(n, width if name.startswith("decoder") else encoder_width) for name, n in sizes.items()
+        memory.packed_bytes(n, precision if name.startswith("decoder") else encoder_precision)
+        for name, n in sizes.items()
     )
-    table = sizes["decoder.embed_tokens.weight"] * table_dtype(width).itemsize
-    halves = zip((config.encoder, config.decoder), config.capacities, (encoder_width, width), strict=True)
+    table = sizes["decoder.embed_tokens.weight"] * table_dtype(precision).itemsize
+    halves = zip((config.encoder, config.decoder), config.capacities, (encoder_precision, precision), strict=True)
     stream = sum(half.stack.slot_bytes(capacity, cache_dtype(own, kv)) for half, capacity, own in halves)
     return memory.Needs(weights + table, stream)

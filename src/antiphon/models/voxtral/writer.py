@@ -7,7 +7,7 @@ from antiphon.core.events import Event, TextDelta, Transcript, Word, WordTrace
 from antiphon.models.voxtral.config import WORD
 from antiphon.streaming.asr.transcript import TurnText
 from antiphon.streaming.asr.vad import FRAME_SAMPLES
-from antiphon.streaming.asr.vad_buffer import Tape, frames_in
+from antiphon.streaming.asr.vad_buffer import VadBuffer, frames_in
 
 _LONGEST_WORD, _SHORT_WORD = frames_in(1.2), frames_in(0.25)
 STALL_S = 8  # of speech without a word
@@ -16,7 +16,7 @@ _LONGEST_RETRY = frames_in(30)
 
 class Writer:
     def __init__(self, start: int) -> None:
-        self.written_to = start  # the tape's frame before which nothing is needed any more
+        self.written_to = start  # the buffer's frame before which nothing is needed any more
         self._words: list[Word] = []
         self._bytes = b""  # of a character that is not complete
         self._tokens: tuple[int, ...] = ()  # those that they came in
@@ -28,10 +28,10 @@ class Writer:
     def text(self) -> str:
         return "".join(word.text for word in self._words)
 
-    def write(self, token: int, spelling: bytes, probability: float, tape: Tape, end_sample: int) -> list[Event]:
+    def write(self, token: int, spelling: bytes, probability: float, buffer: VadBuffer, end_sample: int) -> list[Event]:
         """The model writes a word once it has ended, so `end_sample` is its end and the detector finds its start."""
         frame = -(-end_sample // FRAME_SAMPLES)
-        self._unwritten_speech += sum(tape.speech(self._counted_to, frame)) if frame > self._counted_to else 0
+        self._unwritten_speech += sum(buffer.speech(self._counted_to, frame)) if frame > self._counted_to else 0
         self._counted_to = max(self._counted_to, frame)
         self.written_to = max(self.written_to, frame - _LONGEST_RETRY)
         if not spelling:
@@ -44,7 +44,7 @@ class Writer:
         if not text:
             return []
         if not self._words or self._word_end is not None or text[0].isspace():
-            self._begin_word(tape, end_sample if self._word_end is None else self._word_end)
+            self._begin_word(buffer, end_sample if self._word_end is None else self._word_end)
         last = self._words[-1]
         trace = WordTrace((*last._trace.tokens, *self._tokens))
         self._words[-1] = replace(
@@ -66,14 +66,14 @@ class Writer:
         turn.commit(self._words, "")
         return replace(turn.transcript(duration_s), language=language if self._words else None)
 
-    def _begin_word(self, tape: Tape, end_sample: int) -> None:
+    def _begin_word(self, buffer: VadBuffer, end_sample: int) -> None:
         end = max(self.written_to, end_sample // FRAME_SAMPLES)
         first = max(self.written_to, end - _LONGEST_WORD)
-        speech = tape.speech(first, end)
+        speech = buffer.speech(first, end)
         while speech and not speech[-1]:
             speech.pop()
         start = first + len(speech) if speech else max(first, end - _SHORT_WORD)
         while speech and speech.pop():
             start -= 1
-        self._words.append(Word("", tape.seconds(start), tape.seconds(end), 1.0))
+        self._words.append(Word("", buffer.seconds(start), buffer.seconds(end), 1.0))
         self.written_to = end

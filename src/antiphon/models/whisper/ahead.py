@@ -1,7 +1,7 @@
-"""Reads a file's next passages beside the current one, so that a decoder step's weights serve them all.
+"""Reads a file's next chunks beside the current one, so that a decoder step's weights serve them all.
 
-Where a passage begins can depend on the words of the one before, so these are guesses. One is used only if exactly that
-reading is then asked for, which leaves the text as it would have been.
+Where a chunk begins can depend on the words of the one before, so these are guesses. One is used only if exactly that
+decoding is then asked for, which leaves the text as it would have been.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,57 +9,59 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from antiphon.models.whisper.chunks import Request
-from antiphon.models.whisper.decoding import Reading
+from antiphon.models.whisper.decoding import Decoding
 
 MOST_AHEAD = 3
 
 
 class Guess(NamedTuple):
-    tape_origin: int
+    buffer_origin: int
     request: Request
     language: str | None  # heard last before it
 
 
 class Spares:
-    """Slots of the caches that belong to no stream. One is free again once nothing holds its reading."""
+    """Slots of the caches that belong to no stream. One is free again once nothing holds its decoding."""
 
     def __init__(self, slots: range) -> None:
-        self._slots, self.users = slots, WeakValueDictionary[int, Reading]()
+        self._slots, self.users = slots, WeakValueDictionary[int, Decoding]()
 
     def free(self) -> list[int]:
         return [slot for slot in self._slots if slot not in self.users]
 
 
 class Ahead:
-    """One stream's guesses. They use spare slots, and the stream's own while its current reading has another."""
+    """One stream's guesses. They use spare slots, and the stream's own while its current decoding has another."""
 
     def __init__(self, slot: int, spares: Spares) -> None:
         self._slot, self._spares = slot, spares
-        self.readings: dict[Guess, Reading] = {}
+        self.decodings: dict[Guess, Decoding] = {}
 
-    def has_room(self, current: Reading) -> bool:
-        return bool(self.readings or self._free(current))
+    def has_room(self, current: Decoding) -> bool:
+        return bool(self.decodings or self._free(current))
 
-    def plan(self, guesses: Sequence[Guess], current: Reading, begin: Callable[[Guess, int], Reading]) -> None:
-        self.readings = {guess: self.readings[guess] for guess in guesses if guess in self.readings}
-        for guess, slot in zip([own for own in guesses if own not in self.readings], self._free(current), strict=False):
-            self.readings[guess] = self._begin(guess, slot, begin)
+    def plan(self, guesses: Sequence[Guess], current: Decoding, begin: Callable[[Guess, int], Decoding]) -> None:
+        self.decodings = {guess: self.decodings[guess] for guess in guesses if guess in self.decodings}
+        for guess, slot in zip(
+            [own for own in guesses if own not in self.decodings], self._free(current), strict=False
+        ):
+            self.decodings[guess] = self._begin(guess, slot, begin)
 
-    def take(self, wanted: Guess, begin: Callable[[Guess, int], Reading]) -> Reading:
-        """For a stream that has no current reading."""
-        if wanted in self.readings:
-            return self.readings.pop(wanted)
+    def take(self, wanted: Guess, begin: Callable[[Guess, int], Decoding]) -> Decoding:
+        """For a stream that has no current decoding."""
+        if wanted in self.decodings:
+            return self.decodings.pop(wanted)
         if free := self._free(None):
             return self._begin(wanted, free[0], begin)
-        self.readings = {guess: reading for guess, reading in self.readings.items() if reading.slot != self._slot}
+        self.decodings = {guess: decoding for guess, decoding in self.decodings.items() if decoding.slot != self._slot}
         return self._begin(wanted, self._slot, begin)
 
-    def _free(self, current: Reading | None) -> list[int]:
-        uses_own = any(reading and reading.slot == self._slot for reading in (current, *self.readings.values()))
+    def _free(self, current: Decoding | None) -> list[int]:
+        uses_own = any(decoding and decoding.slot == self._slot for decoding in (current, *self.decodings.values()))
         return self._spares.free() if uses_own else [self._slot, *self._spares.free()]
 
-    def _begin(self, guess: Guess, slot: int, begin: Callable[[Guess, int], Reading]) -> Reading:
-        reading = begin(guess, slot)
+    def _begin(self, guess: Guess, slot: int, begin: Callable[[Guess, int], Decoding]) -> Decoding:
+        decoding = begin(guess, slot)
         if slot != self._slot:
-            self._spares.users[slot] = reading
-        return reading
+            self._spares.users[slot] = decoding
+        return decoding

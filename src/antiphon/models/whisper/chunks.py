@@ -1,9 +1,9 @@
 """Decides which audio Whisper reads, when, and which of its words are committed.
 
-Speech is cut at pauses into passages that fit the window, and silence between them is never read. A live passage is
-read again as it grows: words on which two readings in a row agree are committed, and forced in every later reading.
-No stretch of audio is in two passages, so none is transcribed twice.
-Earlier passages are not given as a prompt, since Whisper may then continue their text and ignore the audio.
+Speech is cut at pauses into chunks that fit the window, and silence between them is never read. A live chunk is
+read again as it grows: words on which two decodings in a row agree are committed, and forced in every later decoding.
+No stretch of audio is in two chunker, so none is transcribed twice.
+Earlier chunks are not given as a prompt, since Whisper may then continue their text and ignore the audio.
 """
 
 import copy
@@ -18,16 +18,16 @@ from antiphon.streaming.asr.onset import ONSET, is_surely_speech
 from antiphon.streaming.asr.transcript import TurnText
 from antiphon.streaming.asr.turns import has_waited, is_unfinished
 from antiphon.streaming.asr.vad import SAMPLE_RATE
-from antiphon.streaming.asr.vad_buffer import Tape, frames_in
+from antiphon.streaming.asr.vad_buffer import VadBuffer, frames_in
 
 _LEAD_IN = frames_in(0.5)  # the detector is late on soft beginnings
-_PAUSE = frames_in(0.2)  # a passage keeps this much after its last speech, and is read as if complete by then
-_FILE_GAP, _LIVE_GAP = frames_in(2.0), frames_in(0.8)  # the silence that ends a passage
-_LONG_LIVE = frames_in(10)  # reading costs more as a passage grows, so from here any pause ends it
+_PAUSE = frames_in(0.2)  # a chunk keeps this much after its last speech, and is read as if complete by then
+_FILE_GAP, _LIVE_GAP = frames_in(2.0), frames_in(0.8)  # the silence that ends a chunk
+_LONG_LIVE = frames_in(10)  # reading costs more as a chunk grows, so from here any pause ends it
 _LONGEST, _SHORTEST_CUT = frames_in(28), frames_in(12)
 _UNREAD_SPEECH = frames_in(2.0)  # this much after the last word means that the decoder stopped early
 _WORDLESS = frames_in(0.5)  # of speech: room for a word or two
-_PROGRESS = frames_in(1.0)  # the rest is read again only after this much, which bounds the readings
+_PROGRESS = frames_in(1.0)  # the rest is read again only after this much, which bounds the decodings
 _WORD_MARGIN = frames_in(0.3)  # by which a word may outlast its time
 _LOST_WORDS = 5  # more than a change of mind about the last ones
 _DELAY_MS = 800  # how much new speech is gathered before the text is brought up to date
@@ -41,40 +41,40 @@ class Purpose(Enum):
 
 
 class Request(NamedTuple):
-    start: int  # frames of the tape
+    start: int  # frames of the buffer
     end: int
     purpose: Purpose
 
 
 @dataclass
-class Passage:
+class SpeechChunk:
     start: int
     read_to: int
     committed_to: int
     forced: list[int] = field(default_factory=list)
-    guess: list[Heard] = field(default_factory=list)  # the last reading's words after the committed ones
+    guess: list[Heard] = field(default_factory=list)  # the last decoding's words after the committed ones
     settled: bool = False  # the guess comes from a pause that is still going on
 
 
-class Passages:
+class Chunker:
     """Plain data and no clock, so a copy of it is a snapshot."""
 
     def __init__(self, options: TranscribeOptions) -> None:
         self.options = options
         self.request: Request | None = None
         self.language: str | None = None  # of the last committed words
-        self._heard_language = "en"  # of the last reading
+        self._heard_language = "en"  # of the last decoding
         self.turns_ended = 0
         self._events: list[Event] = []
-        self._restart(Tape())
+        self._restart(VadBuffer())
 
-    def _restart(self, tape: Tape) -> None:
-        self.tape = tape
-        self.passage: Passage | None = None
+    def _restart(self, buffer: VadBuffer) -> None:
+        self.buffer = buffer
+        self.chunk: SpeechChunk | None = None
         self.in_turn = False
         self._cursor = self._run = self._speech_end = self._read_end = 0
         self._turn = TurnText()
-        self._turn_start_s = tape.seconds(0)
+        self._turn_start_s = buffer.seconds(0)
         self._turn_end: TurnEnded | None = None
         self._unannounced: SpeechStarted | None = None  # the turn may be a noise, which must interrupt nobody
         self._drafted = False
@@ -82,116 +82,114 @@ class Passages:
 
     def drop_turn(self, skipped_samples: int = 0) -> None:
         self.request = None
-        self._restart(Tape(self.tape.origin_samples + self.tape.sample_count + skipped_samples))
+        self._restart(VadBuffer(self.buffer.origin_samples + self.buffer.sample_count + skipped_samples))
 
     def flush(self) -> None:
-        """Ends the turn at the end of the tape, which `advance` must have reached."""
+        """Ends the turn at the end of the buffer, which `advance` must have reached."""
         self._announce()
-        self._end_turn(TurnEnded((self.tape.origin_samples + self.tape.sample_count) / SAMPLE_RATE, "flush"))
+        self._end_turn(TurnEnded((self.buffer.origin_samples + self.buffer.sample_count) / SAMPLE_RATE, "flush"))
 
     @property
     def is_ending_turn(self) -> bool:
-        """The tape may be dropped after this, so no more audio must go on it."""
+        """The buffer may be dropped after this, so no more audio must go into it."""
         return self._turn_end is not None
 
     def advance(self, caught_up: bool) -> list[Event]:
-        """Goes on until something has to be read or the tape ends. A stream that is behind skips the live updates."""
+        """Goes on until something has to be read or the buffer ends. A stream that is behind skips the live updates."""
         while self.request is None:
-            if self._turn_end and self.passage:
-                self._close(self.passage)
+            if self._turn_end and self.chunk:
+                self._close(self.chunk)
             elif self._turn_end:
                 self._finish_turn(self._turn_end)
             elif self._has_waited():
                 self._end_or_wait()
-            elif self._cursor < self.tape.end:
+            elif self._cursor < self.buffer.end:
                 self._hear_frame()
             else:
-                if self.passage and self.options.live and caught_up:
-                    self._keep_up(self.passage)
+                if self.chunk and self.options.live and caught_up:
+                    self._keep_up(self.chunk)
                 break
-        self.tape.forget_before(self.passage.start if self.passage else self._cursor - self._run - _LEAD_IN)
+        self.buffer.forget_before(self.chunk.start if self.chunk else self._cursor - self._run - _LEAD_IN)
         events, self._events = self._events, []
         return events
 
     def take(self, words: list[Heard], language: str) -> None:
         """The answer to `request`."""
-        request, passage, self.request = self.request, self.passage, None
-        assert request is not None and passage is not None
+        request, chunk, self.request = self.request, self.chunk, None
+        assert request is not None and chunk is not None
         self._heard_language = language
-        if cut := self._cut_after_loss(request, passage, words):
-            self.request, passage.guess = Request(request.start, cut, Purpose.FINAL), []
+        if cut := self._cut_after_loss(request, chunk, words):
+            self.request, chunk.guess = Request(request.start, cut, Purpose.FINAL), []
             return None
         if request.purpose is Purpose.FINAL:
             if not self.options.live and (cut := self._cut_after_skip(request, words)):
                 self.request = request._replace(end=cut)
                 return None
-            return self._finish_passage(passage, words, request.end)
+            return self._finish_chunk(chunk, words, request.end)
         agreed = 0
         # The last word may be cut in half, however well it matches.
-        while (
-            agreed < min(len(words) - 1, len(passage.guess)) and words[agreed].letters == passage.guess[agreed].letters
-        ):
+        while agreed < min(len(words) - 1, len(chunk.guess)) and words[agreed].letters == chunk.guess[agreed].letters:
             agreed += 1
-        self._commit(passage, words[:agreed])
-        passage.guess, passage.read_to = words[agreed:], request.end
-        passage.settled = request.purpose is Purpose.PAUSE
-        if passage.settled:
-            self._draft(passage.guess)
+        self._commit(chunk, words[:agreed])
+        chunk.guess, chunk.read_to = words[agreed:], request.end
+        chunk.settled = request.purpose is Purpose.PAUSE
+        if chunk.settled:
+            self._draft(chunk.guess)
 
     def leaves_speech_unread(self, words: list[Heard]) -> bool:
         """Whether the answer to `request` has too few words for a stretch of its speech."""
-        assert self.request is not None and self.passage is not None
-        said_to = max(self.passage.committed_to, words[-1].end_frame if words else 0)
-        after = sum(self.tape.speech(said_to, self.request.end))
+        assert self.request is not None and self.chunk is not None
+        said_to = max(self.chunk.committed_to, words[-1].end_frame if words else 0)
+        after = sum(self.buffer.speech(said_to, self.request.end))
         return max([after, *(heard.unexplained_frames for heard in words)]) >= _WORDLESS
 
     def foresee(self, count: int, then_flush: bool) -> list[Request]:
-        """The requests that will follow the current one on this much tape, unless the words change them."""
+        """The requests that will follow the current one in the audio so far, unless the words change them."""
         ghost, requests = copy.copy(self), list[Request]()
-        ghost.tape, ghost.passage, ghost._turn, ghost._events = (
-            self.tape.view(),
-            copy.copy(self.passage),
+        ghost.buffer, ghost.chunk, ghost._turn, ghost._events = (
+            self.buffer.view(),
+            copy.copy(self.chunk),
             TurnText(),
             [],
         )
         while ghost.request and len(requests) < count:
             ghost.take([], self._heard_language)
             ghost.advance(caught_up=False)
-            if ghost.request is None and ghost.passage and then_flush:
+            if ghost.request is None and ghost.chunk and then_flush:
                 ghost.flush()
                 ghost.advance(caught_up=False)
             requests += [ghost.request] if ghost.request else []
         return requests
 
     def _hear_frame(self) -> None:
-        is_speech = self.tape.is_speech(self._cursor)
+        is_speech = self.buffer.is_speech(self._cursor)
         self._cursor += 1
         self._run = self._run + 1 if is_speech else 0
-        if is_speech and (self.passage or self._run >= ONSET):
+        if is_speech and (self.chunk or self._run >= ONSET):
             self._hear_speech()
-        silence, passage = self._cursor - self._speech_end, self.passage
-        if passage is None or self._has_waited():
+        silence, chunk = self._cursor - self._speech_end, self.chunk
+        if chunk is None or self._has_waited():
             return
-        if silence >= self._closing_silence(passage):
-            self._close(passage)
-        elif self._cursor - passage.start >= _LONGEST or len(passage.forced) > _MAX_FORCED_TOKENS:
-            earliest = min(max(passage.start + _SHORTEST_CUT, passage.committed_to), self._cursor - 1)
-            self.request = Request(passage.start, self.tape.best_cut(earliest, self._cursor), Purpose.FINAL)
+        if silence >= self._closing_silence(chunk):
+            self._close(chunk)
+        elif self._cursor - chunk.start >= _LONGEST or len(chunk.forced) > _MAX_FORCED_TOKENS:
+            earliest = min(max(chunk.start + _SHORTEST_CUT, chunk.committed_to), self._cursor - 1)
+            self.request = Request(chunk.start, self.buffer.best_cut(earliest, self._cursor), Purpose.FINAL)
 
     def _hear_speech(self) -> None:
         onset, self._speech_end = self._cursor - self._run, self._cursor
         if not self.in_turn:
             self.in_turn = True
-            self._unannounced = SpeechStarted(self.tape.seconds(onset))
-        if self.options.turn_silence_ms is None or is_surely_speech(self.tape, self._cursor, self._run):
+            self._unannounced = SpeechStarted(self.buffer.seconds(onset))
+        if self.options.turn_silence_ms is None or is_surely_speech(self.buffer, self._cursor, self._run):
             self._announce()
         if self._drafted:
             self._drafted = False
             self._events.append(SpeechResumed())
-        if self.passage is None:
+        if self.chunk is None:
             start = max(onset - _LEAD_IN, self._read_end)
-            self.passage = Passage(start, read_to=onset, committed_to=start)
-        self.passage.settled = self._hesitating = False
+            self.chunk = SpeechChunk(start, read_to=onset, committed_to=start)
+        self.chunk.settled = self._hesitating = False
 
     def _announce(self) -> None:
         if self._unannounced:
@@ -203,18 +201,18 @@ class Passages:
 
     def _end_or_wait(self) -> None:
         """The words decide, so a stream that is behind, and has not read them during the pause, reads them first."""
-        passage, may_wait = self.passage, self.options.patience > 1 and not self._hesitating
-        if passage and (self._unannounced or (may_wait and not self.options.live)):
-            self._close(passage)
+        chunk, may_wait = self.chunk, self.options.patience > 1 and not self._hesitating
+        if chunk and (self._unannounced or (may_wait and not self.options.live)):
+            self._close(chunk)
         elif self._unannounced:  # it held no word
             self.in_turn, self._unannounced = False, None
-        elif may_wait and passage and not passage.settled:
-            self.request = Request(passage.start, min(self._cursor, self._speech_end + _PAUSE), Purpose.PAUSE)
-        elif may_wait and is_unfinished(self._text(passage.guess if passage else []), self._text_language):
+        elif may_wait and chunk and not chunk.settled:
+            self.request = Request(chunk.start, min(self._cursor, self._speech_end + _PAUSE), Purpose.PAUSE)
+        elif may_wait and is_unfinished(self._text(chunk.guess if chunk else []), self._text_language):
             self._hesitating = True
         else:
-            at_s = self.tape.seconds(self._cursor)
-            self._end_turn(TurnEnded(at_s, "silence", at_s - self.tape.seconds(self._speech_end)))
+            at_s = self.buffer.seconds(self._cursor)
+            self._end_turn(TurnEnded(at_s, "silence", at_s - self.buffer.seconds(self._speech_end)))
 
     @property
     def _text_language(self) -> str:
@@ -223,24 +221,24 @@ class Passages:
     def _text(self, rest: list[Heard]) -> str:
         return (self._turn.text + "".join(heard.word.text for heard in rest)).lstrip()
 
-    def _closing_silence(self, passage: Passage) -> int:
+    def _closing_silence(self, chunk: SpeechChunk) -> int:
         if not self.options.live or self._hesitating:  # both halves of a sentence are best read together
             return _FILE_GAP
-        return _PAUSE if self._cursor - passage.start > _LONG_LIVE else _LIVE_GAP
+        return _PAUSE if self._cursor - chunk.start > _LONG_LIVE else _LIVE_GAP
 
-    def _keep_up(self, passage: Passage) -> None:
+    def _keep_up(self, chunk: SpeechChunk) -> None:
         silence = self._cursor - self._speech_end
-        if silence >= _PAUSE and not passage.settled:
-            self.request = Request(passage.start, self._speech_end + _PAUSE, Purpose.PAUSE)
-        elif not silence and self._cursor - passage.read_to >= frames_in((self.options.delay_ms or _DELAY_MS) / 1000):
-            self.request = Request(passage.start, self._cursor, Purpose.UPDATE)
+        if silence >= _PAUSE and not chunk.settled:
+            self.request = Request(chunk.start, self._speech_end + _PAUSE, Purpose.PAUSE)
+        elif not silence and self._cursor - chunk.read_to >= frames_in((self.options.delay_ms or _DELAY_MS) / 1000):
+            self.request = Request(chunk.start, self._cursor, Purpose.UPDATE)
 
-    def _close(self, passage: Passage) -> None:
+    def _close(self, chunk: SpeechChunk) -> None:
         end = min(self._cursor, self._speech_end + (_PAUSE if self.options.live else _LEAD_IN))
-        if passage.settled:
-            self._finish_passage(passage, passage.guess, end)
+        if chunk.settled:
+            self._finish_chunk(chunk, chunk.guess, end)
         else:
-            self.request = Request(passage.start, end, Purpose.FINAL)
+            self.request = Request(chunk.start, end, Purpose.FINAL)
 
     def _cut_after_skip(self, request: Request, words: list[Heard]) -> int | None:
         """Whisper may jump over a sentence, often at a change of speaker, and a word is then stretched across it.
@@ -252,39 +250,39 @@ class Passages:
             if is_long and heard.unexplained_frames >= _PROGRESS:
                 latest = min(heard.end_frame, request.end - _PROGRESS)
                 if latest - _PROGRESS >= request.start + _PROGRESS:
-                    return self.tape.best_cut(latest - _PROGRESS, latest)
+                    return self.buffer.best_cut(latest - _PROGRESS, latest)
         return None
 
-    def _cut_after_loss(self, request: Request, passage: Passage, words: list[Heard]) -> int | None:
-        """A live passage shows such a jump by losing words that its last reading heard."""
-        if not 0 < len(words) <= len(passage.guess) - _LOST_WORDS:
+    def _cut_after_loss(self, request: Request, chunk: SpeechChunk, words: list[Heard]) -> int | None:
+        """A live chunk shows such a jump by losing words that its last decoding heard."""
+        if not 0 < len(words) <= len(chunk.guess) - _LOST_WORDS:
             return None
-        latest = min(passage.guess[-1].end_frame + _PAUSE, passage.read_to, request.end)
-        return self.tape.best_cut(latest - _PROGRESS, latest) if latest - _PROGRESS > passage.committed_to else None
+        latest = min(chunk.guess[-1].end_frame + _PAUSE, chunk.read_to, request.end)
+        return self.buffer.best_cut(latest - _PROGRESS, latest) if latest - _PROGRESS > chunk.committed_to else None
 
-    def _finish_passage(self, passage: Passage, words: list[Heard], end: int) -> None:
-        said_to = max(passage.committed_to, words[-1].end_frame if words else 0)
-        if said_to - passage.start >= _PROGRESS and sum(self.tape.speech(said_to, end)) >= _UNREAD_SPEECH:
+    def _finish_chunk(self, chunk: SpeechChunk, words: list[Heard], end: int) -> None:
+        said_to = max(chunk.committed_to, words[-1].end_frame if words else 0)
+        if said_to - chunk.start >= _PROGRESS and sum(self.buffer.speech(said_to, end)) >= _UNREAD_SPEECH:
             # The decoder seems to have stopped early. But the words' times may be wrong, and these words cover more,
-            # so only a reading that ends where the next begins can be kept.
-            cut = self.tape.best_cut(said_to, said_to + _WORD_MARGIN)
-            self.request, passage.guess, passage.settled = Request(passage.start, cut, Purpose.FINAL), [], False
+            # so only a decoding that ends where the next begins can be kept.
+            cut = self.buffer.best_cut(said_to, said_to + _WORD_MARGIN)
+            self.request, chunk.guess, chunk.settled = Request(chunk.start, cut, Purpose.FINAL), [], False
             return
-        self._commit(passage, words)
+        self._commit(chunk, words)
         self._read_end = end
-        unread = sum(self.tape.speech(end, self._cursor)) >= (1 if self._run else ONSET)
-        self.passage = Passage(end, read_to=end, committed_to=end) if unread else None
-        if self.passage is None and self._turn_end is None:
+        unread = sum(self.buffer.speech(end, self._cursor)) >= (1 if self._run else ONSET)
+        self.chunk = SpeechChunk(end, read_to=end, committed_to=end) if unread else None
+        if self.chunk is None and self._turn_end is None:
             self._draft([])
 
-    def _commit(self, passage: Passage, words: list[Heard]) -> None:
+    def _commit(self, chunk: SpeechChunk, words: list[Heard]) -> None:
         if not words:
             return
         self._announce()
         self.language = self._heard_language
         self._events += self._turn.commit([heard.word for heard in words], self._heard_language)
-        passage.forced += [token for heard in words for token in heard.tokens]
-        passage.committed_to = max(passage.committed_to, words[-1].end_frame)
+        chunk.forced += [token for heard in words for token in heard.tokens]
+        chunk.committed_to = max(chunk.committed_to, words[-1].end_frame)
 
     def _draft(self, rest: list[Heard]) -> None:
         if self.options.turn_silence_ms is not None and self.in_turn and not self._unannounced:

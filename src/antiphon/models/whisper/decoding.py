@@ -1,4 +1,4 @@
-"""One reading of up to 30 s of audio: encode, detect the language, decode, and try again if that went wrong."""
+"""One decoding of up to 30 s of audio: encode, detect the language, decode, and try again if that went wrong."""
 
 import math
 import zlib
@@ -28,7 +28,7 @@ _QUIET_PEAK = 0.25
 
 
 class Feed(NamedTuple):
-    """A reading's part of a decoder step."""
+    """A decoding's part of a decoder step."""
 
     tokens: list[int]
     end: int  # the position after the last of them
@@ -47,7 +47,7 @@ class Attempt(NamedTuple):
 
 
 @dataclass
-class Reading:
+class Decoding:
     slot: int  # of the caches
     samples: Samples
     max_positions: int
@@ -56,7 +56,7 @@ class Reading:
     detect_language: bool
     prompt: list[int]  # the caller's
     forced: list[int]  # text that has been committed already
-    draft: list[int]  # the last reading's guess at what follows; checked in one pass, not generated again
+    draft: list[int]  # the last decoding's guess at what follows; checked in one pass, not generated again
     temperature: float
     careful: bool  # worth a retry. A live update is not, since another follows
     translate: bool = False  # the text is English, whatever `language` is

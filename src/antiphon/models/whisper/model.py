@@ -10,7 +10,7 @@ from torch import Tensor
 
 from antiphon.core.events import Event, Samples
 from antiphon.core.inputs import TranscribeOptions
-from antiphon.core.model import LoadOptions, ModelInfo, Outcome, Pace, Pending, check_finite, each, finished
+from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, Pending, check_finite, each, finished
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.kernels.target import place
 from antiphon.loading import memory
@@ -37,7 +37,7 @@ _STRETCH = 2  # a sole stream may have rounds this many times as long, which bea
 class Whisper:
     def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
         self.vocabulary = Vocabulary(folder)
-        self.net = load_net(folder, options.width, name)
+        self.net = load_net(folder, options.precision, name)
         self._detector, self._suppression = Detector(), place(self.vocabulary.suppression)
         slots = memory.small_model_slots(_SLOTS, self.net.slot_bytes)
         # On a GPU they would outgrow the batches that were captured.
@@ -58,7 +58,7 @@ class Whisper:
             name,
             "asr",
             slots,
-            options.width,
+            options.precision,
             SAMPLE_RATE,
             FRAME_S,
             languages,
@@ -69,7 +69,7 @@ class Whisper:
 
     @staticmethod
     def check(name: str, folder: Path, options: LoadOptions) -> None:
-        check_config(folder, options.width, name)
+        check_config(folder, options.precision, name)
 
     def open(self, slot: int, options: TranscribeOptions) -> WhisperStream:
         return WhisperStream(self.net, self.vocabulary, self._detector, self._caches, slot, self._spares, options)
@@ -85,14 +85,14 @@ class Whisper:
         self.graphs.capture()
         self._read(profiling.noise(100 * POSITION_SAMPLES), (2, 1))
 
-    def measure(self) -> Pace:
+    def measure(self) -> CostProfile:
         noise = profiling.noise(min(_UPDATE_POSITIONS, len(self.net.audio_positions)) * POSITION_SAMPLES)
         update_s = profiling.fastest_s(lambda: self._read(noise, _UPDATE_TOKENS))
         alone, *more = profiling.in_turn(self.info, _ROUND_S, update_s)
-        return Pace((alone, *(load + _OWN_UPDATE * alone for load in more)), stretch=_STRETCH)
+        return CostProfile((alone, *(load + _OWN_UPDATE * alone for load in more)), stretch=_STRETCH)
 
     def _read(self, noise: Samples, token_counts: Sequence[int]) -> None:
-        """The work of a reading whose decoder steps are fed so many tokens each."""
+        """The work of a decoding whose decoder steps are fed so many tokens each."""
         positions = noise.size // POSITION_SAMPLES
         x = self.net.embed_audio(noise, positions)
         for stage in range(self.net.encoder_stages):
@@ -128,38 +128,38 @@ class Whisper:
         return results if openings is None else [*results, logits[openings]]
 
     def _decode(self, streams: Sequence[WhisperStream]) -> list[Outcome] | Pending:
-        readings = [reading for stream in streams for reading in stream.readings]
-        shares = list(itertools.pairwise([0, *itertools.accumulate(len(stream.readings) for stream in streams)]))
-        feeds = [reading.feed(self.vocabulary) for reading in readings]
-        rows = Rows([Span(r.slot, len(feed.tokens), feed.end) for r, feed in zip(readings, feeds, strict=True)])
-        heard = Rows([span._replace(end=own.positions) for span, own in zip(rows.spans, readings, strict=True)])
-        firsts = [0, *itertools.accumulate(feed.predictions for feed in feeds)]  # of each reading's predictions
-        openings = [number for number, reading in enumerate(readings) if not reading.sequence]
+        decodings = [decoding for stream in streams for decoding in stream.decodings]
+        shares = list(itertools.pairwise([0, *itertools.accumulate(len(stream.decodings) for stream in streams)]))
+        feeds = [decoding.feed(self.vocabulary) for decoding in decodings]
+        rows = Rows([Span(r.slot, len(feed.tokens), feed.end) for r, feed in zip(decodings, feeds, strict=True)])
+        heard = Rows([span._replace(end=own.positions) for span, own in zip(rows.spans, decodings, strict=True)])
+        firsts = [0, *itertools.accumulate(feed.predictions for feed in feeds)]  # of each decoding's predictions
+        openings = [number for number, decoding in enumerate(decodings) if not decoding.sequence]
         wanted, draws, must_speak = list[int](), list[Draw](), list[bool]()
-        for reading, feed, (_, own) in zip(readings, feeds, rows.slices(), strict=True):
-            places = range(len(reading.sequence), len(reading.sequence) + feed.predictions)
+        for decoding, feed, (_, own) in zip(decodings, feeds, rows.slices(), strict=True):
+            places = range(len(decoding.sequence), len(decoding.sequence) + feed.predictions)
             wanted += range(own.stop - feed.predictions, own.stop)
-            draws += [Draw(reading.temperature, 0, len(reading.attempts), at) for at in places]
+            draws += [Draw(decoding.temperature, 0, len(decoding.attempts), at) for at in places]
             # The voice detector heard something; it is judged once said.
-            must_speak += [at == len(reading.sequence) == reading.text_start for at in places]
+            must_speak += [at == len(decoding.sequence) == decoding.text_start for at in places]
 
         def record(
             chosen: Tensor, logprobs: Tensor, finite: Tensor, opening_logits: Sequence[Tensor] = ()
         ) -> list[Outcome]:
             def take(number: int) -> None:
-                reading, own = readings[number], slice(firsts[number], firsts[number + 1])
+                decoding, own = decodings[number], slice(firsts[number], firsts[number + 1])
                 check_finite(self.info, bool(finite[own].all()))
                 if number in openings:
-                    reading.take_opening(opening_logits[openings.index(number)], self.vocabulary)
+                    decoding.take_opening(opening_logits[openings.index(number)], self.vocabulary)
                 else:
-                    reading.take_predictions(
+                    decoding.take_predictions(
                         feeds[number], chosen[own].tolist(), logprobs[own].tolist(), self.vocabulary
                     )
 
             def one(stream: int) -> list[Event]:
                 for number in range(*shares[stream]):
                     take(number)
-                return streams[stream].finish_reading() if readings[shares[stream][0]].done else []
+                return streams[stream].finish_decoding() if decodings[shares[stream][0]].done else []
 
             return each(one, range(len(streams)))
 

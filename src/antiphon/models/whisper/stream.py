@@ -1,4 +1,4 @@
-"""One caller's transcription: queues the input, and names the work that `passages` asks for."""
+"""One caller's transcription: queues the input, and names the work that `chunks` asks for."""
 
 import copy
 from dataclasses import dataclass, field
@@ -9,8 +9,8 @@ from antiphon.core.events import Event, TurnDropped
 from antiphon.core.inputs import Clear, End, Flush, Item, TranscribeOptions
 from antiphon.core.model import Work
 from antiphon.models.whisper.ahead import MOST_AHEAD, Ahead, Guess, Spares
-from antiphon.models.whisper.chunks import Passage, Passages, Purpose
-from antiphon.models.whisper.decoding import Reading, window_positions
+from antiphon.models.whisper.chunks import Chunker, Purpose, SpeechChunk
+from antiphon.models.whisper.decoding import Decoding, window_positions
 from antiphon.models.whisper.net import POSITION_SAMPLES, Caches, WhisperNet
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.models.whisper.words import Heard, timed_words
@@ -21,16 +21,16 @@ from antiphon.streaming.asr.vad_buffer import frames_in
 # From the audio's arrival. Someone is waiting for an answer after a pause, but not after an update.
 _LISTEN_BUDGET_S, _PAUSE_BUDGET_S, _UPDATE_BUDGET_S = 0.05, 0.3, 1.0
 _MISSED_LETTERS = 6  # more than two spellings of the same words differ by
-_TAPE_AHEAD = frames_in(30 * (1 + MOST_AHEAD))
+_BUFFER_AHEAD = frames_in(30 * (1 + MOST_AHEAD))
 
 
 @dataclass
 class _State:
-    passages: Passages
+    chunker: Chunker
     inbox: Inbox = field(default_factory=Inbox)
-    reading: Reading | None = None  # of the request, once it has begun
-    prompted_words: list[Heard] | None = None  # of that reading, while it is made again without its prompt
-    wanted_since: float | None = None  # the arrival of the audio that called for a reading
+    decoding: Decoding | None = None  # of the request, once it has begun
+    prompted_words: list[Heard] | None = None  # of that decoding, while it is made again without its prompt
+    wanted_since: float | None = None  # the arrival of the audio that called for a decoding
 
 
 class WhisperStream:
@@ -46,14 +46,14 @@ class WhisperStream:
     ) -> None:
         self._net, self._vocabulary, self._detector, self._caches = net, vocabulary, detector, caches
         self.slot, self._max_positions = slot, len(net.audio_positions)
-        self._state = _State(Passages(options))
+        self._state = _State(Chunker(options))
         self._ahead, self._has_planned = Ahead(slot, spares), False  # only a saving, so no part of a snapshot
 
     @property
-    def readings(self) -> list[Reading]:
+    def decodings(self) -> list[Decoding]:
         """Those under way, the current one first."""
-        assert self._state.reading is not None
-        return [self._state.reading, *(own for own in self._ahead.readings.values() if not own.done)]
+        assert self._state.decoding is not None
+        return [self._state.decoding, *(own for own in self._ahead.decodings.values() if not own.done)]
 
     def wants_input(self) -> bool:
         return self._state.inbox.has_room
@@ -62,155 +62,155 @@ class WhisperStream:
         self._state.inbox.put(item, now)
 
     def next(self, now: float) -> Work | None:
-        state, passages = self._state, self._state.passages
-        request, reading, size = passages.request, state.reading, state.inbox.work_size(passages.tape)
+        state, chunker = self._state, self._state.chunker
+        request, decoding, size = chunker.request, state.decoding, state.inbox.work_size(chunker.buffer)
         is_update = request is not None and request.purpose is Purpose.UPDATE
         # An update that waits its turn goes on listening, so that it reads the newest audio when that comes.
-        if size and (request is None or (is_update and reading is None)):
-            return Work("listen", size, state.inbox.oldest + _LISTEN_BUDGET_S if passages.options.live else None)
+        if size and (request is None or (is_update and decoding is None)):
+            return Work("listen", size, state.inbox.oldest + _LISTEN_BUDGET_S if chunker.options.live else None)
         if request is None or state.wanted_since is None:
             return None
         due = (
-            state.wanted_since + (_UPDATE_BUDGET_S if is_update else _PAUSE_BUDGET_S) if passages.options.live else None
+            state.wanted_since + (_UPDATE_BUDGET_S if is_update else _PAUSE_BUDGET_S) if chunker.options.live else None
         )
-        if reading is None:
+        if decoding is None:
             return Work("encode", window_positions((request.end - request.start) * FRAME_S, self._max_positions), due)
-        if self._looks_ahead(reading) and (self._listens_ahead() or not self._has_planned):
+        if self._looks_ahead(decoding) and (self._listens_ahead() or not self._has_planned):
             return Work("listen", max(1, size))
-        if waiting := [own for own in self.readings if not own.encoded]:
+        if waiting := [own for own in self.decodings if not own.encoded]:
             return Work("encode", waiting[0].positions, due)
-        return Work("decode", sum(len(own.feed(self._vocabulary).tokens) for own in self.readings), due)
+        return Work("decode", sum(len(own.feed(self._vocabulary).tokens) for own in self.decodings), due)
 
     def interrupt(self) -> None:
-        self._state.passages.drop_turn(skipped_samples=self._state.inbox.sample_count)
-        self._state = _State(self._state.passages)
-        self._ahead.readings.clear()
+        self._state.chunker.drop_turn(skipped_samples=self._state.inbox.sample_count)
+        self._state = _State(self._state.chunker)
+        self._ahead.decodings.clear()
 
     def snapshot(self) -> Any:
-        reading, caches = self._state.reading, self._caches
-        slot, tokens, positions = (reading.slot, reading.fed, reading.positions) if reading else (self.slot, 0, 0)
+        decoding, caches = self._state.decoding, self._caches
+        slot, tokens, positions = (decoding.slot, decoding.fed, decoding.positions) if decoding else (self.slot, 0, 0)
         tensors = caches.tokens.snapshot(slot, tokens), caches.audio.snapshot(slot, positions)
         return copy.deepcopy(self._state), *tensors, caches.queries[slot, :tokens].clone()
 
     def restore(self, snapshot: Any) -> None:
         state, tokens, audio, queries = snapshot
         self._state = copy.deepcopy(state)
-        self._ahead.readings.clear()
-        if self._state.reading:
-            self._state.reading.slot = self.slot
+        self._ahead.decodings.clear()
+        if self._state.decoding:
+            self._state.decoding.slot = self.slot
         self._caches.tokens.restore(self.slot, tokens)
         self._caches.audio.restore(self.slot, audio)
         self._caches.queries[self.slot, : len(queries)] = queries
 
     def listen(self) -> list[Event]:
-        if self._state.reading:
+        if self._state.decoding:
             return self._look_ahead()
-        passages = self._state.passages
-        passages.request = None  # an update, if any; it is asked for again
-        item = self._state.inbox.take(passages.tape, self._detector, passages.options.vad_threshold)
+        chunker = self._state.chunker
+        chunker.request = None  # an update, if any; it is asked for again
+        item = self._state.inbox.take(chunker.buffer, self._detector, chunker.options.vad_threshold)
         if isinstance(item, Clear):
-            passages.drop_turn()
-            self._ahead.readings.clear()
+            chunker.drop_turn()
+            self._ahead.decodings.clear()
             self._state.wanted_since = None
             return [TurnDropped()]
         if isinstance(item, TranscribeOptions):
-            passages.options = item
-            self._ahead.readings.clear()
+            chunker.options = item
+            self._ahead.decodings.clear()
         elif isinstance(item, Flush) or (isinstance(item, End) and self._has_open_turn()):
-            passages.flush()
+            chunker.flush()
         return self._advance()
 
     def encode(self) -> list[Event]:
-        if self._state.reading is None and self._take_up_request().done:
-            return self.finish_reading()
-        reading = next((own for own in self.readings if not own.encoded), None)
-        if reading is None:
+        if self._state.decoding is None and self._take_up_request().done:
+            return self.finish_decoding()
+        decoding = next((own for own in self.decodings if not own.encoded), None)
+        if decoding is None:
             return []
-        if reading.hidden is None:
-            reading.hidden = self._net.embed_audio(reading.samples, reading.positions)
+        if decoding.hidden is None:
+            decoding.hidden = self._net.embed_audio(decoding.samples, decoding.positions)
             return []
-        reading.hidden = self._net.encode(reading.stage, reading.hidden, reading.slot, self._caches)
-        reading.stage += 1
-        if reading.stage == self._net.encoder_stages:
-            reading.hidden, reading.encoded = None, True
+        decoding.hidden = self._net.encode(decoding.stage, decoding.hidden, decoding.slot, self._caches)
+        decoding.stage += 1
+        if decoding.stage == self._net.encoder_stages:
+            decoding.hidden, decoding.encoded = None, True
         return []
 
-    def finish_reading(self) -> list[Event]:
-        reading, passages = self.readings[0], self._state.passages
-        assert passages.request is not None and reading.result is not None and reading.language is not None
+    def finish_decoding(self) -> list[Event]:
+        decoding, chunker = self.decodings[0], self._state.chunker
+        assert chunker.request is not None and decoding.result is not None and decoding.language is not None
         words = []
-        if reading.result.tokens:
-            tokens = slice(reading.text_start - 1, len(reading.sequence))  # each row predicts the next token
+        if decoding.result.tokens:
+            tokens = slice(decoding.text_start - 1, len(decoding.sequence))  # each row predicts the next token
             scores = self._net.alignment_scores(
-                reading.slot, tokens, reading.samples.size // POSITION_SAMPLES, self._caches
+                decoding.slot, tokens, decoding.samples.size // POSITION_SAMPLES, self._caches
             )
-            words = timed_words(reading, scores, self._vocabulary, passages.tape, *passages.request[:2])
+            words = timed_words(decoding, scores, self._vocabulary, chunker.buffer, *chunker.request[:2])
         # Whisper takes its prompt for what was said before, and skips speech that repeats it.
-        if reading.prompt and passages.leaves_speech_unread(words):
+        if decoding.prompt and chunker.leaves_speech_unread(words):
             self._state.prompted_words = words
-            reading.start_again_unprompted(self._vocabulary)
+            decoding.start_again_unprompted(self._vocabulary)
             return []
         prompted = self._state.prompted_words
         if prompted is not None and _letters(words) < _letters(prompted) + _MISSED_LETTERS:
             words = prompted  # it missed nothing, and has the caller's spellings
-        passages.take(words, reading.language)
-        self._state.reading = self._state.prompted_words = self._state.wanted_since = None
+        chunker.take(words, decoding.language)
+        self._state.decoding = self._state.prompted_words = self._state.wanted_since = None
         return self._advance()
 
     def _has_open_turn(self) -> bool:
-        passages = self._state.passages
-        if passages.options.turn_silence_ms is not None:
-            return passages.in_turn
-        return passages.tape.sample_count > 0 or not passages.turns_ended
+        chunker = self._state.chunker
+        if chunker.options.turn_silence_ms is not None:
+            return chunker.in_turn
+        return chunker.buffer.sample_count > 0 or not chunker.turns_ended
 
     def _advance(self) -> list[Event]:
         state = self._state
-        events = state.passages.advance(caught_up=not state.inbox.work_size(state.passages.tape))
-        request, passage = state.passages.request, state.passages.passage
+        events = state.chunker.advance(caught_up=not state.inbox.work_size(state.chunker.buffer))
+        request, chunk = state.chunker.request, state.chunker.chunk
         # An update keeps its place in the queue, also through a gap between two words.
         if request and (state.wanted_since is None or request.purpose is not Purpose.UPDATE):
             state.wanted_since = state.inbox.arrived
-        elif passage is None:
+        elif chunk is None:
             state.wanted_since = None
         return events
 
     def _look_ahead(self) -> list[Event]:
-        state, passages = self._state, self._state.passages
+        state, chunker = self._state, self._state.chunker
         if self._listens_ahead():
-            state.inbox.take(passages.tape, self._detector, passages.options.vad_threshold)
+            state.inbox.take(chunker.buffer, self._detector, chunker.options.vad_threshold)
             self._has_planned = False
             return []
-        current, requests = self.readings[0], passages.foresee(MOST_AHEAD, state.inbox.has_end_next)
-        guesses = [Guess(passages.tape.origin_samples, request, current.language) for request in requests]
-        self._ahead.plan(guesses, current, partial(self._new_reading, passage=None))
+        current, requests = self.decodings[0], chunker.foresee(MOST_AHEAD, state.inbox.has_end_next)
+        guesses = [Guess(chunker.buffer.origin_samples, request, current.language) for request in requests]
+        self._ahead.plan(guesses, current, partial(self._new_decoding, chunk=None))
         self._has_planned = True
         return []
 
-    def _looks_ahead(self, current: Reading) -> bool:
-        """In a file, once the language of the current passage is known."""
-        return not self._state.passages.options.live and bool(current.sequence) and self._ahead.has_room(current)
+    def _looks_ahead(self, current: Decoding) -> bool:
+        """In a file, once the language of the current chunk is known."""
+        return not self._state.chunker.options.live and bool(current.sequence) and self._ahead.has_room(current)
 
     def _listens_ahead(self) -> bool:
-        passages = self._state.passages
-        assert passages.request is not None
-        has_room = not passages.is_ending_turn and passages.tape.end - passages.request.start < _TAPE_AHEAD
-        return has_room and self._state.inbox.has_audio_next(passages.tape)
+        chunker = self._state.chunker
+        assert chunker.request is not None
+        has_room = not chunker.is_ending_turn and chunker.buffer.end - chunker.request.start < _BUFFER_AHEAD
+        return has_room and self._state.inbox.has_audio_next(chunker.buffer)
 
-    def _take_up_request(self) -> Reading:
-        passages = self._state.passages
-        assert passages.request is not None
-        language = passages.options.language or passages.language
-        wanted = Guess(passages.tape.origin_samples, passages.request, language)
-        self._state.reading = self._ahead.take(wanted, partial(self._new_reading, passage=passages.passage))
+    def _take_up_request(self) -> Decoding:
+        chunker = self._state.chunker
+        assert chunker.request is not None
+        language = chunker.options.language or chunker.language
+        wanted = Guess(chunker.buffer.origin_samples, chunker.request, language)
+        self._state.decoding = self._ahead.take(wanted, partial(self._new_decoding, chunk=chunker.chunk))
         self._has_planned = False
-        return self._state.reading
+        return self._state.decoding
 
-    def _new_reading(self, wanted: Guess, slot: int, passage: Passage | None) -> Reading:
-        passages, options, request = self._state.passages, self._state.passages.options, wanted.request
-        forced, guess = (passage.forced, passage.guess) if passage else ([], [])
-        return Reading(
+    def _new_decoding(self, wanted: Guess, slot: int, chunk: SpeechChunk | None) -> Decoding:
+        chunker, options, request = self._state.chunker, self._state.chunker.options, wanted.request
+        forced, guess = (chunk.forced, chunk.guess) if chunk else ([], [])
+        return Decoding(
             slot=slot,
-            samples=passages.tape.samples(request.start, request.end),
+            samples=chunker.buffer.samples(request.start, request.end),
             max_positions=self._max_positions,
             max_tokens=len(self._net.token_positions),
             language=wanted.language,

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from antiphon.core.errors import ModelError
-from antiphon.core.model import Width
+from antiphon.core.model import Precision
 from antiphon.kernels.linear import Activation, Linear, Norm, stacked
 from antiphon.kernels.target import place
 from antiphon.loading import memory
@@ -21,7 +21,7 @@ from antiphon.nn.embedding import stored_table
 _MAX_GUESSED_HEADS = 32
 
 
-def check_config(folder: Path, width: Width, name: str) -> None:
+def check_config(folder: Path, precision: Precision, name: str) -> None:
     """Whether this is a Whisper that can be run, and whether it fits. It needs no weights."""
     config = read_json(folder / "config.json")
     if config["encoder_attention_heads"] != config["decoder_attention_heads"] or config.get("scale_embedding"):
@@ -31,21 +31,21 @@ def check_config(folder: Path, width: Width, name: str) -> None:
     size = table_size + dim * (positions + 3 * dim + 3 * config["num_mel_bins"])
     for side, projections in (("encoder", 4), ("decoder", 8)):
         size += config[f"{side}_layers"] * dim * (projections * dim + 2 * config[f"{side}_ffn_dim"])
-    stream_bytes = slot_bytes(config["decoder_layers"], 1, positions, dim, storage_dtype(width))
-    memory.check_small_model(name, width, size, table_size, stream_bytes)
+    stream_bytes = slot_bytes(config["decoder_layers"], 1, positions, dim, storage_dtype(precision))
+    memory.check_small_model(name, precision, size, table_size, stream_bytes)
 
 
-def load_net(folder: Path, width: Width, name: str = "the model") -> WhisperNet:
-    check_config(folder, width, name)
-    return _Loader(folder, width).net()
+def load_net(folder: Path, precision: Precision, name: str = "the model") -> WhisperNet:
+    check_config(folder, precision, name)
+    return _Loader(folder, precision).net()
 
 
 class _Loader:
-    def __init__(self, folder: Path, width: Width) -> None:
+    def __init__(self, folder: Path, precision: Precision) -> None:
         self.config = read_json(folder / "config.json")
         self.generation = read_json(folder / "generation_config.json", optional=True)
         self.file = transformers_checkpoint(folder)
-        self.width = width
+        self.precision = precision
         self.dim: int = self.config["d_model"]
         self.heads: int = self.config["decoder_attention_heads"]
 
@@ -66,10 +66,10 @@ class _Loader:
                 self.projections(f"decoder.layers.{layer}.encoder_attn", "kv", self.norm("encoder.layer_norm"))
                 for layer in range(layers)
             ],
-            embedding=stored_table([embedding], self.width),
+            embedding=stored_table([embedding], self.precision),
             token_positions=self.positions("decoder", config["max_target_positions"]),
             decoder=Blocks([self.block("decoder", layer) for layer in range(layers)]),
-            head=Linear(head, self.width, norm=self.norm("decoder.layer_norm")),
+            head=Linear(head, self.precision, norm=self.norm("decoder.layer_norm")),
         )
         self.file.finish()
         return net
@@ -101,17 +101,17 @@ class _Loader:
     def projections(self, at: str, parts: str, norm: Norm) -> Linear:
         weights = [self.take(f"{at}.{part}_proj.weight", self.dim, self.dim) for part in parts]
         biases = [torch.zeros(self.dim) if p == "k" else self.take(f"{at}.{p}_proj.bias", self.dim) for p in parts]
-        return Linear(stacked(weights), self.width, torch.cat(biases), norm)
+        return Linear(stacked(weights), self.precision, torch.cat(biases), norm)
 
     def linear(self, at: str, outputs: int, inputs: int, norm: Norm | None = None, then: Activation = None) -> Linear:
         return Linear(
-            self.take(f"{at}.weight", outputs, inputs), self.width, self.take(f"{at}.bias", outputs), norm, then
+            self.take(f"{at}.weight", outputs, inputs), self.precision, self.take(f"{at}.bias", outputs), norm, then
         )
 
     def conv(self, at: str, inputs: int, stride: int) -> Conv:
         weight, bias = self.take(f"{at}.weight", self.dim, inputs, 3), self.take(f"{at}.bias", self.dim)
         # Every later layer inherits the stem's errors, and it is too small to be worth four bits.
-        return Conv(weight, bias, "int8" if self.width == "int4" else self.width, stride, "gelu")
+        return Conv(weight, bias, "int8" if self.precision == "int4" else self.precision, stride, "gelu")
 
     def norm(self, at: str) -> Norm:
         return Norm("layer", 1e-5, self.take(f"{at}.weight", self.dim), self.take(f"{at}.bias", self.dim))

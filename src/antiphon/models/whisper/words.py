@@ -1,4 +1,4 @@
-"""Turns a finished reading into words with times."""
+"""Turns a finished decoding into words with times."""
 
 import math
 import re
@@ -10,11 +10,11 @@ from torch import Tensor
 
 from antiphon.core.events import Word, WordTrace
 from antiphon.models.whisper.align import token_starts
-from antiphon.models.whisper.decoding import Reading
+from antiphon.models.whisper.decoding import Decoding
 from antiphon.models.whisper.net import POSITION_SAMPLES
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.streaming.asr.vad import FRAME_SAMPLES
-from antiphon.streaming.asr.vad_buffer import Tape, frames_in
+from antiphon.streaming.asr.vad_buffer import VadBuffer, frames_in
 
 _PAUSE_FRAMES = frames_in(0.2)
 _SYLLABLE_FRAMES = frames_in(0.25)  # less than this at a word's edge is its neighbour's
@@ -33,19 +33,19 @@ class Heard(NamedTuple):
 
     @property
     def letters(self) -> str:
-        """What two readings must share to agree: punctuation and case settle later than the words do."""
+        """What two decodings must share to agree: punctuation and case settle later than the words do."""
         return "".join(filter(str.isalnum, self.word.text)).casefold()
 
 
 def timed_words(
-    reading: Reading, scores: Tensor, vocabulary: Vocabulary, tape: Tape, start: int, end: int
+    decoding: Decoding, scores: Tensor, vocabulary: Vocabulary, buffer: VadBuffer, start: int, end: int
 ) -> list[Heard]:
     """The words after the forced ones. scores: [heads, text tokens + 1, audio positions] of frames [start, end)"""
-    assert reading.result is not None and reading.language is not None
-    tokens, logprobs, temperature, _ = reading.result
-    frames = [start + at * POSITION_SAMPLES / FRAME_SAMPLES for at in token_starts(scores)[len(reading.forced) :]]
-    speech = [frame for frame, is_speech in enumerate(tape.speech(start, end), start) if is_speech]
-    starts = vocabulary.word_starts(tokens, "en" if reading.translate else reading.language)
+    assert decoding.result is not None and decoding.language is not None
+    tokens, logprobs, temperature, _ = decoding.result
+    frames = [start + at * POSITION_SAMPLES / FRAME_SAMPLES for at in token_starts(scores)[len(decoding.forced) :]]
+    speech = [frame for frame, is_speech in enumerate(buffer.speech(start, end), start) if is_speech]
+    starts = vocabulary.word_starts(tokens, "en" if decoding.translate else decoding.language)
     words = []
     for first, last in pairwise([*starts, len(tokens)]):
         spoken = last  # closing punctuation stands for the pause after the word
@@ -55,8 +55,8 @@ def timed_words(
         dictated = len(re.findall(r"\d|(?<![^\W_])[^\W_](?=[-.])|(?<=[-.])[^\W_](?![^\W_])", text))
         begins, ends = _trim_to_speech(frames[first], frames[spoken], speech, may_pause=dictated > 1)
         probability = math.exp(sum(logprobs[first:last]) / (last - first))
-        trace = WordTrace(tuple(tokens[first:last]), temperature, reading.no_speech_probability)
-        word = Word(text, tape.seconds(begins), tape.seconds(ends), probability, trace)
+        trace = WordTrace(tuple(tokens[first:last]), temperature, decoding.no_speech_probability)
+        word = Word(text, buffer.seconds(begins), buffer.seconds(ends), probability, trace)
         given = bisect_left(speech, frames[last]) - bisect_left(speech, frames[first])
         needed = dictated * _DICTATED_FRAMES + (len(text.strip().encode()) - dictated) * _LETTER_FRAMES
         words.append(Heard(word, math.ceil(ends), given - needed))

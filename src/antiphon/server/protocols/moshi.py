@@ -10,7 +10,7 @@ from antiphon.audio.ogg_opus import DECODED_RATE, OpusReader, OpusWriter
 from antiphon.core.errors import AntiphonError, InputError
 from antiphon.core.events import Frame, Ready
 from antiphon.core.inputs import DuplexOptions, Sampling
-from antiphon.frontend.client import Client
+from antiphon.frontend.client import EngineClient
 from antiphon.frontend.duplex import DuplexSession
 from antiphon.frontend.media import FrameInput
 from antiphon.server.errors import describe
@@ -43,7 +43,7 @@ class Query(BaseModel):
 
 
 class Call:
-    def __init__(self, client: Client, query: Query) -> None:
+    def __init__(self, client: EngineClient, query: Query) -> None:
         model = client.model("duplex")
         options = DuplexOptions(
             prompt=query.text_prompt,

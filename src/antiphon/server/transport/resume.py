@@ -25,7 +25,7 @@ _FRAME_OVERHEAD_BYTES = 64  # or empty frames would be free
 _CLOSE_WAIT_S = 5
 
 
-class Wire:
+class Transport:
     """Both directions raise `WebSocketDisconnect` once the client is gone."""
 
     def __init__(self, socket: WebSocket) -> None:
@@ -51,7 +51,7 @@ class Wire:
                 await self._socket.close(code)
 
 
-class ResumableWire:
+class ResumableTransport:
     """Each side counts the other's frames, and keeps its own until they are acknowledged."""
 
     def __init__(self, socket: WebSocket) -> None:
@@ -62,7 +62,7 @@ class ResumableWire:
         self._inbox_bytes = self._outbox_bytes = 0
         self._taken = self._taken_bytes = 0  # of input, by the call
         self._acknowledged = 0  # of output: the number of the outbox's first frame
-        self._wire: Wire | None = None
+        self._transport: Transport | None = None
         self._close_code: int | None = None
         self._is_over = False
         self._expiry: asyncio.TimerHandle | None = None
@@ -97,33 +97,33 @@ class ResumableWire:
             self._expiry.cancel()
         self._notify()
 
-    async def carry(self, wire: Wire, received: int) -> None:
+    async def carry(self, transport: Transport, received: int) -> None:
         """Until that socket drops or is replaced. `received` counts the frames that the client has."""
         if not self._acknowledged <= received <= self._acknowledged + len(self._outbox):
             raise RequestError(f"the call cannot go on from message {received}", "resume_failed", "resume")
         if self._expiry:
             self._expiry.cancel()
-        self._wire, self._inbox, self._inbox_bytes = wire, deque(), 0  # the client sends these again
+        self._transport, self._inbox, self._inbox_bytes = transport, deque(), 0  # the client sends these again
         self._acknowledge(received)
-        tasks = [asyncio.ensure_future(loop) for loop in (self._read(wire), self._write(wire, received))]
+        tasks = [asyncio.ensure_future(loop) for loop in (self._read(transport), self._write(transport, received))]
         try:
             with contextlib.suppress(WebSocketDisconnect):
-                await self._until(lambda: self._wire is not wire)
+                await self._until(lambda: self._transport is not transport)
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-        await wire.close(self._close_code or 1000)
+        await transport.close(self._close_code or 1000)
 
-    async def _read(self, wire: Wire) -> None:
+    async def _read(self, transport: Transport) -> None:
         """It reads ahead of the call, or acknowledgements would wait behind input that waits for them."""
         try:
             while True:
-                frame = await wire.receive()
+                frame = await transport.receive()
                 count = self._count_in(frame)
                 if count is None:
                     await self._until(lambda: self._inbox_bytes < self._limits.resume_bytes or bool(self._close_code))
-                if self._wire is not wire:
+                if self._transport is not transport:
                     return
                 if count is not None:
                     self._acknowledge(count)
@@ -132,27 +132,27 @@ class ResumableWire:
                     self._inbox_bytes += _size_bytes(frame)
                     self._notify()
         except WebSocketDisconnect as left:
-            if self._wire is not wire:
+            if self._transport is not transport:
                 return
             if left.code in _FOR_GOOD or self._is_over:
                 return self.end()
-            self._wire, self._expiry = None, asyncio.get_running_loop().call_later(self._limits.resume_s, self.end)
+            self._transport, self._expiry = None, asyncio.get_running_loop().call_later(self._limits.resume_s, self.end)
             self._notify()
 
-    async def _write(self, wire: Wire, sent: int) -> None:
+    async def _write(self, transport: Transport, sent: int) -> None:
         told, told_bytes, window_bytes = self._taken, self._taken_bytes, self._limits.resume_bytes
         terms = {"token": self._token, "grace_s": self._limits.resume_s, "window_bytes": window_bytes}
-        await wire.send(json.dumps({"type": "resume.ready", "received": told, **terms}))
+        await transport.send(json.dumps({"type": "resume.ready", "received": told, **terms}))
         while True:
             sent = max(sent, self._acknowledged)
             if self._taken - told >= _ACK_EVERY or self._taken_bytes - told_bytes >= window_bytes // 4:
                 told, told_bytes = self._taken, self._taken_bytes
-                await wire.send(json.dumps({"type": "resume.ack", "received": told}))
+                await transport.send(json.dumps({"type": "resume.ack", "received": told}))
             elif sent - self._acknowledged < len(self._outbox):
-                await wire.send(self._outbox[sent - self._acknowledged])
+                await transport.send(self._outbox[sent - self._acknowledged])
                 sent += 1
             elif self._close_code:
-                return await wire.send(json.dumps({"type": "resume.end", "code": self._close_code}))
+                return await transport.send(json.dumps({"type": "resume.end", "code": self._close_code}))
             else:
                 await self._changed.wait()
 
@@ -192,9 +192,9 @@ def is_resuming(connection: HTTPConnection) -> bool:
     return bool(_token_of(connection))
 
 
-def held_call(connection: HTTPConnection) -> ResumableWire | None:
+def held_call(connection: HTTPConnection) -> ResumableTransport | None:
     """The call that this socket is here to resume."""
-    call: ResumableWire | None = connection.app.state.held.get(_digest(_token_of(connection)))
+    call: ResumableTransport | None = connection.app.state.held.get(_digest(_token_of(connection)))
     return call if call and call.path == connection.scope["path"] else None
 
 

@@ -17,7 +17,7 @@ from antiphon.core.errors import AntiphonError, BusyError, InputError
 from antiphon.frontend.session import TimeSlice
 from antiphon.server.errors import RequestError, describe, from_validation
 from antiphon.server.limits import Limits, limits_of
-from antiphon.server.transport.resume import Frame, ResumableWire, Wire, held_call
+from antiphon.server.transport.resume import Frame, ResumableTransport, Transport, held_call
 
 Json = dict[str, Any]
 Message = Json | bytes
@@ -49,17 +49,23 @@ async def serve(
     socket: WebSocket, start: Callable[[], Call], complain: Complaint = error_event, binary: bool = False
 ) -> None:
     await socket.accept(subprotocol(socket.scope))
-    wire, limits, resume = Wire(socket), limits_of(socket), None if binary else socket.query_params.get("resume")
+    transport, limits, resume = (
+        Transport(socket),
+        limits_of(socket),
+        None if binary else socket.query_params.get("resume"),
+    )
     try:
         if resume not in (None, "new"):
-            return await _resume(socket, wire)
+            return await _resume(socket, transport)
         call = start()
     except (AntiphonError, ValidationError) as error:
-        return await _close(wire, from_validation(error) if isinstance(error, ValidationError) else error, complain)
+        return await _close(
+            transport, from_validation(error) if isinstance(error, ValidationError) else error, complain
+        )
     if resume is None:
-        return await _Exchange(wire, call, limits, complain, binary).run()
-    resumable = ResumableWire(socket)
-    first_socket = asyncio.ensure_future(resumable.carry(wire, 0))
+        return await _Exchange(transport, call, limits, complain, binary).run()
+    resumable = ResumableTransport(socket)
+    first_socket = asyncio.ensure_future(resumable.carry(transport, 0))
     try:
         await _Exchange(resumable, call, limits, complain, binary).run()
     finally:
@@ -67,22 +73,28 @@ async def serve(
         await first_socket
 
 
-async def _resume(socket: WebSocket, wire: Wire) -> None:
+async def _resume(socket: WebSocket, transport: Transport) -> None:
     received = socket.query_params["resume"]
     if not (received.isdecimal() and len(received) < 19):
         raise RequestError('resume must be "new", or the number of messages received', param="resume")
     if (held := held_call(socket)) is None:
         raise RequestError("no call is waiting for this token; it has ended or expired", "resume_failed", "resume")
-    await held.carry(wire, int(received))
+    await held.carry(transport, int(received))
 
 
 class _Exchange:
     """A call and its client, until either is done."""
 
     def __init__(
-        self, wire: Wire | ResumableWire, call: Call, limits: Limits, complain: Complaint, binary: bool
+        self, transport: Transport | ResumableTransport, call: Call, limits: Limits, complain: Complaint, binary: bool
     ) -> None:
-        self._wire, self._call, self._limits, self._complain, self._binary = wire, call, limits, complain, binary
+        self._transport, self._call, self._limits, self._complain, self._binary = (
+            transport,
+            call,
+            limits,
+            complain,
+            binary,
+        )
         self._active = time.monotonic()
 
     async def run(self) -> None:
@@ -92,14 +104,14 @@ class _Exchange:
         except WebSocketDisconnect:
             return
         except AntiphonError as error:
-            return await _close(self._wire, error, self._complain)
-        await self._wire.close(_CLOSE_DONE)
+            return await _close(self._transport, error, self._complain)
+        await self._transport.close(_CLOSE_DONE)
 
     async def _read(self) -> None:
         time_slice = TimeSlice()
         while True:
             await time_slice.share()
-            frame = await self._wire.receive()
+            frame = await self._transport.receive()
             time_slice.resume()
             self._active, event_id = time.monotonic(), None
             try:
@@ -112,13 +124,13 @@ class _Exchange:
             except InputError as error:
                 answers = [self._complain(error, event_id)]
             for answer in answers:
-                await self._wire.send(as_frame(answer))
+                await self._transport.send(as_frame(answer))
 
     async def _write(self) -> None:
         time_slice = TimeSlice()
         async for message in self._call.output():
             time_slice.resume()
-            await self._wire.send(as_frame(message))
+            await self._transport.send(as_frame(message))
             self._active = time.monotonic()
             await time_slice.share()
 
@@ -142,8 +154,8 @@ async def _first_of(*loops: Awaitable[None]) -> None:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _close(wire: Wire | ResumableWire, error: AntiphonError, complain: Complaint) -> None:
-    await wire.close(close_code(error), as_frame(complain(error, None)))
+async def _close(transport: Transport | ResumableTransport, error: AntiphonError, complain: Complaint) -> None:
+    await transport.close(close_code(error), as_frame(complain(error, None)))
 
 
 def close_code(error: AntiphonError) -> int:

@@ -9,7 +9,7 @@ from antiphon.core.errors import InputError
 from antiphon.core.events import Samples
 from antiphon.core.inputs import Clear, End, Flush, Item, TranscribeOptions
 from antiphon.streaming.asr.vad import FRAME_SAMPLES, SAMPLE_RATE, Detector
-from antiphon.streaming.asr.vad_buffer import Tape
+from antiphon.streaming.asr.vad_buffer import VadBuffer
 
 Mark = Flush | Clear | End | TranscribeOptions
 
@@ -42,36 +42,36 @@ class Inbox:
             raise InputError(f"a transcription takes audio, not {type(item).__name__}")
         self._queue.append((item, now))
 
-    def work_size(self, tape: Tape) -> int:
+    def work_size(self, buffer: VadBuffer) -> int:
         """0 while there is neither a mark nor a whole frame."""
-        if not self._marks and tape.unjudged_samples + self.sample_count < FRAME_SAMPLES:
+        if not self._marks and buffer.unjudged_samples + self.sample_count < FRAME_SAMPLES:
             return 0
         return 1 + min(self.sample_count, _STEP_SAMPLES) // FRAME_SAMPLES
 
-    def has_audio_next(self, tape: Tape) -> bool:
+    def has_audio_next(self, buffer: VadBuffer) -> bool:
         """Whether `take` has work that hands out no mark."""
-        return bool(self.work_size(tape)) and (isinstance(self._queue[0][0], np.ndarray) or self._must_fill(tape))
+        return bool(self.work_size(buffer)) and (isinstance(self._queue[0][0], np.ndarray) or self._must_fill(buffer))
 
     @property
     def has_end_next(self) -> bool:
         """Of a turn, or of the stream."""
         return bool(self._queue) and isinstance(self._queue[0][0], Flush | End)
 
-    def take(self, tape: Tape, detector: Detector, threshold: float) -> Mark | None:
-        """Puts audio on the tape, or hands out the mark that follows it. Before a flush the tape is filled up."""
+    def take(self, buffer: VadBuffer, detector: Detector, threshold: float) -> Mark | None:
+        """Puts audio in the buffer, or hands out the mark that follows it. Before a flush the buffer is filled up."""
         item, self.arrived = self._queue[0]
         if isinstance(item, np.ndarray):
-            tape.record(self._take_audio(), detector, threshold)
-        elif self._must_fill(tape):
-            tape.record(EMPTY, detector, threshold, final=True)
+            buffer.record(self._take_audio(), detector, threshold)
+        elif self._must_fill(buffer):
+            buffer.record(EMPTY, detector, threshold, final=True)
         else:
             self._queue.popleft()
             self._marks -= 1
             return item
         return None
 
-    def _must_fill(self, tape: Tape) -> bool:
-        return self.has_end_next and tape.unjudged_samples > 0
+    def _must_fill(self, buffer: VadBuffer) -> bool:
+        return self.has_end_next and buffer.unjudged_samples > 0
 
     def _take_audio(self) -> Samples:
         chunks, room = [], _STEP_SAMPLES

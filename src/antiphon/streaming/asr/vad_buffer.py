@@ -16,8 +16,8 @@ def frames_in(seconds: float) -> int:
     return round(seconds / FRAME_S)
 
 
-class Tape:
-    """Frames are numbered from the tape's start, `origin_samples` into the stream. Integers keep hours exact."""
+class VadBuffer:
+    """Frames are numbered from the buffer's start, `origin_samples` into the stream. Integers keep hours exact."""
 
     def __init__(self, origin_samples: int = 0) -> None:
         self.origin_samples = origin_samples
@@ -38,7 +38,7 @@ class Tape:
         return self.sample_count - self.end * FRAME_SAMPLES
 
     def record(self, samples: Samples, detector: Detector, threshold: float, *, final: bool = False) -> None:
-        """With `final` the last frame is filled up, and the tape takes no more."""
+        """With `final` the last frame is filled up, and the buffer takes no more."""
         self.sample_count += samples.size
         self._samples = np.concatenate([self._samples, samples])
         if final:  # with the last frame's mean, because zeros after a DC offset are a click
@@ -50,7 +50,7 @@ class Tape:
             self._speech.append(probability > threshold * (_HYSTERESIS if speaking else 1))
             self._probabilities.append(probability)
 
-    def view(self) -> "Tape":
+    def view(self) -> "VadBuffer":
         """One that may forget without this one doing so. It must record nothing."""
         view = copy.copy(self)
         view._speech, view._probabilities = self._speech.copy(), self._probabilities.copy()

@@ -166,6 +166,6 @@ static void amx_attend_task(const void *job, int64_t index) {
 }
 
 static int amx_attend(const Attention *op) {
-    if (op->cache.width != BF16 || op->cache.head_dim % PAIRED) return attend(op);
+    if (op->cache.precision != BF16 || op->cache.head_dim % PAIRED) return attend(op);
     return run_spans(op, amx_attend_task, op->cache.kv_heads, op->heads / op->cache.kv_heads);
 }

@@ -17,33 +17,33 @@ typedef struct {
     const Task *tasks;
 } Tasks;
 
-INLINE int64_t vector_bytes(int width, int64_t dim) { return width == F32 ? 4 * dim : width == BF16 ? 2 * dim : dim + 4; }
+INLINE int64_t vector_bytes(int precision, int64_t dim) { return precision == F32 ? 4 * dim : precision == BF16 ? 2 * dim : dim + 4; }
 
 // The ring of a head's keys. The values' heads are numbered after the keys'.
 INLINE char *ring_of(const Cache *cache, const Span *span, int64_t head) {
-    return cache->data + span->slot * cache->slot_bytes + head * cache->capacity * vector_bytes(cache->width, cache->head_dim);
+    return cache->data + span->slot * cache->slot_bytes + head * cache->capacity * vector_bytes(cache->precision, cache->head_dim);
 }
 
 INLINE int64_t index_of(const Cache *cache, const Span *span, int64_t position) {
-    return position < span->pinned ? position : span->pinned + (position - span->pinned) % (cache->capacity - span->pinned);
+    return position < span->sinks ? position : span->sinks + (position - span->sinks) % (cache->capacity - span->sinks);
 }
 
-INLINE float scale_of(const char *vector, int width, int64_t dim) {
+INLINE float scale_of(const char *vector, int precision, int64_t dim) {
     float scale = 1;
-    if (width == INT8) memcpy(&scale, vector + dim, sizeof scale);
+    if (precision == INT8) memcpy(&scale, vector + dim, sizeof scale);
     return scale;
 }
 
-INLINE void store_vector(char *vector, const float *x, int width, int64_t dim) {
+INLINE void store_vector(char *vector, const float *x, int precision, int64_t dim) {
     float inverse = 1;
-    if (width == INT8) {
+    if (precision == INT8) {
         vf largest = {0}, poison = {0};
         for (int64_t d = 0; d < dim; d += LANES) largest = vmax(largest, vabs(load(x + d))), poison += load(x + d) * 0.0f;
         const float peak = vlargest(largest), scale = peak / 127 + vsum(poison);
         memcpy(vector + dim, &scale, sizeof scale);
         inverse = peak > 1e-30f ? 127 / peak : 0;
     }
-    for (int64_t d = 0; d < dim; d += LANES) store_any(vector, d, load(x + d) * inverse, width);
+    for (int64_t d = 0; d < dim; d += LANES) store_any(vector, d, load(x + d) * inverse, precision);
 }
 
 INLINE void rotate(float *x, const float *rotation, int64_t half) {
@@ -64,16 +64,16 @@ static void store_rows(const void *job, int64_t index) {
     const int64_t dim = cache->head_dim;
     for (int64_t i = task->first; i < task->first + task->count; i++) {
         const int64_t row = task->first_row + i;
-        const int64_t at = index_of(cache, span, span->end - span->count + i) * vector_bytes(cache->width, dim);
+        const int64_t at = index_of(cache, span, span->end - span->count + i) * vector_bytes(cache->precision, dim);
         float *x = op->x + row * op->x_stride;
         for (int64_t head = 0; op->rotation && head < op->heads + cache->kv_heads; head++)
             rotate(x + head * dim, op->rotation + row * dim, dim / 2);
         for (int64_t head = 0; head < 2 * cache->kv_heads; head++)
-            store_vector(ring_of(cache, span, head) + at, x + (op->heads + head) * dim, cache->width, dim);
+            store_vector(ring_of(cache, span, head) + at, x + (op->heads + head) * dim, cache->precision, dim);
     }
 }
 
-// It sees the positions [first_key, end_key) and, once first_key has left them behind, the pinned ones too.
+// It sees the positions [first_key, end_key) and, once first_key has left them behind, the attention sinks too.
 typedef struct {
     const float *q;
     float *out;
@@ -85,7 +85,7 @@ INLINE Query query_of(const Attention *op, const Task *task, int64_t number) {
     const int64_t i = number / group, head = task->kv_head * group + number % group, row = task->first_row + i;
     const int64_t end = op->window ? task->span->end - task->span->count + i + 1 : task->span->end;
     return (Query){op->x + row * op->x_stride + head * dim, op->out + (row * op->heads + head) * dim, row,
-                   op->window && end > op->window ? end - op->window + task->span->pinned : 0, end};
+                   op->window && end > op->window ? end - op->window + task->span->sinks : 0, end};
 }
 
 // dots[j] holds a key's products along its lanes; the result holds the keys' sums along its lanes.
@@ -102,8 +102,8 @@ INLINE void prefetch_next_block(const char *vector, int64_t bytes) {
 
 // scores[n][j] = q[n] . keys[j], up to the next multiple of LANES
 INLINE void score_keys(float scores[FEW][KEYS], float q[FEW][MAX_HEAD_DIM], const char *keys, int64_t count,
-                       int few, int width, int64_t dim) {
-    const int64_t bytes = vector_bytes(width, dim);
+                       int few, int precision, int64_t dim) {
+    const int64_t bytes = vector_bytes(precision, dim);
     for (int64_t first = 0; first < count; first += LANES) {
         vf dots[FEW][LANES];
         for (int j = 0; j < LANES; j++) {
@@ -111,10 +111,10 @@ INLINE void score_keys(float scores[FEW][KEYS], float q[FEW][MAX_HEAD_DIM], cons
             prefetch_next_block(keys + offset, bytes);
             vf dot[FEW] = {0};
             for (int64_t d = 0; d < dim; d += LANES) {
-                const vf key = load_any(keys + offset, d, width);
+                const vf key = load_any(keys + offset, d, precision);
                 UNROLL for (int n = 0; n < few; n++) dot[n] += load(q[n] + d) * key;
             }
-            UNROLL for (int n = 0; n < few; n++) dots[n][j] = dot[n] * scale_of(keys + offset, width, dim);
+            UNROLL for (int n = 0; n < few; n++) dots[n][j] = dot[n] * scale_of(keys + offset, precision, dim);
         }
         UNROLL for (int n = 0; n < few; n++) store(scores[n] + first, sum_each(dots[n]));
     }
@@ -122,17 +122,17 @@ INLINE void score_keys(float scores[FEW][KEYS], float q[FEW][MAX_HEAD_DIM], cons
 
 // sum[n] = sum[n] * fade[n] + the sum over j of shares[n][j] * values[j]
 INLINE void add_values(float sum[FEW][MAX_HEAD_DIM], const vf fade[FEW], float shares[FEW][KEYS], const char *values,
-                       int64_t count, int few, int width, int64_t dim) {
+                       int64_t count, int few, int precision, int64_t dim) {
     const int held = 2 * STRIP / few;  // vectors of each sum that stay in registers
     for (int64_t first = 0; first < dim; first += held * LANES) {
         vf part[FEW][2 * STRIP] = {0};
 #define EACH_VECTOR UNROLL for (int v = 0; v < held; v++) if (first + v * LANES < dim)
         EACH_VECTOR UNROLL for (int n = 0; n < few; n++) part[n][v] = load(sum[n] + first + v * LANES) * fade[n];
         for (int64_t j = 0; j < count; j++) {
-            const char *vector = values + j * vector_bytes(width, dim);
-            if (!first) prefetch_next_block(vector, vector_bytes(width, dim));
+            const char *vector = values + j * vector_bytes(precision, dim);
+            if (!first) prefetch_next_block(vector, vector_bytes(precision, dim));
             EACH_VECTOR {
-                const vf value = load_any(vector, first + v * LANES, width) * scale_of(vector, width, dim);
+                const vf value = load_any(vector, first + v * LANES, precision) * scale_of(vector, precision, dim);
                 UNROLL for (int n = 0; n < few; n++) part[n][v] += shares[n][j] * value;
             }
         }
@@ -142,11 +142,11 @@ INLINE void add_values(float sum[FEW][MAX_HEAD_DIM], const vf fade[FEW], float s
 }
 
 // One query or FEW, with the lanes along the head's dimensions: for streaming, which is bound by reading the cache.
-// They start at `number`. Only one at a time may have rolled past pinned keys.
-INLINE void attend_few(const Attention *op, const Task *task, int64_t number, int few, int width, int64_t dim) {
+// They start at `number`. Only one at a time may have rolled past sinks' keys.
+INLINE void attend_few(const Attention *op, const Task *task, int64_t number, int few, int precision, int64_t dim) {
     const Cache *cache = &op->cache;
-    const int64_t last = task->first + task->count - 1, bytes = vector_bytes(width, dim);
-    _Alignas(64) float scores[FEW][KEYS], q[FEW][MAX_HEAD_DIM], pinned_q[FEW][MAX_HEAD_DIM], sum[FEW][MAX_HEAD_DIM];
+    const int64_t last = task->first + task->count - 1, bytes = vector_bytes(precision, dim);
+    _Alignas(64) float scores[FEW][KEYS], q[FEW][MAX_HEAD_DIM], sinks_q[FEW][MAX_HEAD_DIM], sum[FEW][MAX_HEAD_DIM];
     Query queries[FEW];
     vf weight[FEW] = {0}, fade[FEW];
     float top[FEW];
@@ -157,15 +157,15 @@ INLINE void attend_few(const Attention *op, const Task *task, int64_t number, in
             store(q[n] + d, load(queries[n].q + d) * (1 / sqrtf(dim))), store(sum[n] + d, splat(0));
     }
     const int64_t first_key = queries[0].first_key, end_key = queries[few - 1].end_key;
-    const int64_t pinned = few == 1 && first_key ? task->span->pinned : 0;
-    if (pinned) memcpy(pinned_q[0], q[0], dim * sizeof(float));
-    if (pinned && op->rotation) rotate(pinned_q[0], op->rotation + queries[0].row * dim, dim / 2);
-    for (int64_t position = pinned ? 0 : first_key; position < end_key;) {
-        const int64_t index = index_of(cache, task->span, position), end = position < pinned ? pinned : end_key;
+    const int64_t sinks = few == 1 && first_key ? task->span->sinks : 0;
+    if (sinks) memcpy(sinks_q[0], q[0], dim * sizeof(float));
+    if (sinks && op->rotation) rotate(sinks_q[0], op->rotation + queries[0].row * dim, dim / 2);
+    for (int64_t position = sinks ? 0 : first_key; position < end_key;) {
+        const int64_t index = index_of(cache, task->span, position), end = position < sinks ? sinks : end_key;
         const int64_t count = min64(KEYS, min64(end - position, cache->capacity - index));
         const char *keys = ring_of(cache, task->span, task->kv_head) + index * bytes;
         const char *values = ring_of(cache, task->span, cache->kv_heads + task->kv_head) + index * bytes;
-        score_keys(scores, position < pinned ? pinned_q : q, keys, count, few, width, dim);
+        score_keys(scores, position < sinks ? sinks_q : q, keys, count, few, precision, dim);
         for (int n = 0; n < few; n++) {
             for (int64_t j = 0; few > 1 && j < min64(count, queries[n].first_key - position); j++) scores[n][j] = -INFINITY;
             for (int64_t j = max64(0, min64(count, queries[n].end_key - position)); j < KEYS; j++) scores[n][j] = -INFINITY;
@@ -179,8 +179,8 @@ INLINE void attend_few(const Attention *op, const Task *task, int64_t number, in
                 weight[n] += load(scores[n] + j);
             }
         }
-        add_values(sum, fade, scores, values, count, few, width, dim);
-        position = position + count == pinned ? first_key : position + count;
+        add_values(sum, fade, scores, values, count, few, precision, dim);
+        position = position + count == sinks ? first_key : position + count;
     }
     for (int n = 0; n < few && number + n <= last; n++)
         for (int64_t d = 0; d < dim; d += LANES) store(queries[n].out + d, load(sum[n] + d) / vsum(weight[n]));
@@ -198,16 +198,16 @@ INLINE void strip(vf sums[STRIP][2], const float *scalars, int64_t strip_step, i
     }
 }
 
-INLINE void load_block(float *block, const char *ring, int64_t index, int64_t count, int width, int64_t dim) {
+INLINE void load_block(float *block, const char *ring, int64_t index, int64_t count, int precision, int64_t dim) {
     for (int64_t j = 0; j < count; j++) {
-        const char *vector = ring + (index + j) * vector_bytes(width, dim);
-        const float scale = scale_of(vector, width, dim);
-        for (int64_t d = 0; d < dim; d += LANES) store(block + j * dim + d, load_any(vector, d, width) * scale);
+        const char *vector = ring + (index + j) * vector_bytes(precision, dim);
+        const float scale = scale_of(vector, precision, dim);
+        for (int64_t d = 0; d < dim; d += LANES) store(block + j * dim + d, load_any(vector, d, precision) * scale);
     }
 }
 
 // A block of queries, one in each lane, so that the softmax needs no sum across lanes: for prefill and encoders.
-INLINE void attend_block(const Attention *op, const Task *task, int width, int64_t dim) {
+INLINE void attend_block(const Attention *op, const Task *task, int precision, int64_t dim) {
     const Cache *cache = &op->cache;
     Query queries[QUERIES];
     vf q[dim][2], sum[dim][2], scores[KEYS][2], top[2] = {splat(-1e30f), splat(-1e30f)}, weight[2] = {0};
@@ -225,7 +225,7 @@ INLINE void attend_block(const Attention *op, const Task *task, int width, int64
     for (int64_t position = origin, count; position < end; position += count) {
         const int64_t index = index_of(cache, task->span, position);
         count = min64(KEYS, min64(end - position, cache->capacity - index));
-        load_block(block, ring_of(cache, task->span, task->kv_head), index, count, width, dim);
+        load_block(block, ring_of(cache, task->span, task->kv_head), index, count, precision, dim);
         memset(block + count * dim, 0, (-count & (STRIP - 1)) * dim * sizeof(float));
         for (int64_t j = 0; j < count; j += STRIP) {
             vf sums[STRIP][2] = {0};
@@ -246,7 +246,7 @@ INLINE void attend_block(const Attention *op, const Task *task, int width, int64
             weight[v] *= fade[v];
             for (int64_t j = 0; j < count; j++) weight[v] += scores[j][v] = vexp(scores[j][v] - highest);
         }
-        load_block(block, ring_of(cache, task->span, cache->kv_heads + task->kv_head), index, count, width, dim);
+        load_block(block, ring_of(cache, task->span, cache->kv_heads + task->kv_head), index, count, precision, dim);
         for (int64_t d = 0; d < dim; d += STRIP) {
             vf sums[STRIP][2];
             UNROLL for (int s = 0; s < STRIP; s++) sums[s][0] = sum[d + s][0] * fade[0], sums[s][1] = sum[d + s][1] * fade[1];
@@ -259,19 +259,19 @@ INLINE void attend_block(const Attention *op, const Task *task, int width, int64
         for (int64_t d = 0; d < dim; d++) queries[n].out[d] = sum[d][n / LANES][n % LANES];
 }
 
-INLINE int rolls_past_pins(const Attention *op, const Task *task) { return task->span->pinned && task->span->end > op->window; }
+INLINE int rolls_past_pins(const Attention *op, const Task *task) { return task->span->sinks && task->span->end > op->window; }
 
-INLINE void attend_task_of_kind(const Attention *op, const Task *task, int width, int64_t dim) {
+INLINE void attend_task_of_kind(const Attention *op, const Task *task, int precision, int64_t dim) {
     const int64_t end = task->first + task->count;
     if (task->count == 1 || rolls_past_pins(op, task))
-        for (int64_t n = task->first; n < end; n++) attend_few(op, task, n, 1, width, dim);
+        for (int64_t n = task->first; n < end; n++) attend_few(op, task, n, 1, precision, dim);
     else if (task->count <= QUERIES / 2)
-        for (int64_t n = task->first; n < end; n += FEW) attend_few(op, task, n, FEW, width, dim);
-    else attend_block(op, task, width, dim);
+        for (int64_t n = task->first; n < end; n += FEW) attend_few(op, task, n, FEW, precision, dim);
+    else attend_block(op, task, precision, dim);
 }
 
 INLINE void attend_task_of_dim(const Attention *op, const Task *task, int64_t dim) {
-    switch (op->cache.width) {
+    switch (op->cache.precision) {
         case F32: return attend_task_of_kind(op, task, F32, dim);
         case BF16: return attend_task_of_kind(op, task, BF16, dim);
         default: return attend_task_of_kind(op, task, INT8, dim);

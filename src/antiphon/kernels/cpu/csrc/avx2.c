@@ -16,7 +16,7 @@ static int supported(void) { return __builtin_cpu_supports("avx2") && __builtin_
 #define LANES 8
 #define TILE_ROWS 5
 #define STRIP 4
-#define SUBTRACTS_OFFSET(width) 0
+#define SUBTRACTS_OFFSET(precision) 0
 #include "vector.h"
 
 INLINE vf vmax(vf a, vf b) { return _mm256_max_ps(a, b); }

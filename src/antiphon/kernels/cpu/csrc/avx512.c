@@ -17,7 +17,7 @@ static int supported(void) { return __builtin_cpu_supports("avx512vnni") && __bu
 
 // As an intrinsic, GCC 12 copies the accumulator to another register around every instruction.
 // Unless it is volatile, the prefetches between these are moved into bursts.
-INLINE vi dot4(vi acc, vi weights, vi activations, int width) {
+INLINE vi dot4(vi acc, vi weights, vi activations, int precision) {
     __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(acc) : "v"(weights), "v"(activations));
     return acc;
 }

@@ -2,7 +2,7 @@
 #define LANES 16
 #define TILE_ROWS 6
 #define STRIP 8
-#define SUBTRACTS_OFFSET(width) 0
+#define SUBTRACTS_OFFSET(precision) 0
 #include "vector.h"
 
 INLINE vf vmax(vf a, vf b) { return _mm512_max_ps(a, b); }

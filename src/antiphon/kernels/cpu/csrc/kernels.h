@@ -22,7 +22,7 @@ typedef struct {
     float *out;             // [rows, outputs]
     const float *residual;  // [rows, outputs] or NULL
     const float *gains;     // [rows, inputs] or NULL; only after a norm
-    int64_t inputs, padded_inputs, outputs, panels, width;
+    int64_t inputs, padded_inputs, outputs, panels, precision;
     const uint8_t *weights;
     const float *scales, *bias;  // [panels, PANEL] or NULL
     int64_t activation, norm;
@@ -31,16 +31,16 @@ typedef struct {
 } Linear;
 
 // One layer of a ring cache: [slots, 2 (keys, values), kv_heads, capacity] vectors of head_dim values.
-// `width` is F32, BF16 or INT8; an INT8 vector is followed by its scale, a float.
+// `precision` is F32, BF16 or INT8; an INT8 vector is followed by its scale, a float.
 typedef struct {
     char *data;
-    int64_t width, slot_bytes, kv_heads, capacity, head_dim;
+    int64_t precision, slot_bytes, kv_heads, capacity, head_dim;
 } Cache;
 
-// `count` consecutive rows that belong to one slot, whose positions so far are [0, end). The first `pinned`
+// `count` consecutive rows that belong to one slot, whose positions so far are [0, end). The first `sinks`
 // of those keep their place and stay in view while the rest of the ring rolls.
 typedef struct {
-    int64_t slot, count, end, pinned;
+    int64_t slot, count, end, sinks;
 } Span;
 
 typedef struct {
@@ -49,7 +49,7 @@ typedef struct {
     const Span *spans;
     int64_t span_count;
     Cache cache;
-    const float *rotation;  // [rows, 2 (cos, sin), head_dim / 2] or NULL; attend applies it to queries of pinned keys
+    const float *rotation;  // [rows, 2 (cos, sin), head_dim / 2] or NULL; attend applies it to queries of sinks' keys
     float *out;             // attend: [rows, heads * head_dim]
     int64_t window;         // attend: how far back a query sees, itself included; 0 sees every position
 } Attention;
@@ -70,7 +70,7 @@ typedef struct {
     const Cache *const *caches;
     const Span *spans;
     int64_t span_count;
-    const float *rotation, *to_pinned;
+    const float *rotation, *to_sinks;
     const float *gains;            // [count, rows, dim] for `up`, or NULL
     const Cache *const *memories;  // or NULL
     const Span *memory_spans;

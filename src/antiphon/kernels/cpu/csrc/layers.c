@@ -9,7 +9,7 @@ atomic_llong read_bytes, operations;
 int run_linear(const Linear *op) {
     const double weight_bytes[] = {4, 2, 1, 0.5 + 1.0 / HALF_GROUP};
     const int64_t columns = op->outputs * (op->activation == SWIGLU ? 2 : 1), weights = op->inputs * columns;
-    read_bytes += (int64_t)(weights * weight_bytes[op->width]) + (op->scales ? 4 * columns : 0);
+    read_bytes += (int64_t)(weights * weight_bytes[op->precision]) + (op->scales ? 4 * columns : 0);
     operations += 2 * weights * op->rows;
     return chosen->linear(op);
 }
@@ -17,7 +17,7 @@ int run_linear(const Linear *op) {
 int run_attend(const Attention *op) {
     for (const Span *span = op->spans; span < op->spans + op->span_count; span++) {
         const int64_t values = 2 * min64(span->end, op->window ? op->window : span->end) * op->cache.head_dim;
-        read_bytes += values * op->cache.kv_heads * (4 >> op->cache.width);
+        read_bytes += values * op->cache.kv_heads * (4 >> op->cache.precision);
         operations += 2 * values * op->heads * span->count;
     }
     return chosen->attend(op);
@@ -36,7 +36,7 @@ static int run_block(const Blocks *op, int64_t number, float *wide, float *atten
     Attention own = {wide, block->qkv->outputs, op->heads, op->spans, op->span_count,
                      *op->caches[number], op->rotation, attended, block->window};
     if (apply(block->qkv, x, rows, wide, NULL) || chosen->store(&own)) return 1;
-    own.rotation = op->to_pinned;
+    own.rotation = op->to_sinks;
     if (run_attend(&own) || apply(block->out, attended, rows, op->out, x)) return 1;
     if (op->memories) {
         float *queries = op->queries + number * rows * block->cross_query->outputs;

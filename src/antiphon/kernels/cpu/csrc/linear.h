@@ -19,7 +19,7 @@ typedef struct {
 typedef void Multiply(const Product *product, const char *x, int64_t panel, Ahead ahead, float *tile, int rows);
 
 INLINE int64_t panel_bytes_of(const Linear *op) {
-    return op->width < INT8 ? 4 * PANEL * op->padded_inputs >> op->width : op->padded_inputs / GROUP * group_bytes(op->width);
+    return op->precision < INT8 ? 4 * PANEL * op->padded_inputs >> op->precision : op->padded_inputs / GROUP * group_bytes(op->precision);
 }
 
 INLINE void normalise(const Linear *op, const float *x, float *out) {
@@ -55,7 +55,7 @@ static void prepare_rows(const void *job, int64_t index) {
     _Alignas(64) float buffer[op->padded_inputs];
     for (int64_t r = index * rows_per_task(op); r < min64(op->rows, (index + 1) * rows_per_task(op)); r++) {
         char *row = product->rows + r * product->row_bytes;
-        float *values = op->width < INT8 ? (float *)row : buffer;
+        float *values = op->precision < INT8 ? (float *)row : buffer;
         const float *x = op->x + r / op->segment_rows * op->segment_stride + r % op->segment_rows * op->x_stride;
         if (op->norm == ELU) elu(x, values, op->inputs);
         else if (op->norm) normalise(op, x, values);
@@ -63,8 +63,8 @@ static void prepare_rows(const void *job, int64_t index) {
         if (op->gains)
             for (int64_t i = 0; i < op->inputs; i++) values[i] *= op->gains[r * op->inputs + i];
         memset(values + op->inputs, 0, (op->padded_inputs - op->inputs) * sizeof(float));
-        if (op->width == INT8) quantise(values, op->padded_inputs, row, INT8);
-        if (op->width == INT4) quantise(values, op->padded_inputs, row, INT4);
+        if (op->precision == INT8) quantise(values, op->padded_inputs, row, INT8);
+        if (op->precision == INT4) quantise(values, op->padded_inputs, row, INT4);
     }
 }
 
@@ -80,27 +80,27 @@ static void prepare_signal(const void *job, int64_t index) {
 
 INLINE vf scaled(vi sums, const float *scales, const RowEnd *end) { return to_float(sums) * (load(scales) * end->scale); }
 
-// `rows` and `width` are constants wherever these are inlined, which keeps the sums in registers.
+// `rows` and `precision` are constants wherever these are inlined, which keeps the sums in registers.
 INLINE void integer_tile(const Product *product, const char *x, int64_t panel, Ahead ahead, int column, float *tile,
-                         int rows, int width) {
+                         int rows, int precision) {
     const int64_t inputs = product->op->padded_inputs, row_bytes = product->row_bytes;
     const uint8_t *w = product->op->weights + panel * panel_bytes_of(product->op);
     const float *scales = product->op->scales + panel * PANEL;
     UNROLL for (int v = 0; v < 2; v++) prefetch(scales + column + v * LANES);
-#define ROW_END(r) ((const RowEnd *)(x + (r) * row_bytes + inputs * VALUE_BYTES(width)))
+#define ROW_END(r) ((const RowEnd *)(x + (r) * row_bytes + inputs * VALUE_BYTES(precision)))
     vi total[TILE_ROWS][2];
-    UNROLL for (int r = 0; r < rows; r++) total[r][0] = total[r][1] = splat_int(width == INT8 ? ROW_END(r)->start : 0);
+    UNROLL for (int r = 0; r < rows; r++) total[r][0] = total[r][1] = splat_int(precision == INT8 ? ROW_END(r)->start : 0);
     for (int64_t half = 0; half < inputs / HALF_GROUP; half++) {
-        const char *a = x + half * HALF_GROUP * VALUE_BYTES(width);
-        if (width == INT8) {
-            group_sums(total, w + half * HALF_GROUP * PANEL + 4 * column, &ahead, a, row_bytes, rows, width);
+        const char *a = x + half * HALF_GROUP * VALUE_BYTES(precision);
+        if (precision == INT8) {
+            group_sums(total, w + half * HALF_GROUP * PANEL + 4 * column, &ahead, a, row_bytes, rows, precision);
             continue;
         }
-        const uint8_t *group = w + half / 2 * group_bytes(width);
+        const uint8_t *group = w + half / 2 * group_bytes(precision);
         vi sum[TILE_ROWS][2];  // 32 products of 8 * 127 fit 16 bits
         UNROLL for (int r = 0; r < rows; r++) sum[r][0] = sum[r][1] = splat_int(ROW_END(r)->halves[half]);
-        prefetch(ahead.next), ahead.next += ahead.pace / 2;  // for the multipliers
-        group_sums(sum, group + (2 + half % 2 * HALF_GROUP / 2) * PANEL + 4 * column, &ahead, a, row_bytes, rows, width);
+        prefetch(ahead.next), ahead.next += ahead.costs / 2;  // for the multipliers
+        group_sums(sum, group + (2 + half % 2 * HALF_GROUP / 2) * PANEL + 4 * column, &ahead, a, row_bytes, rows, precision);
         UNROLL for (int v = 0; v < 2; v++) {
             const vi multipliers = load_multipliers((const int8_t *)group + half % 2 * PANEL + column + v * LANES);
             UNROLL for (int r = 0; r < rows; r++) total[r][v] += times_words(sum[r][v], multipliers);
@@ -113,13 +113,13 @@ INLINE void integer_tile(const Product *product, const char *x, int64_t panel, A
 }
 
 INLINE void float_tile(const Product *product, const char *x, int64_t panel, Ahead ahead, int column, float *tile,
-                       int rows, int width) {
+                       int rows, int precision) {
     const int64_t inputs = product->op->padded_inputs;
     const uint8_t *w = product->op->weights;
     vf total[TILE_ROWS][2] = {0};
     for (int64_t k = 0, at = panel * inputs * PANEL + column; k < inputs; k++, at += PANEL) {
-        width == BF16 ? prefetch_line(&ahead) : prefetch_step(&ahead);
-        vf w0 = load_any(w, at, width), w1 = load_any(w, at + LANES, width);
+        precision == BF16 ? prefetch_line(&ahead) : prefetch_step(&ahead);
+        vf w0 = load_any(w, at, precision), w1 = load_any(w, at + LANES, precision);
         UNROLL for (int r = 0; r < rows; r++) {
             float a = ((const float *)(x + r * product->row_bytes))[k];
             total[r][0] += w0 * a;
@@ -130,24 +130,24 @@ INLINE void float_tile(const Product *product, const char *x, int64_t panel, Ahe
         UNROLL for (int v = 0; v < 2; v++) store(tile + r * PANEL + column + v * LANES, total[r][v]);
 }
 
-INLINE void tile_of_width(const Product *product, const char *x, int64_t panel, Ahead ahead, float *tile, int rows,
-                          int width) {
+INLINE void tile_of_precision(const Product *product, const char *x, int64_t panel, Ahead ahead, float *tile, int rows,
+                          int precision) {
     for (int column = 0; column < PANEL; column += 2 * LANES) {
         UNROLL for (int constant = 1; constant <= TILE_ROWS; constant++) {
             if (rows != constant) continue;
-            if (width < INT8) float_tile(product, x, panel, ahead, column, tile, constant, width);
-            else integer_tile(product, x, panel, ahead, column, tile, constant, width);
+            if (precision < INT8) float_tile(product, x, panel, ahead, column, tile, constant, precision);
+            else integer_tile(product, x, panel, ahead, column, tile, constant, precision);
         }
     }
 }
 
 static __attribute__((noinline)) void multiply(const Product *product, const char *x, int64_t panel, Ahead ahead,
                                                float *tile, int rows) {
-    switch (product->op->width) {
-        case F32: return tile_of_width(product, x, panel, ahead, tile, rows, F32);
-        case BF16: return tile_of_width(product, x, panel, ahead, tile, rows, BF16);
-        case INT8: return tile_of_width(product, x, panel, ahead, tile, rows, INT8);
-        default: return tile_of_width(product, x, panel, ahead, tile, rows, INT4);
+    switch (product->op->precision) {
+        case F32: return tile_of_precision(product, x, panel, ahead, tile, rows, F32);
+        case BF16: return tile_of_precision(product, x, panel, ahead, tile, rows, BF16);
+        case INT8: return tile_of_precision(product, x, panel, ahead, tile, rows, INT8);
+        default: return tile_of_precision(product, x, panel, ahead, tile, rows, INT4);
     }
 }
 
@@ -220,7 +220,7 @@ static int lay_out_signal(Product *product) {
 static int lay_out_rows(Product *product) {
     const Linear *op = product->op;
     const int64_t n = op->padded_inputs;
-    const int64_t bytes = op->width < INT8 ? 4 * n : quantised_row_bytes(n, op->width);
+    const int64_t bytes = op->precision < INT8 ? 4 * n : quantised_row_bytes(n, op->precision);
     product->row_bytes = (ceil_div(bytes, 64) | 1) * 64;  // odd, so rows use different cache sets
     product->segment_rows = op->rows;
     if (!(product->rows = thread_scratch(KERNEL_SCRATCH, (op->rows + MOST_TILE_ROWS) * product->row_bytes))) return 1;
@@ -230,7 +230,7 @@ static int lay_out_rows(Product *product) {
 
 static int linear_by(const Linear *op, void (*block)(const void *, int64_t), int64_t block_rows) {
     if (!op->rows) return 0;
-    const int is_signal = op->width < INT8 && (op->norm == NO_NORM || op->norm == ELU) && op->x_stride <= op->inputs &&
+    const int is_signal = op->precision < INT8 && (op->norm == NO_NORM || op->norm == ELU) && op->x_stride <= op->inputs &&
                           op->segment_rows >= BLOCK_ROWS / 2;
     Product product = {.op = op, .block_rows = block_rows};
     if (is_signal ? lay_out_signal(&product) : lay_out_rows(&product)) return 1;

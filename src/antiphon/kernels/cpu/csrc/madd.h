@@ -1,12 +1,12 @@
 // group_sums for x86 without a dot product of bytes. The including file defines store_words, and X86(name), which
 // spells an intrinsic for its size of vector, whose type is `vx`.
 
-#define VALUE_BYTES(width) ((width) == INT8 ? 2 : 1)
+#define VALUE_BYTES(precision) ((precision) == INT8 ? 2 : 1)
 
 // The only product of bytes here adds pairs into 16 bits, which int8 weights would saturate. So their activations are
 // stored as words, each four in the order 0, 2, 1, 3, to meet the even and the odd bytes of the weights.
-INLINE vi store_values(char *p, vf a, int width) {
-    if (width == INT4) return store_int8((int8_t *)p, a);
+INLINE vi store_values(char *p, vf a, int precision) {
+    if (precision == INT4) return store_int8((int8_t *)p, a);
     vx rounded = X86(cvtps_epi32)(a);
     store_words(p, X86(shuffle_epi32)(rounded, 0xd8));
     return (vi)rounded;
@@ -20,8 +20,8 @@ INLINE vx bytes_as_words(const uint8_t *p, int odd) {
 // As an intrinsic, GCC reorders a group's additions and runs out of registers.
 #define ADD(instruction, sum, a) __asm__(instruction " %1, %0, %0" : "+v"(sum) : "v"(a))
 
-INLINE void group_sums(vi sum[][2], const uint8_t *w, Ahead *ahead, const char *a, int64_t row_bytes, int rows, int width) {
-    if (width == INT8) {
+INLINE void group_sums(vi sum[][2], const uint8_t *w, Ahead *ahead, const char *a, int64_t row_bytes, int rows, int precision) {
+    if (precision == INT8) {
         _Pragma("GCC unroll 2") for (int quad = 0; quad < HALF_GROUP / 4; quad++, a += 8, w += 4 * PANEL) {
             prefetch_step(ahead);
             UNROLL for (int odd = 0; odd < 2; odd++) {

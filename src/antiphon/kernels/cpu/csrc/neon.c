@@ -16,7 +16,7 @@ static int supported(void) { return 1; }  // every Apple processor for the Mac h
 #define LANES 4
 #define TILE_ROWS 6
 #define STRIP 8
-#define SUBTRACTS_OFFSET(width) ((width) == INT8)
+#define SUBTRACTS_OFFSET(precision) ((precision) == INT8)
 #include "vector.h"
 
 INLINE vf vmax(vf a, vf b) { return (vf)vmaxq_f32((float32x4_t)a, (float32x4_t)b); }
@@ -36,8 +36,8 @@ INLINE vi store_int8(int8_t *p, vf a) {
     return (vi)rounded;
 }
 
-INLINE vi dot4(vi acc, vi weights, vi activations, int width) {
-    if (width == INT8) weights ^= (int32_t)0x80808080;  // the instruction takes signed bytes
+INLINE vi dot4(vi acc, vi weights, vi activations, int precision) {
+    if (precision == INT8) weights ^= (int32_t)0x80808080;  // the instruction takes signed bytes
     return (vi)vdotq_s32((int32x4_t)acc, (int8x16_t)weights, (int8x16_t)activations);
 }
 

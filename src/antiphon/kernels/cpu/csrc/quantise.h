@@ -7,8 +7,8 @@ typedef struct {
     int32_t halves[];   // the same for int4 weights, in each half of a group
 } RowEnd;
 
-INLINE int64_t quantised_row_bytes(int64_t n, int width) {
-    return n * VALUE_BYTES(width) + sizeof(RowEnd) + (width == INT4) * (n / HALF_GROUP) * sizeof(int32_t);
+INLINE int64_t quantised_row_bytes(int64_t n, int precision) {
+    return n * VALUE_BYTES(precision) + sizeof(RowEnd) + (precision == INT4) * (n / HALF_GROUP) * sizeof(int32_t);
 }
 
 INLINE vi lane_numbers(void) {
@@ -70,8 +70,8 @@ static void mix(float *x, int64_t n) {
 }
 
 // x: n values, which it overwrites
-INLINE void quantise(float *x, int64_t n, char *row, int width) {
-    RowEnd *end = (RowEnd *)(row + n * VALUE_BYTES(width));
+INLINE void quantise(float *x, int64_t n, char *row, int precision) {
+    RowEnd *end = (RowEnd *)(row + n * VALUE_BYTES(precision));
     mix(x, n);
     vf largest = {0}, poison = {0};
     for (int64_t i = 0; i < n; i += GROUP) {
@@ -85,10 +85,10 @@ INLINE void quantise(float *x, int64_t n, char *row, int width) {
     for (int64_t first = 0; first < n; first += HALF_GROUP) {
         vi sum = {0};
         UNROLL for (int i = 0; i < HALF_GROUP; i += LANES)
-            sum += store_values(row + (first + i) * VALUE_BYTES(width), load(x + first + i) * inverse, width);
-        if (width == INT4) end->halves[first / HALF_GROUP] = -8 * (int32_t)vsum(to_float(sum));
+            sum += store_values(row + (first + i) * VALUE_BYTES(precision), load(x + first + i) * inverse, precision);
+        if (precision == INT4) end->halves[first / HALF_GROUP] = -8 * (int32_t)vsum(to_float(sum));
         total += sum;
     }
     end->scale = peak / 127 + vsum(poison);
-    end->start = SUBTRACTS_OFFSET(width) ? 0 : -128 * (int32_t)vsum(to_float(total));
+    end->start = SUBTRACTS_OFFSET(precision) ? 0 : -128 * (int32_t)vsum(to_float(total));
 }

@@ -28,11 +28,11 @@ INLINE vf load_bf16(const uint16_t *p);
 INLINE vf load_int8(const int8_t *p);
 // Rounds to the nearest, stores LANES bytes and returns the integers.
 INLINE vi store_int8(int8_t *p, vf a);
-// The same for a row of activations, in the form that group_sums reads: VALUE_BYTES(width) for each.
-INLINE vi store_values(char *p, vf a, int width);
+// The same for a row of activations, in the form that group_sums reads: VALUE_BYTES(precision) for each.
+INLINE vi store_values(char *p, vf a, int precision);
 // Adds the products of half a group, for `rows` rows of activations and two vectors of a panel's columns. Weights are stored
-// with an offset that makes them unsigned. Where SUBTRACTS_OFFSET(width) is false, the caller subtracts it.
-INLINE void group_sums(vi sum[][2], const uint8_t *w, Ahead *ahead, const char *a, int64_t row_bytes, int rows, int width);
+// with an offset that makes them unsigned. Where SUBTRACTS_OFFSET(precision) is false, the caller subtracts it.
+INLINE void group_sums(vi sum[][2], const uint8_t *w, Ahead *ahead, const char *a, int64_t row_bytes, int rows, int precision);
 // LANES signed bytes, each as the low 16 bits of its lane.
 INLINE vi load_multipliers(const int8_t *p);
 // The products of the lanes' low 16 bits, which are signed.
@@ -47,7 +47,7 @@ INLINE vf to_float(vi a) { return __builtin_convertvector(a, vf); }
 INLINE vf vabs(vf a) { return (vf)((vi)a & 0x7fffffff); }
 INLINE vf choose(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
 
-INLINE int group_bytes(int width) { return width == INT4 ? (GROUP / 2 + 2) * PANEL : GROUP * PANEL; }  // of a panel
+INLINE int group_bytes(int precision) { return precision == INT4 ? (GROUP / 2 + 2) * PANEL : GROUP * PANEL; }  // of a panel
 // Hides where an address came from. GCC would work out each one near it apart, and run out of registers.
 INLINE const char *opaque(const char *p) { __asm__("" : "+r"(p)); return p; }
 INLINE vi four_bytes(const char *p) { int32_t word; memcpy(&word, p, 4); return splat_int(word); }
@@ -55,14 +55,14 @@ INLINE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }  // to the 
 INLINE void prefetch_line(Ahead *ahead) { prefetch(ahead->next), ahead->next += ahead->pace; }
 INLINE void prefetch_step(Ahead *ahead) { prefetch_line(ahead), prefetch_line(ahead); }
 
-INLINE vf load_any(const void *base, int64_t index, int width) {
-    if (width == INT8) return load_int8((const int8_t *)base + index);
-    return width == BF16 ? load_bf16((const uint16_t *)base + index) : load((const float *)base + index);
+INLINE vf load_any(const void *base, int64_t index, int precision) {
+    if (precision == INT8) return load_int8((const int8_t *)base + index);
+    return precision == BF16 ? load_bf16((const uint16_t *)base + index) : load((const float *)base + index);
 }
 
-INLINE void store_any(void *base, int64_t index, vf a, int width) {
-    if (width == INT8) return (void)store_int8((int8_t *)base + index, a);
-    if (width == F32) return store((float *)base + index, a);
+INLINE void store_any(void *base, int64_t index, vf a, int precision) {
+    if (precision == INT8) return (void)store_int8((int8_t *)base + index, a);
+    if (precision == F32) return store((float *)base + index, a);
     vu bits = (vu)a;
     vh rounded = __builtin_convertvector((bits + 0x7fff + ((bits >> 16) & 1)) >> 16, vh);
     memcpy((uint16_t *)base + index, &rounded, sizeof rounded);

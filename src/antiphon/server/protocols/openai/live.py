@@ -19,7 +19,7 @@ from antiphon.audio.resample import Resampler
 from antiphon.core import events
 from antiphon.core.errors import AntiphonError
 from antiphon.core.inputs import DuplexOptions, SpeakOptions, TranscribeOptions, check_prompt
-from antiphon.frontend.client import Client
+from antiphon.frontend.client import EngineClient
 from antiphon.frontend.duplex import DuplexSession
 from antiphon.frontend.media import AudioInput, FrameInput
 from antiphon.server.errors import RequestError, describe
@@ -94,7 +94,7 @@ class _Inject(BaseModel):
 class Conversation:
     """A session that has started."""
 
-    def __init__(self, client: Client, settings: Settings, max_items: int) -> None:
+    def __init__(self, client: EngineClient, settings: Settings, max_items: int) -> None:
         audio = settings.audio or Audio()
         coding, voice = audio.format or Format(), audio.output.voice if audio.output else None
         check_model(settings.model, client, *client.models)

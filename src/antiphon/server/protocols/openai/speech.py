@@ -14,7 +14,7 @@ from antiphon.audio.encode import FORMATS, StreamEncoder, encode
 from antiphon.core.events import Audio, Notice, OutputEnded, Samples
 from antiphon.core.inputs import SpeakOptions
 from antiphon.core.model import ModelInfo
-from antiphon.frontend.client import Client
+from antiphon.frontend.client import EngineClient
 from antiphon.frontend.media import TextInput
 from antiphon.frontend.speech import SpeechSession, check_said, with_clip
 from antiphon.server.errors import RequestError
@@ -46,7 +46,7 @@ class Speaker(BaseModel):
     guidance: float = SpeakOptions.guidance
     steps: int = SpeakOptions.steps
 
-    def options(self, client: Client) -> SpeakOptions:
+    def options(self, client: EngineClient) -> SpeakOptions:
         """It decodes recordings, so call it off the event loop."""
         model = client.model("tts")
         check_model(self.model, client, "tts")
@@ -120,10 +120,10 @@ async def speak(request: Request) -> Response:
     # These two state their length in the header, so they are streamed only on request.
     is_whole = not body.stream and body.stream_format is None and body.response_format in ("wav", "flac")
     # A model that is slower than real time here still makes files.
-    options = replace(options, live=not is_whole and model.keeps_pace)
+    options = replace(options, live=not is_whole and model.keeps_up)
     async with AsyncExitStack() as resources:
 
-        def start(client: Client) -> SpeechSession:
+        def start(client: EngineClient) -> SpeechSession:
             session = SpeechSession(client, options, SAMPLE_RATE)
             resources.callback(session.cancel)
             return session

@@ -17,7 +17,7 @@ from antiphon.core.errors import ModelError
 from antiphon.core.events import Notice, Segment, TextDelta, Transcript
 from antiphon.core.inputs import MAX_PROMPT_CHARS, TranscribeOptions
 from antiphon.core.model import ModelInfo
-from antiphon.frontend.client import Client, checked
+from antiphon.frontend.client import EngineClient, checked
 from antiphon.frontend.session import Session
 from antiphon.server.errors import RequestError
 from antiphon.server.file_queue import file_queue_of
@@ -84,7 +84,7 @@ async def _transcribe(request: Request, translate: bool) -> Response:
         bounds = Bounds(limits.audio_s, limits.channels, limits.rate_hz)
         reader = resources.enter_context(await run_in_threadpool(AudioReader, upload.file, bounds, fields.track))
 
-        def start(client: Client) -> tuple[Session, asyncio.Future[None]]:
+        def start(client: EngineClient) -> tuple[Session, asyncio.Future[None]]:
             session = Session(client, [("asr", options)])
             feeding = asyncio.ensure_future(run_in_threadpool(feed, reader, session))
             resources.push_async_callback(_stop, session, feeding)

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from antiphon.core.errors import AntiphonError
 from antiphon.core.events import Notice, TextDelta, Transcript
 from antiphon.core.inputs import Flush, TranscribeOptions
-from antiphon.frontend.client import Client
+from antiphon.frontend.client import EngineClient
 from antiphon.frontend.media import AudioInput
 from antiphon.frontend.session import Session
 from antiphon.server.errors import RequestError, describe
@@ -37,7 +37,7 @@ def is_opening(event: Json) -> bool:
 
 
 class Call:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: EngineClient) -> None:
         self._client, self._validated = client, False
         self._intake = AudioInput(SAMPLE_RATE, client.model("asr").sample_rate)
         self._session = Session(client, [("asr", TranscribeOptions())])

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from antiphon.audio.pcm import Pcm16Reader
 from antiphon.core.events import Transcript
 from antiphon.core.inputs import Item, TranscribeOptions
-from antiphon.frontend.client import Client
+from antiphon.frontend.client import EngineClient
 from antiphon.frontend.media import AudioInput
 from antiphon.frontend.session import Session
 from antiphon.server.protocols.openai.realtime.settings import Format
@@ -13,7 +13,7 @@ from antiphon.server.transport.sockets import from_base64
 
 
 class Microphone:
-    def __init__(self, client: Client, coding: Format) -> None:
+    def __init__(self, client: EngineClient, coding: Format) -> None:
         self.heard_s = 0.0
         self._to_hz = client.model("asr").sample_rate
         self._use(coding)
@@ -39,7 +39,7 @@ class Microphone:
         self._coding, self._pcm, self._intake = coding, Pcm16Reader(), AudioInput(coding.sample_rate, self._to_hz)
 
 
-async def transcribe(client: Client, audio: str, coding: Format, heard_as: TranscribeOptions) -> Transcript:
+async def transcribe(client: EngineClient, audio: str, coding: Format, heard_as: TranscribeOptions) -> Transcript:
     """A whole recording, on a slot of its own."""
     microphone = Microphone(client, coding)
     items = microphone.items(audio)

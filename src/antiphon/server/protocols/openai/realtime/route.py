@@ -8,11 +8,11 @@ from fastapi import APIRouter, Request, WebSocket
 from pydantic import BaseModel, Field
 
 from antiphon.core.errors import AntiphonError
-from antiphon.frontend.client import Client
+from antiphon.frontend.client import EngineClient
 from antiphon.server.auth.access import asks_for_duplex
 from antiphon.server.auth.tokens import Grant
 from antiphon.server.limits import limits_of
-from antiphon.server.protocols.openai.realtime.call import Call
+from antiphon.server.protocols.openai.realtime.handler import Call
 from antiphon.server.protocols.openai.realtime.settings import Settings
 from antiphon.server.protocols.vllm import duplex, transcription
 from antiphon.server.service import client_of
@@ -32,7 +32,7 @@ class _SecretRequest(BaseModel):
     session: Json | None = None
 
 
-def _defaults(client: Client, intent: str | None = None, model: str | None = None) -> Settings:
+def _defaults(client: EngineClient, intent: str | None = None, model: str | None = None) -> Settings:
     transcribes = intent == "transcription" or not {"llm", "tts"} <= client.models.keys()
     return Settings(type="transcription" if transcribes else "realtime", model=model)
 

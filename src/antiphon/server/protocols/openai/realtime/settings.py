@@ -16,7 +16,7 @@ from antiphon.audio import g711
 from antiphon.audio.pcm import to_pcm16
 from antiphon.core.events import Samples
 from antiphon.core.inputs import SpeakOptions, Tools, TranscribeOptions, check_prompt
-from antiphon.frontend.client import Client, checked
+from antiphon.frontend.client import EngineClient, checked
 from antiphon.server.errors import RequestError
 from antiphon.server.limits import SessionSettings
 from antiphon.server.protocols.openai.realtime import beta
@@ -193,11 +193,11 @@ class Settings(SessionSettings):
     def wants_logprobs(self) -> bool:
         return "item.input_audio_transcription.logprobs" in (self.include or ())
 
-    def check(self, client: Client) -> None:
+    def check(self, client: EngineClient) -> None:
         check_model(self.model, client, "asr", "llm", "tts")
         if self.audio.input.transcription:
             check_model(self.audio.input.transcription.model, client, "asr")
-        checked(self.ears(), client.model("asr"))
+        checked(self.asr(), client.model("asr"))
         if self.type == "realtime" and (voice := self.reply(client).voice):
             checked(voice, client.model("tts"))
 
@@ -212,7 +212,7 @@ class Settings(SessionSettings):
             }
         return {"object": "realtime.session", **self.model_dump()}
 
-    def ears(self) -> TranscribeOptions:
+    def asr(self) -> TranscribeOptions:
         heard, vad = self.audio.input.transcription or Transcription(), self.audio.input.turn_detection
         silence_ms, patience = vad.pause if vad else (None, TranscribeOptions.patience)
         return TranscribeOptions(
@@ -224,7 +224,7 @@ class Settings(SessionSettings):
             vad_threshold=vad.threshold if isinstance(vad, ServerVad) else TranscribeOptions.vad_threshold,
         )
 
-    def reply(self, client: Client) -> ReplyOptions:
+    def reply(self, client: EngineClient) -> ReplyOptions:
         voice = with_wire_voice(SpeakOptions(speed=self.audio.output.speed), client, self.audio.output.voice)
         return ReplyOptions(
             self.instructions,
@@ -247,10 +247,10 @@ class Settings(SessionSettings):
             return Tools(chosen, "required")
         raise RequestError(f"tool_choice names {choice.name!r}, which is not among the tools", param="tool_choice")
 
-    def cascade(self, client: Client) -> CascadeOptions:
+    def cascade(self, client: EngineClient) -> CascadeOptions:
         vad = self.audio.input.turn_detection
         return CascadeOptions(
-            self.ears(),
+            self.asr(),
             self.reply(client),
             answers=("silence",) if vad and vad.create_response else (),
             interruptible=bool(vad and vad.interrupt_response),

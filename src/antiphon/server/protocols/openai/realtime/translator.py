@@ -13,7 +13,7 @@ from antiphon.server.transport.sockets import Json
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 
 
-class ResponseNarrator:
+class ResponseTranslator:
     """Tells of replies alone. Without `items` they are out of band."""
 
     def __init__(self, items: Items | None = None) -> None:
@@ -30,7 +30,7 @@ class ResponseNarrator:
         return told
 
 
-class Narrator(ResponseNarrator):
+class EventTranslator(ResponseTranslator):
     def __init__(self, items: Items, settings: Settings) -> None:
         super().__init__(items)
         self.settings = settings

@@ -7,7 +7,7 @@ import torch
 from support.sound import silence
 
 from antiphon import registry
-from antiphon.models.whisper.decoding import Reading
+from antiphon.models.whisper.decoding import Decoding
 from antiphon.models.whisper.vocabulary import Vocabulary
 
 
@@ -17,29 +17,29 @@ def vocabulary():
 
 
 def read(vocabulary, script, careful=True, draft=""):
-    """script: reading -> (text, log-probability of each token). Returns the text, the windows used and the steps."""
-    reading = Reading(0, silence(5), 1500, 448, "en", False, [], [], vocabulary.encode(draft), 0.0, careful)
+    """script: decoding -> (text, log-probability of each token). Returns the text, the windows used and the steps."""
+    decoding = Decoding(0, silence(5), 1500, 448, "en", False, [], [], vocabulary.encode(draft), 0.0, careful)
     tries, steps = [], 0
-    while not reading.done:
-        feed, steps = reading.feed(vocabulary), steps + 1
-        if not reading.sequence:
-            reading.take_opening(torch.zeros(51_865), vocabulary)
+    while not decoding.done:
+        feed, steps = decoding.feed(vocabulary), steps + 1
+        if not decoding.sequence:
+            decoding.take_opening(torch.zeros(51_865), vocabulary)
             continue
-        text, logprob = script(reading)
-        tries.append((reading.positions, reading.temperature))
-        upcoming = [*vocabulary.encode(text), *[vocabulary.end] * 99][len(reading.sequence) - reading.text_start :]
-        reading.take_predictions(feed, upcoming[: feed.predictions], [logprob] * feed.predictions, vocabulary)
-    return vocabulary.text(reading.result.tokens).strip(), [key for key, _ in itertools.groupby(tries)], steps
+        text, logprob = script(decoding)
+        tries.append((decoding.positions, decoding.temperature))
+        upcoming = [*vocabulary.encode(text), *[vocabulary.end] * 99][len(decoding.sequence) - decoding.text_start :]
+        decoding.take_predictions(feed, upcoming[: feed.predictions], [logprob] * feed.predictions, vocabulary)
+    return vocabulary.text(decoding.result.tokens).strip(), [key for key, _ in itertools.groupby(tries)], steps
 
 
 @pytest.mark.parametrize("failure", [("and so " * 100, -0.1), ("mumble", -2.0)], ids=["loop", "low score"])
 def test_a_failure_in_the_short_window_is_read_again_in_the_full_one(vocabulary, failure):
-    text, tries, _ = read(vocabulary, lambda reading: failure if reading.positions < 1500 else ("Right.", -0.1))
+    text, tries, _ = read(vocabulary, lambda decoding: failure if decoding.positions < 1500 else ("Right.", -0.1))
     assert (text, tries) == ("Right.", [(500, 0), (1500, 0)])
 
 
 def test_a_loop_in_the_full_window_is_heated_until_it_breaks(vocabulary):
-    text, tries, _ = read(vocabulary, lambda reading: ("no " * 200 if reading.temperature < 0.3 else "No.", -0.1))
+    text, tries, _ = read(vocabulary, lambda decoding: ("no " * 200 if decoding.temperature < 0.3 else "No.", -0.1))
     assert (text, tries[-1]) == ("No.", (1500, 0.4))
 
 

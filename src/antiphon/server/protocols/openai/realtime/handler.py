@@ -9,18 +9,18 @@ from pydantic import BaseModel, Field
 
 from antiphon.agent.cascade import Cascade
 from antiphon.agent.history import History
-from antiphon.agent.responder import Aside
+from antiphon.agent.responder import OutOfBandReply
 from antiphon.core.errors import AntiphonError, BusyError
 from antiphon.core.events import Transcript, TurnDropped, TurnEnded
 from antiphon.core.inputs import Clear, Flush
-from antiphon.frontend.client import Client
+from antiphon.frontend.client import EngineClient
 from antiphon.frontend.session import Session
 from antiphon.server.errors import RequestError
 from antiphon.server.protocols.openai.realtime.idle import IdleWatch
 from antiphon.server.protocols.openai.realtime.items import Items, NewItem, NewMessage, Reference
 from antiphon.server.protocols.openai.realtime.microphone import Microphone, transcribe
-from antiphon.server.protocols.openai.realtime.narrator import Narrator, ResponseNarrator, transcribed
 from antiphon.server.protocols.openai.realtime.settings import SAMPLE_RATE, Label, ResponseParams, ServerVad, Settings
+from antiphon.server.protocols.openai.realtime.translator import EventTranslator, ResponseTranslator, transcribed
 from antiphon.server.transport.sockets import Json, error_event, new_id, unknown_event
 
 _MAX_ASIDES = 4  # responses out of band at once; each takes slots from other callers
@@ -53,12 +53,12 @@ class _Respond(BaseModel):
 
 
 class Call:
-    def __init__(self, client: Client, settings: Settings, max_items: int) -> None:
+    def __init__(self, client: EngineClient, settings: Settings, max_items: int) -> None:
         self._client, self._id, self._max_items = client, new_id("sess"), max_items
         self._microphone = Microphone(client, settings.audio.input.format)
         self._turn_start_s = 0.0
         self._mark_told = asyncio.Event()
-        self._asides: dict[Aside, ResponseNarrator] = {}
+        self._asides: dict[OutOfBandReply, ResponseTranslator] = {}
         self._idle = IdleWatch()
         self._owes_cancel = False  # a truncate stopped the reply, and clients send their cancel after it
         settings.check(client)
@@ -66,7 +66,7 @@ class Call:
         self._greeting = self.describe("session.created")
 
     def describe(self, kind: str) -> Json:
-        return {"type": kind, "session": {"id": self._id, **self._narrator.settings.describe()}}
+        return {"type": kind, "session": {"id": self._id, **self._translator.settings.describe()}}
 
     def close(self) -> None:
         for session in (self._session, *self._asides):
@@ -91,7 +91,7 @@ class Call:
                 self._turn_start_s = event.at_s
             self._idle.note(event, self._microphone.heard_s)
             with session.lock:
-                messages = self._narrator.tell(event)
+                messages = self._translator.tell(event)
             for message in messages:
                 yield message
             if isinstance(event, TurnDropped) or (isinstance(event, TurnEnded) and event.reason == "flush"):
@@ -116,7 +116,7 @@ class Call:
             case "input_audio_buffer.clear":
                 await self._mark(Clear())
             case "session.update":
-                self._update(self._narrator.settings.updated(_Update.model_validate(event).session))
+                self._update(self._translator.settings.updated(_Update.model_validate(event).session))
                 return [self.describe("session.updated")]
             case "response.create":
                 await self._respond(_Respond.model_validate(event).response or ResponseParams())
@@ -138,11 +138,11 @@ class Call:
         return self._session
 
     async def _tell_aside(self) -> list[Json]:
-        for aside, narrator in self._asides.items():
+        for aside, translator in self._asides.items():
             if aside.has_event():
                 try:
                     if (event := await aside.next_event()) is not None:
-                        return narrator.tell(event)
+                        return translator.tell(event)
                 except AntiphonError:
                     pass  # its response has failed with this error already
                 del self._asides[aside]
@@ -155,13 +155,13 @@ class Call:
             self._session = Cascade(self._client, settings.cascade(self._client), SAMPLE_RATE)
             self._items = Items(self._session.history)
         else:
-            self._session, self._items = Session(self._client, [("asr", settings.ears())]), Items(History())
+            self._session, self._items = Session(self._client, [("asr", settings.asr())]), Items(History())
         self._items.history.max_entries = self._max_items
-        self._narrator = Narrator(self._items, settings)
+        self._translator = EventTranslator(self._items, settings)
 
     def _update(self, settings: Settings) -> None:
         settings.check(self._client)
-        before, session = self._narrator.settings, self._session
+        before, session = self._translator.settings, self._session
         if settings.type != before.type:
             if self._microphone.heard_s or self._items:
                 raise RequestError("the session's type can change only before its first input", param="session.type")
@@ -169,14 +169,14 @@ class Call:
                 self._open(settings)
         elif isinstance(session, Cascade):
             session.configure(settings.cascade(self._client))
-        elif settings.ears() != before.ears():
-            session.send(settings.ears())
+        elif settings.asr() != before.asr():
+            session.send(settings.asr())
         for rest in self._microphone.switch_to(settings.audio.input.format):
             self._session.send(rest)
-        self._narrator.settings = settings
+        self._translator.settings = settings
 
     def _prompt_if_idle(self) -> None:
-        vad, cascade = self._narrator.settings.audio.input.turn_detection, self._session
+        vad, cascade = self._translator.settings.audio.input.turn_detection, self._session
         if isinstance(vad, ServerVad) and vad.idle_timeout_ms and isinstance(cascade, Cascade):
             with cascade.lock:
                 if not cascade.is_replying and (
@@ -195,7 +195,7 @@ class Call:
         self._turn_start_s = max(self._turn_start_s, self._microphone.heard_s)
 
     async def _respond(self, params: ResponseParams) -> None:
-        cascade, settings = self._cascade, self._narrator.settings.updated(params.overrides())
+        cascade, settings = self._cascade, self._translator.settings.updated(params.overrides())
         await self._transcribe(params.input or ())
         label = Label(settings.audio.output.format, params.metadata)
         options = replace(settings.reply(self._client), script=params.script(), label=label)
@@ -207,17 +207,17 @@ class Call:
             if params.conversation == "none":
                 if sum(aside.closed is None for aside in self._asides) >= _MAX_ASIDES:
                     raise BusyError(f"{_MAX_ASIDES} responses out of band are in progress; wait for one to end")
-                self._asides[Aside(cascade, options)] = ResponseNarrator()
+                self._asides[OutOfBandReply(cascade, options)] = ResponseTranslator()
             elif cascade.is_replying:
                 raise RequestError("a response is in progress already", "conversation_already_has_active_response")
             else:
                 cascade.respond(options)
 
     def _cancel(self, response_id: object) -> None:
-        current = self._narrator.response
+        current = self._translator.response
         with self._session.lock:
-            for aside, narrator in self._asides.items():
-                if narrator.response and narrator.response.id == response_id:
+            for aside, translator in self._asides.items():
+                if translator.response and translator.response.id == response_id:
                     return aside.cancel_reply()
             was_owed, self._owes_cancel = self._owes_cancel, False
             if self._cascade.is_replying and (not response_id or (current and response_id == current.id)):
@@ -227,11 +227,11 @@ class Call:
 
     async def _transcribe(self, items: Sequence[NewItem | Reference]) -> dict[int, Transcript]:
         """Fills in the text of their recordings. Returns it too, by the part's place in its item."""
-        settings, transcripts = self._narrator.settings, {}
+        settings, transcripts = self._translator.settings, {}
         for message in (item for item in items if isinstance(item, NewMessage)):
             for index, part in enumerate(message.content):
                 if part.type == "input_audio" and part.audio and not part.transcript:
-                    heard = await transcribe(self._client, part.audio, settings.audio.input.format, settings.ears())
+                    heard = await transcribe(self._client, part.audio, settings.audio.input.format, settings.asr())
                     transcripts[index], part.transcript = heard, heard.text
         return transcripts
 
@@ -240,7 +240,7 @@ class Call:
         with self._session.lock:
             item = self._items.create(request.item, request.previous_item_id)
             told = [self._items.announce("added", item), self._items.announce("done", item)]
-        settings = self._narrator.settings
+        settings = self._translator.settings
         return told + [transcribed(item.id, index, heard, settings) for index, heard in transcripts.items()]
 
     def _edit(self, action: str, event: Json) -> Json:
