@@ -1,6 +1,6 @@
 import pytest
 
-from antiphon.streaming.asr.turns import is_unfinished
+from antiphon.text.unfinished import is_unfinished
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import numpy as np
 from antiphon.agent.history import Entry, History
 from antiphon.agent.stopwatch import Stopwatch
 from antiphon.agent.timeline import Timeline
+from antiphon.audio.playout import Playout
 from antiphon.core import events
 from antiphon.core.errors import AntiphonError, InputError
 from antiphon.core.events import Audio, Event, OutputEnded, ReplyDelta, ReplyEnded, ReplyStatus, ToolCall
@@ -85,7 +86,7 @@ class Reply:
     unread: dict[int, Event] = field(default_factory=dict)  # by id: output that waits in the session's queue
     text: str = ""
     has_audio: bool = False
-    runs_dry: float = 0.0  # when a listener who plays at once will have heard all that was handed out
+    playout: Playout = field(default_factory=Playout)  # of what was handed out
     calls: list[ToolCall] = field(default_factory=list)
     usage: OutputEnded = field(default_factory=OutputEnded)
     error: AntiphonError | None = None
@@ -120,7 +121,7 @@ class Responder(Session):
         elif isinstance(event, Audio):
             duration_s = event.samples.size / event.sample_rate
             reply.entry.audio_s += duration_s
-            reply.runs_dry = max(reply.runs_dry, time.monotonic()) + duration_s
+            reply.playout.add(duration_s, time.monotonic())
         elif isinstance(event, CallAdded):
             self.history.add(event.entry)
         elif isinstance(event, ReplyEnded):
@@ -169,7 +170,7 @@ class Responder(Session):
             self.drop_events(lambda event: id(event) in reply.unread)
             self.emit(ReplyEnded(reply.entry.text, status, error))
             # Someone who is spoken over stops playing. After a cancel they may play on.
-            unplayed_s = max(0, reply.runs_dry - time.monotonic()) if status == "interrupted" else 0
+            unplayed_s = reply.playout.ahead_s(time.monotonic()) if status == "interrupted" else 0
             reply.entry.keep_words_until(reply.entry.audio_s - unplayed_s)
 
     def _silence(self, reply: Reply) -> None:

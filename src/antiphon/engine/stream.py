@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from antiphon.audio.playout import Playout
 from antiphon.core.errors import InputError
 from antiphon.core.events import Event, Refused
 from antiphon.core.inputs import End, Item, Options
@@ -33,7 +34,7 @@ class ScheduledStream:
     ended: bool = False  # the model has been given the End
     last_step: int = 0
     timings_s: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    _played_until: float = -math.inf  # when the audio so far would have ended, had it come in real time
+    _input: Playout = field(default_factory=Playout)  # the audio so far, had it come in real time
     _asked: float | None = None  # the deadline that the stream named last
     _served_s: float = 0.0  # towards that one
     _served_at: float = 0.0
@@ -67,7 +68,7 @@ class ScheduledStream:
         work than usual becomes so. Neither is overload.
         """
         if work is None and not self.queue:
-            self._played_until = min(self._played_until, now)
+            self._input.stop(now)
         if work is None or work.due is None:
             self._asked = None
             return math.inf
@@ -87,7 +88,7 @@ class ScheduledStream:
     def interrupt(self, epoch: int) -> None:
         if epoch <= self.fence.epoch:
             return
-        self._played_until = -math.inf
+        self._input = Playout()
         self.fence = self.fence._replace(epoch=epoch)
         queue, self.queue = self.queue, deque()
         for item, arrived in queue:
@@ -104,9 +105,9 @@ class ScheduledStream:
 
     def _arrival(self, item: Item, now: float) -> float:
         """Audio that comes faster than it is spoken counts as coming at that pace."""
-        arrived = max(now, self._played_until - _BURST_S)
+        arrived = max(now, self._input.runs_dry - _BURST_S)
         if isinstance(item, np.ndarray) and self.model.info.sample_rate:
-            self._played_until = max(self._played_until, now) + item.size / self.model.info.sample_rate
+            self._input.add(item.size / self.model.info.sample_rate, now)
         return arrived
 
     def _refuse(self, item: Item, reason: str) -> None:

@@ -13,6 +13,7 @@ from antiphon.core.events import Draft, SpeechResumed
 from antiphon.core.inputs import Clear, Flush, TranscribeOptions
 from antiphon.core.model import LoadOptions
 from antiphon.models.whisper import chunks
+from antiphon.streaming.asr import endpointer
 from antiphon.verify.corpus import SENTENCES
 from antiphon.verify.wer import word_error_rate
 
@@ -148,7 +149,8 @@ def test_clicks_knocks_and_hums_start_no_turn_but_one_word_does(driver, say):
 
 
 def test_speech_that_the_detector_doubts_is_a_turn_by_its_words(driver, say, monkeypatch):
-    monkeypatch.setattr(chunks, "is_surely_speech", lambda *_: False)
+    monkeypatch.setattr(endpointer, "_SURE_PROBABILITY", 2)
+    monkeypatch.setattr(endpointer, "_SURE_FRAMES", 10**6)
     events = driver.alone(TURNS, [say(FRANCE), silence(1)])
     assert (type(events[0]), list(map(type, events[-2:]))) == (SpeechStarted, [TurnEnded, Transcript])
     assert events[-1].text == FRANCE

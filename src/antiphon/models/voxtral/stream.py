@@ -11,10 +11,10 @@ from antiphon.core.events import Event, Samples, TurnDropped
 from antiphon.core.inputs import Clear, End, Flush, Item, TranscribeOptions
 from antiphon.core.model import Work
 from antiphon.models.voxtral.config import ENCODER_FRAMES, MAX_ROWS
+from antiphon.models.voxtral.listener import Listener
 from antiphon.models.voxtral.net import VoxtralNet
 from antiphon.models.voxtral.run import OPENING, Run
 from antiphon.models.voxtral.tekken import Tekken
-from antiphon.models.voxtral.turns import Turns
 from antiphon.nn.cache import KVCache
 from antiphon.streaming.asr.inbox import Inbox
 from antiphon.streaming.asr.vad import Detector
@@ -40,11 +40,11 @@ class Shared:
 class VoxtralStream:
     def __init__(self, shared: Shared, slot: int, options: TranscribeOptions) -> None:
         self._shared, self.slot = shared, slot
-        self._inbox, self._turns = Inbox(), Turns(options, shared.tekken.default_delay)
+        self._inbox, self._listener = Inbox(), Listener(options, shared.tekken.default_delay)
 
     @property
     def run(self) -> Run:
-        return self._turns.run
+        return self._listener.run
 
     def wants_input(self) -> bool:
         return self._inbox.has_room
@@ -54,10 +54,10 @@ class VoxtralStream:
 
     def next(self, now: float) -> Work | None:
         """A stream that is behind gathers features while it decodes, so its encoder passes grow by themselves."""
-        run, live = self.run, self._turns.options.live
+        run, live = self.run, self._listener.options.live
         if size := self._input_size():
             kind, arrived = "listen", self._inbox.oldest
-        elif size := self._turns.can_advance + self._new_positions():
+        elif size := self._listener.can_advance + self._new_positions():
             kind, arrived = "listen", self._inbox.arrived
         elif len(run.audio):
             kind, arrived, size = "decode", self._inbox.arrived, len(run.next_tokens())
@@ -68,28 +68,32 @@ class VoxtralStream:
         return Work(kind, size, arrived + _BUDGETS_S[kind] if live else None)
 
     def interrupt(self) -> None:
-        self._turns.drop(self._inbox.sample_count)
+        self._listener.drop(self._inbox.sample_count)
         self._inbox = Inbox()
 
     def snapshot(self) -> Any:
         shared, run = self._shared, self.run
         encoder = shared.encoder_cache.snapshot(self.slot, run.encoded * ENCODER_FRAMES)
-        return copy.deepcopy((self._inbox, self._turns)), encoder, shared.decoder_cache.snapshot(self.slot, run.decoded)
+        return (
+            copy.deepcopy((self._inbox, self._listener)),
+            encoder,
+            shared.decoder_cache.snapshot(self.slot, run.decoded),
+        )
 
     def restore(self, snapshot: Any) -> None:
-        self._inbox, self._turns = copy.deepcopy(snapshot[0])
+        self._inbox, self._listener = copy.deepcopy(snapshot[0])
         self._shared.encoder_cache.restore(self.slot, snapshot[1])
         self._shared.decoder_cache.restore(self.slot, snapshot[2])
 
     def listen(self) -> list[Event]:
         """Voice detection and levelling."""
-        return (self._take_input() if self._input_size() else []) + self._turns.advance()
+        return (self._take_input() if self._input_size() else []) + self._listener.advance()
 
     def new_samples(self) -> Samples | None:
         """Of the positions whose features are due."""
         if not (count := self._new_positions()):
             return None
-        return (self.run if self.run.is_open else self._open(self.run)).next_samples(self._turns.buffer, count)
+        return (self.run if self.run.is_open else self._open(self.run)).next_samples(self._listener.buffer, count)
 
     def record_features(self, features: Tensor) -> None:
         self.run.features = torch.cat([self.run.features, features])
@@ -109,29 +113,29 @@ class VoxtralStream:
         if run.decoded < run.prompt_length:
             return []
         run.token = token
-        return self._turns.write(token, shared.tekken.spellings[token], probability)
+        return self._listener.write(token, shared.tekken.spellings[token], probability)
 
     def _unfeatured(self) -> int:
-        return self.run.positions(self._turns.leveller.released) - self.run.featured
+        return self.run.positions(self._listener.leveller.released) - self.run.featured
 
     def _new_positions(self) -> int:
         return max(0, min(self._unfeatured(), MAX_ROWS - len(self.run.features)))
 
     def _input_size(self) -> int:
-        turns = self._turns
-        if turns.run.cut or turns.can_advance or self._unfeatured() > _MAX_HEARD_AHEAD:
+        listener = self._listener
+        if listener.run.cut or listener.can_advance or self._unfeatured() > _MAX_HEARD_AHEAD:
             return 0
-        return self._inbox.work_size(turns.buffer)
+        return self._inbox.work_size(listener.buffer)
 
     def _take_input(self) -> list[Event]:
-        turns = self._turns
-        mark = self._inbox.take(turns.buffer, self._shared.detector, turns.options.vad_threshold)
-        if isinstance(mark, Flush) or (isinstance(mark, End) and turns.is_open):
-            return turns.flush()
+        listener = self._listener
+        mark = self._inbox.take(listener.buffer, self._shared.detector, listener.options.vad_threshold)
+        if isinstance(mark, Flush) or (isinstance(mark, End) and listener.has_turn_to_end):
+            return listener.flush()
         if isinstance(mark, TranscribeOptions):
-            turns.configure(mark)
+            listener.configure(mark)
         elif mark is not None:
-            turns.drop()
+            listener.drop()
         return [TurnDropped()] if isinstance(mark, Clear) else []
 
     def _open(self, run: Run) -> Run:

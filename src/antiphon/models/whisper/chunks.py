@@ -11,17 +11,14 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from antiphon.core.events import Draft, Event, SpeechResumed, SpeechStarted, TurnEnded
+from antiphon.core.events import Event, TurnEnded
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.models.whisper.words import Heard
-from antiphon.streaming.asr.onset import ONSET, is_surely_speech
+from antiphon.streaming.asr.endpointer import ONSET, PAUSE, Endpointer
 from antiphon.streaming.asr.transcript import TurnText
-from antiphon.streaming.asr.turns import has_waited, is_unfinished
-from antiphon.streaming.asr.vad import SAMPLE_RATE
 from antiphon.streaming.asr.vad_buffer import VadBuffer, frames_in
 
 _LEAD_IN = frames_in(0.5)  # the detector is late on soft beginnings
-_PAUSE = frames_in(0.2)  # a chunk keeps this much after its last speech, and is read as if complete by then
 _FILE_GAP, _LIVE_GAP = frames_in(2.0), frames_in(0.8)  # the silence that ends a chunk
 _LONG_LIVE = frames_in(10)  # reading costs more as a chunk grows, so from here any pause ends it
 _LONGEST, _SHORTEST_CUT = frames_in(28), frames_in(12)
@@ -60,34 +57,29 @@ class Chunker:
     """Plain data and no clock, so a copy of it is a snapshot."""
 
     def __init__(self, options: TranscribeOptions) -> None:
-        self.options = options
-        self.request: Request | None = None
+        self.endpointer = Endpointer(options)
         self.language: str | None = None  # of the last committed words
         self._heard_language = "en"  # of the last decoding
-        self.turns_ended = 0
         self._events: list[Event] = []
-        self._restart(VadBuffer())
+        self.buffer = VadBuffer()
+        self.drop_turn()
 
-    def _restart(self, buffer: VadBuffer) -> None:
-        self.buffer = buffer
-        self.chunk: SpeechChunk | None = None
-        self.in_turn = False
-        self._cursor = self._run = self._speech_end = self._read_end = 0
-        self._turn = TurnText()
-        self._turn_start_s = buffer.seconds(0)
-        self._turn_end: TurnEnded | None = None
-        self._unannounced: SpeechStarted | None = None  # the turn may be a noise, which must interrupt nobody
-        self._drafted = False
-        self._hesitating = False  # the pause that is going on follows an unfinished sentence
+    @property
+    def options(self) -> TranscribeOptions:
+        return self.endpointer.options
 
     def drop_turn(self, skipped_samples: int = 0) -> None:
-        self.request = None
-        self._restart(VadBuffer(self.buffer.origin_samples + self.buffer.sample_count + skipped_samples))
+        self.buffer = self.buffer.successor(skipped_samples)
+        self.endpointer.restart(self.buffer)
+        self.request: Request | None = None
+        self.chunk: SpeechChunk | None = None
+        self._turn, self._read_end = TurnText(), 0
+        self._turn_end: TurnEnded | None = None
 
     def flush(self) -> None:
         """Ends the turn at the end of the buffer, which `advance` must have reached."""
-        self._announce()
-        self._end_turn(TurnEnded((self.buffer.origin_samples + self.buffer.sample_count) / SAMPLE_RATE, "flush"))
+        self._events += self.endpointer.on_words()
+        self._end_turn(self.endpointer.flush(self.buffer))
 
     @property
     def is_ending_turn(self) -> bool:
@@ -101,15 +93,17 @@ class Chunker:
                 self._close(self.chunk)
             elif self._turn_end:
                 self._finish_turn(self._turn_end)
-            elif self._has_waited():
+            elif self.endpointer.wants_text:
                 self._end_or_wait()
-            elif self._cursor < self.buffer.end:
+            elif self.endpointer.cursor < self.buffer.end:
                 self._hear_frame()
             else:
                 if self.chunk and self.options.live and caught_up:
                     self._keep_up(self.chunk)
                 break
-        self.buffer.forget_before(self.chunk.start if self.chunk else self._cursor - self._run - _LEAD_IN)
+        self.buffer.forget_before(
+            self.chunk.start if self.chunk else self.endpointer.cursor - self.endpointer.speech_run - _LEAD_IN
+        )
         events, self._events = self._events, []
         return events
 
@@ -134,7 +128,7 @@ class Chunker:
         chunk.guess, chunk.read_to = words[agreed:], request.end
         chunk.settled = request.purpose is Purpose.PAUSE
         if chunk.settled:
-            self._draft(chunk.guess)
+            self._events += self.endpointer.on_pause(self._text(chunk.guess))
 
     def leaves_speech_unread(self, words: list[Heard]) -> bool:
         """Whether the answer to `request` has too few words for a stretch of its speech."""
@@ -146,12 +140,8 @@ class Chunker:
     def foresee(self, count: int, then_flush: bool) -> list[Request]:
         """The requests that will follow the current one in the audio so far, unless the words change them."""
         ghost, requests = copy.copy(self), list[Request]()
-        ghost.buffer, ghost.chunk, ghost._turn, ghost._events = (
-            self.buffer.view(),
-            copy.copy(self.chunk),
-            TurnText(),
-            [],
-        )
+        ghost.buffer, ghost._turn, ghost._events = self.buffer.view(), TurnText(), []
+        ghost.chunk, ghost.endpointer = copy.copy(self.chunk), copy.copy(self.endpointer)
         while ghost.request and len(requests) < count:
             ghost.take([], self._heard_language)
             ghost.advance(caught_up=False)
@@ -162,57 +152,30 @@ class Chunker:
         return requests
 
     def _hear_frame(self) -> None:
-        is_speech = self.buffer.is_speech(self._cursor)
-        self._cursor += 1
-        self._run = self._run + 1 if is_speech else 0
-        if is_speech and (self.chunk or self._run >= ONSET):
-            self._hear_speech()
-        silence, chunk = self._cursor - self._speech_end, self.chunk
-        if chunk is None or self._has_waited():
-            return
-        if silence >= self._closing_silence(chunk):
-            self._close(chunk)
-        elif self._cursor - chunk.start >= _LONGEST or len(chunk.forced) > _MAX_FORCED_TOKENS:
-            earliest = min(max(chunk.start + _SHORTEST_CUT, chunk.committed_to), self._cursor - 1)
-            self.request = Request(chunk.start, self.buffer.best_cut(earliest, self._cursor), Purpose.FINAL)
-
-    def _hear_speech(self) -> None:
-        onset, self._speech_end = self._cursor - self._run, self._cursor
-        if not self.in_turn:
-            self.in_turn = True
-            self._unannounced = SpeechStarted(self.buffer.seconds(onset))
-        if self.options.turn_silence_ms is None or is_surely_speech(self.buffer, self._cursor, self._run):
-            self._announce()
-        if self._drafted:
-            self._drafted = False
-            self._events.append(SpeechResumed())
-        if self.chunk is None:
+        endpointer = self.endpointer
+        self._events += endpointer.on_frame(self.buffer, is_mid_speech=self.chunk is not None)
+        if not endpointer.silence:
+            onset = endpointer.cursor - endpointer.speech_run
             start = max(onset - _LEAD_IN, self._read_end)
-            self.chunk = SpeechChunk(start, read_to=onset, committed_to=start)
-        self.chunk.settled = self._hesitating = False
-
-    def _announce(self) -> None:
-        if self._unannounced:
-            self._events.append(self._unannounced)
-            self._unannounced = None
-
-    def _has_waited(self) -> bool:
-        return self.in_turn and has_waited(self.options, self._cursor - self._speech_end, self._hesitating)
+            self.chunk = self.chunk or SpeechChunk(start, read_to=onset, committed_to=start)
+            self.chunk.settled = False
+        if (chunk := self.chunk) is None or endpointer.wants_text:
+            return
+        if endpointer.silence >= self._closing_silence(chunk):
+            self._close(chunk)
+        elif endpointer.cursor - chunk.start >= _LONGEST or len(chunk.forced) > _MAX_FORCED_TOKENS:
+            earliest = min(max(chunk.start + _SHORTEST_CUT, chunk.committed_to), endpointer.cursor - 1)
+            self.request = Request(chunk.start, self.buffer.best_cut(earliest, endpointer.cursor), Purpose.FINAL)
 
     def _end_or_wait(self) -> None:
         """The words decide, so a stream that is behind, and has not read them during the pause, reads them first."""
-        chunk, may_wait = self.chunk, self.options.patience > 1 and not self._hesitating
-        if chunk and (self._unannounced or (may_wait and not self.options.live)):
+        chunk, endpointer = self.chunk, self.endpointer
+        if chunk and (endpointer.is_doubtful or (endpointer.may_wait and not self.options.live)):
             self._close(chunk)
-        elif self._unannounced:  # it held no word
-            self.in_turn, self._unannounced = False, None
-        elif may_wait and chunk and not chunk.settled:
-            self.request = Request(chunk.start, min(self._cursor, self._speech_end + _PAUSE), Purpose.PAUSE)
-        elif may_wait and is_unfinished(self._text(chunk.guess if chunk else []), self._text_language):
-            self._hesitating = True
-        else:
-            at_s = self.buffer.seconds(self._cursor)
-            self._end_turn(TurnEnded(at_s, "silence", at_s - self.buffer.seconds(self._speech_end)))
+        elif chunk and endpointer.may_wait and not chunk.settled:
+            self.request = Request(chunk.start, min(endpointer.cursor, endpointer.speech_end + PAUSE), Purpose.PAUSE)
+        elif ending := endpointer.judge(self.buffer, self._text(chunk.guess if chunk else []), self._text_language):
+            self._end_turn(ending)
 
     @property
     def _text_language(self) -> str:
@@ -222,19 +185,21 @@ class Chunker:
         return (self._turn.text + "".join(heard.word.text for heard in rest)).lstrip()
 
     def _closing_silence(self, chunk: SpeechChunk) -> int:
-        if not self.options.live or self._hesitating:  # both halves of a sentence are best read together
+        if not self.options.live or self.endpointer.is_hesitating:  # both halves of a sentence are best read together
             return _FILE_GAP
-        return _PAUSE if self._cursor - chunk.start > _LONG_LIVE else _LIVE_GAP
+        return PAUSE if self.endpointer.cursor - chunk.start > _LONG_LIVE else _LIVE_GAP
 
     def _keep_up(self, chunk: SpeechChunk) -> None:
-        silence = self._cursor - self._speech_end
-        if silence >= _PAUSE and not chunk.settled:
-            self.request = Request(chunk.start, self._speech_end + _PAUSE, Purpose.PAUSE)
-        elif not silence and self._cursor - chunk.read_to >= frames_in((self.options.delay_ms or _DELAY_MS) / 1000):
-            self.request = Request(chunk.start, self._cursor, Purpose.UPDATE)
+        silence = self.endpointer.silence
+        if silence >= PAUSE and not chunk.settled:
+            self.request = Request(chunk.start, self.endpointer.speech_end + PAUSE, Purpose.PAUSE)
+        elif not silence and self.endpointer.cursor - chunk.read_to >= frames_in(
+            (self.options.delay_ms or _DELAY_MS) / 1000
+        ):
+            self.request = Request(chunk.start, self.endpointer.cursor, Purpose.UPDATE)
 
     def _close(self, chunk: SpeechChunk) -> None:
-        end = min(self._cursor, self._speech_end + (_PAUSE if self.options.live else _LEAD_IN))
+        end = min(self.endpointer.cursor, self.endpointer.speech_end + (PAUSE if self.options.live else _LEAD_IN))
         if chunk.settled:
             self._finish_chunk(chunk, chunk.guess, end)
         else:
@@ -257,7 +222,7 @@ class Chunker:
         """A live chunk shows such a jump by losing words that its last decoding heard."""
         if not 0 < len(words) <= len(chunk.guess) - _LOST_WORDS:
             return None
-        latest = min(chunk.guess[-1].end_frame + _PAUSE, chunk.read_to, request.end)
+        latest = min(chunk.guess[-1].end_frame + PAUSE, chunk.read_to, request.end)
         return self.buffer.best_cut(latest - _PROGRESS, latest) if latest - _PROGRESS > chunk.committed_to else None
 
     def _finish_chunk(self, chunk: SpeechChunk, words: list[Heard], end: int) -> None:
@@ -270,33 +235,26 @@ class Chunker:
             return
         self._commit(chunk, words)
         self._read_end = end
-        unread = sum(self.buffer.speech(end, self._cursor)) >= (1 if self._run else ONSET)
+        unread = sum(self.buffer.speech(end, self.endpointer.cursor)) >= (1 if self.endpointer.speech_run else ONSET)
         self.chunk = SpeechChunk(end, read_to=end, committed_to=end) if unread else None
         if self.chunk is None and self._turn_end is None:
-            self._draft([])
+            self._events += self.endpointer.on_pause(self._text([]))
 
     def _commit(self, chunk: SpeechChunk, words: list[Heard]) -> None:
         if not words:
             return
-        self._announce()
+        self._events += self.endpointer.on_words()
         self.language = self._heard_language
         self._events += self._turn.commit([heard.word for heard in words], self._heard_language)
         chunk.forced += [token for heard in words for token in heard.tokens]
         chunk.committed_to = max(chunk.committed_to, words[-1].end_frame)
-
-    def _draft(self, rest: list[Heard]) -> None:
-        if self.options.turn_silence_ms is not None and self.in_turn and not self._unannounced:
-            self._drafted = True
-            self._events.append(Draft(self._text(rest)))
 
     def _end_turn(self, ending: TurnEnded) -> None:
         self._turn_end = ending
         self._events.append(ending)
 
     def _finish_turn(self, ending: TurnEnded) -> None:
-        self._events.append(self._turn.transcript(round(ending.at_s - self._turn_start_s, 6)))
-        self.turns_ended += 1
+        self._events.append(self._turn.transcript(self.endpointer.finish_turn(ending)))
+        self._turn, self._turn_end = TurnText(), None
         if ending.reason == "flush":
             self.drop_turn()
-        self._turn, self._turn_start_s, self._turn_end = TurnText(), ending.at_s, None
-        self.in_turn = self._drafted = self._hesitating = False

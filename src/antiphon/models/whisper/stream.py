@@ -114,9 +114,9 @@ class WhisperStream:
             self._state.wanted_since = None
             return [TurnDropped()]
         if isinstance(item, TranscribeOptions):
-            chunker.options = item
+            chunker.endpointer.options = item
             self._ahead.decodings.clear()
-        elif isinstance(item, Flush) or (isinstance(item, End) and self._has_open_turn()):
+        elif isinstance(item, Flush) or (isinstance(item, End) and chunker.endpointer.has_turn_to_end(chunker.buffer)):
             chunker.flush()
         return self._advance()
 
@@ -156,12 +156,6 @@ class WhisperStream:
         chunker.take(words, decoding.language)
         self._state.decoding = self._state.prompted_words = self._state.wanted_since = None
         return self._advance()
-
-    def _has_open_turn(self) -> bool:
-        chunker = self._state.chunker
-        if chunker.options.turn_silence_ms is not None:
-            return chunker.in_turn
-        return chunker.buffer.sample_count > 0 or not chunker.turns_ended
 
     def _advance(self) -> list[Event]:
         state = self._state

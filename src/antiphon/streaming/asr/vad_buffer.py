@@ -50,6 +50,10 @@ class VadBuffer:
             self._speech.append(probability > threshold * (_HYSTERESIS if speaking else 1))
             self._probabilities.append(probability)
 
+    def successor(self, skipped_samples: int = 0) -> "VadBuffer":
+        """An empty one that starts where this one ends, or so many samples later."""
+        return VadBuffer(self.origin_samples + self.sample_count + skipped_samples)
+
     def view(self) -> "VadBuffer":
         """One that may forget without this one doing so. It must record nothing."""
         view = copy.copy(self)

@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 
+from antiphon.audio.playout import Playout
 from antiphon.core.errors import InputError
 from antiphon.core.inputs import End, Flush, Item, SpeakOptions
 from antiphon.text.clauses import MAX_SENTENCE_BYTES
@@ -14,8 +15,12 @@ _FIRST_AUDIO_S = 0.2
 class Script:
     text: str = ""
     marks: deque[Flush | SpeakOptions] = field(default_factory=deque)  # they follow all of `text`
-    runs_dry: float | None = None  # when the listener will have played all that was sent; None between turns
+    playout: Playout | None = None  # None between turns
     has_spoken: bool = False  # in this turn
+
+    @property
+    def runs_dry(self) -> float | None:
+        return self.playout.runs_dry if self.playout else None
 
     @property
     def has_room(self) -> bool:
@@ -24,13 +29,13 @@ class Script:
     def push(self, item: Item, now: float) -> None:
         if isinstance(item, str):
             self.text += item
-            if not self.has_spoken or self.runs_dry is None:
-                self.runs_dry = now + _FIRST_AUDIO_S
+            if not self.has_spoken or self.playout is None:
+                self.playout = Playout(now + _FIRST_AUDIO_S)
         elif isinstance(item, Flush | SpeakOptions):
             self.marks.append(item)
         elif not isinstance(item, End):
             raise InputError(f"a voice takes text, not {type(item).__name__}")
-        elif self.runs_dry is not None:
+        elif self.playout:
             self.marks.append(Flush())
 
     def ready_length(self, complete_length: int) -> int:
@@ -43,10 +48,11 @@ class Script:
 
     def sent(self, seconds: float) -> None:
         self.has_spoken = self.has_spoken or seconds > 0
-        self.runs_dry = (self.runs_dry or 0) + seconds
+        self.playout = self.playout or Playout(0)
+        self.playout.add(seconds)
 
     def end_turn(self) -> None:
-        self.runs_dry, self.has_spoken = None, False
+        self.playout, self.has_spoken = None, False
 
     def interrupt(self) -> None:
         self.text, self.marks = "", deque(mark for mark in self.marks if isinstance(mark, SpeakOptions))

@@ -15,6 +15,7 @@ from antiphon.agent.history import Entry
 from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyOptions
 from antiphon.audio import g711
 from antiphon.audio.pcm import Pcm16Reader, to_pcm16
+from antiphon.audio.playout import Playout
 from antiphon.audio.resample import Resampler
 from antiphon.core import events
 from antiphon.core.errors import AntiphonError
@@ -101,7 +102,7 @@ class Conversation:
         self.muted = False
         self._rate, self._law, self._pcm = coding.rate, LAWS.get(coding.type), Pcm16Reader()
         self._heard = self._said = self._transcribed_ms = 0  # samples in; samples out, silences counted
-        self._runs_dry = 0.0
+        self._playout = Playout()
         self.session: Cascade | DuplexSession
         if "duplex" in client.models:
             model = client.model("duplex")
@@ -183,8 +184,8 @@ class Conversation:
                 if event.text:
                     yield _delta("output_transcript", event.text, *span_ms)
                 if not isinstance(event, events.Frame):
-                    self._runs_dry = max(self._runs_dry, time.monotonic()) + samples.size / self._rate
-                    await asyncio.sleep(self._runs_dry - _LEAD_S - time.monotonic())
+                    self._playout.add(samples.size / self._rate, time.monotonic())
+                    await asyncio.sleep(self._playout.ahead_s(time.monotonic()) - _LEAD_S)
 
 
 class Call:

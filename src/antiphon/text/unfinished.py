@@ -2,9 +2,6 @@
 
 import re
 
-from antiphon.core.inputs import TranscribeOptions
-from antiphon.streaming.asr.vad_buffer import frames_in
-
 _TRAILING_MARKS = ("...", "…", ",", ";", ":", "-", "–", "—", "、", "，", "،")
 _QUESTION_MARKS = ("?", "？", "؟")
 
@@ -36,15 +33,6 @@ _OPENERS = _words("so well then also in on")  # after a conjunction or "is": "an
 _JOINERS = _words("and but or is are was were")
 _WANTING = _words("want need wonder wondering")
 _SHORT_ANSWER = re.compile(r"\b(?:love|like|happy|glad|have|not|don't want) to$")  # "I'd love to."
-
-
-def has_waited(options: TranscribeOptions, silent_frames: int, is_hesitating: bool) -> bool:
-    """Whether a silence is long enough to end the turn."""
-    if options.turn_silence_ms is None:
-        return False
-    return silent_frames >= max(
-        1, frames_in(options.turn_silence_ms / 1000 * (options.patience if is_hesitating else 1))
-    )
 
 
 def is_unfinished(text: str, language: str | None = "en") -> bool:
