@@ -12,7 +12,7 @@ from support.server import Server
 import antiphon
 from antiphon import registry
 from antiphon.core.folders import CACHE_VARIABLE
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels import backend
 
 if not torch.cuda.is_available():
@@ -76,7 +76,7 @@ def engine(steady_voice):
 
 @pytest.fixture(scope="session")
 def whisper():
-    return registry.load(registry.locate("whisper-base"), LoadOptions())
+    return registry.load(registry.locate("whisper-base"), ModelSettings())
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ from antiphon.bench import cascade as bench
 from antiphon.bench.harness import Plan
 from antiphon.core.events import ToolCall
 from antiphon.core.inputs import Message, without_oldest
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 
 LONG = "Tell me a long story about a dragon."
 
@@ -48,25 +48,25 @@ def test_a_recording_is_answered_aloud(engine, say):
 
 
 def test_the_answer_is_made_during_the_silence_and_held_until_the_turn_ends(stream, say):
-    early = only(Audio, pause_until_the_answer_is_ready(stream, say(FRANCE)).held)
+    early = pause_until_the_answer_is_ready(stream, say(FRANCE))
     stream.push(silence(0.4))
     stream.finish()
     events = list(stream)
     order = [type(event) for event in only((TurnEnded, Transcript, ReplyStarted, ReplyDelta, Audio), events)]
     assert order[:5] == [TurnEnded, Transcript, ReplyStarted, ReplyDelta, Audio]
-    assert only(Audio, events)[0] is early[0]
+    assert early.entry.audio_s == pytest.approx(sum(piece.samples.size for piece in only(Audio, events)) / 16_000)
     assert events[-1] == ReplyEnded("".join(event.text for event in only(ReplyDelta, events)), "completed")
     assert {"asr.encode", "llm.tokens", "tts.clause"} <= set(stream.timings_s)
 
 
 def test_the_early_answer_is_thrown_away_if_the_person_goes_on(stream, say):
-    early = only(Audio, pause_until_the_answer_is_ready(stream, say("Hello there, my friend.")).held)
+    early = pause_until_the_answer_is_ready(stream, say("Hello there, my friend."))
     stream.push(np.concatenate([say(JAPAN), silence(1)]))
     stream.finish()
     events = list(stream)
     assert len(only(ReplyStarted, events)) == len(only(Transcript, events)) == 1
     assert "Tokyo" in events[-1].text
-    assert not any(event is early[0] for event in events)
+    assert (early.entry.audio_s, early.entry.text) == (0, "")
 
 
 def test_speech_over_the_reply_cancels_it_and_is_answered(stream, say):
@@ -117,7 +117,7 @@ def test_the_benchmark_times_both_sides_from_the_end_of_the_question(monkeypatch
     assert (len(bench.SHORT), len(bench.LONG)) == (10, 10)
     monkeypatch.setattr(bench, "SHORT", bench.SHORT[1:2])
     monkeypatch.setattr(bench, "LONG", bench.LONG[:1])
-    figures = bench.run(Plan(registry.locate("whisper-base"), LoadOptions(), streams=1, peer=True))
+    figures = bench.run(Plan(registry.locate("whisper-base"), ModelSettings(), streams=1, peer=True))
     assert min(figures["first_audio_ms_p50"], figures["peer_first_audio_ms_p50"]) > 400
     assert figures["ratio"] == round(figures["first_audio_ms_p50"] / figures["peer_first_audio_ms_p50"], 3)
     stages_ms = sum(figures[f"{stage}_ms_p50"] for stage in ("transcribe", "chat", "voice", "wait"))

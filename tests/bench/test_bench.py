@@ -9,7 +9,7 @@ from antiphon import registry
 from antiphon.bench import capacity, lockstep, machine, report, speech, table
 from antiphon.bench.harness import Plan
 from antiphon.bench.run import run_benchmark
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels.linear import Linear
 from antiphon.verify.wer import word_error_rate
 
@@ -20,7 +20,7 @@ def test_a_benchmark_beside_its_peer_with_capacity(request, family, monkeypatch)
     monkeypatch.setattr(lockstep, "_ROUNDS", 1)
     monkeypatch.setattr(machine, "_BANDWIDTH_BYTES", 1 << 24)
     model = registry.locate(str(request.getfixturevalue(family)))
-    figures = run_benchmark(Plan(model, LoadOptions(), streams=2, peer=True, capacity=True))
+    figures = run_benchmark(Plan(model, ModelSettings(), streams=2, peer=True, capacity=True))
     assert 0 < figures["step_ms_p50"] <= figures["step_ms_p99"]
     assert figures["speedup"] > 0
     assert {figures["capacity"], figures["capacity_by_trial"]} <= set(range(figures["slots"] + 1))
@@ -37,7 +37,7 @@ def test_the_search_finds_the_largest_count_that_holds_without_trying_twice_that
 @pytest.mark.slow
 def test_a_voices_benchmark_runs_as_many_callers_as_are_admitted(monkeypatch):
     monkeypatch.setattr(speech, "SENTENCES", ("Hello.",))
-    figures = run_benchmark(Plan(registry.locate("piper"), LoadOptions(), streams=1, capacity=True))
+    figures = run_benchmark(Plan(registry.locate("piper"), ModelSettings(), streams=1, capacity=True))
     assert figures["streams"] == max(1, figures["capacity"])
     assert figures["capacity"] == pytest.approx(min(32, 1 / figures["one_stream_load"]), abs=1.5)
 

@@ -16,7 +16,7 @@ from support.sound import FRANCE, STORY, babble, silence, wav
 from websockets.exceptions import ConnectionClosed
 
 import antiphon
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.worker import host
 
 slow = pytest.mark.slow
@@ -51,7 +51,7 @@ def test_a_lane_that_is_stuck_in_a_step_stops_the_pulse(monkeypatch):
     monkeypatch.setattr(host.registry, "load", lambda *_: model)
     monkeypatch.setattr(host.Scheduler, "tick", lambda *_: entered.set() or not release.wait(60))
     engine = host.Host(print, print)
-    engine.load(None, LoadOptions(), measure=False)
+    engine.load(None, ModelSettings(), measure=False)
     assert entered.wait(60)
     assert not engine.has_moved()
     release.set()

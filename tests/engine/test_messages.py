@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antiphon import Frame
+from antiphon.audio.format import AudioFormat
 from antiphon.core.inputs import Flush
 from antiphon.core.model import ModelInfo
 from antiphon.engine.messages import Fence, Output, Push
@@ -40,7 +41,8 @@ def test_a_frame_comes_back_with_every_field(samples):
 
 @given(st.lists(st.integers(0, 5000), max_size=8), st.sampled_from([16_000, 24_000]))
 def test_a_frame_is_passed_on_as_soon_as_it_is_whole_and_the_rest_at_a_flush(sizes, rate):
-    framed, plain = FrameInput(rate, ModelInfo("m", "duplex", 1, "f32", 24_000, 0.08)), AudioInput(rate, 24_000)
+    model = ModelInfo("m", "duplex", 1, "f32", 24_000, 0.08)
+    framed, plain = FrameInput(AudioFormat(rate), model), AudioInput(AudioFormat(rate), model)
     random, ours, expected = np.random.default_rng(0), [SAMPLES[:0]], [SAMPLES[:0]]
     for packet in (random.random(size, np.float32) for size in sizes):
         ours += framed.items(packet)

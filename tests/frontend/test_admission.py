@@ -4,7 +4,8 @@ from dataclasses import replace
 import pytest
 
 from antiphon import BusyError, InputError, ModelError, registry
-from antiphon.core.model import CostProfile, LoadOptions, ModelInfo
+from antiphon.core.model import CostProfile, ModelInfo
+from antiphon.core.settings import ModelSettings
 from antiphon.frontend.admission import Admission
 from antiphon.loading import memory
 
@@ -103,14 +104,23 @@ def test_lateness_overrules_the_measurement_for_a_while_and_takes_the_newest_cal
     admission, asr = Admission(clock=lambda: now[0]), model("asr", 0.1)
     calls = [admission.reserve([asr]) for _ in range(6)]
     admission.reserve([asr], live=False)
-    assert admission.shed(0) == []
+    assert admission.shed(0, (asr.key,)) == []
     assert "just been late" in fill(admission, [asr])[1]
-    assert admission.shed(0.2) == calls[4:]
+    assert admission.shed(0.2, (asr.key,)) == calls[4:]
     for ticket in calls[3:]:
         leave(admission, ticket)
     assert len(fill(admission, [asr])[0]) == 1
     now[0] = 10.0
     assert len(fill(admission, [asr])[0]) == 6
+
+
+def test_a_late_lane_sheds_and_pauses_only_its_own_callers():
+    admission, voice, other = Admission(), model("voice", 0.1), model("other", 0.1, device="cuda:0")
+    late = [admission.reserve([voice]) for _ in range(2)]
+    admission.reserve([other])
+    assert admission.shed(0.5, (voice.key,)) == late[1:]
+    assert "just been late" in fill(admission, [voice])[1]
+    assert len(fill(admission, [other])[0]) == 9
 
 
 def test_a_cap_below_one_is_a_mistake():
@@ -150,4 +160,4 @@ def test_the_limit_of_any_cgroup_around_the_process_counts(tmp_path, monkeypatch
 def test_a_small_model_that_does_not_fit_says_so_before_it_loads(monkeypatch, name, free_gb, message):
     monkeypatch.setattr(memory, "free_bytes", lambda: int(free_gb * 1e9))
     with pytest.raises(ModelError, match=message):
-        registry.load(registry.locate(name), LoadOptions(weights="f32"))
+        registry.load(registry.locate(name), ModelSettings(weights="f32"))

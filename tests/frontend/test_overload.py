@@ -10,7 +10,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from antiphon import BusyError, TextDelta
 from antiphon.core.inputs import DuplexOptions, End
-from antiphon.core.model import CostProfile, Loaded, LoadOptions, ModelInfo, Work
+from antiphon.core.model import CostProfile, Loaded, ModelInfo, Work
+from antiphon.core.settings import ModelSettings
 from antiphon.engine.scheduler import Scheduler
 from antiphon.frontend.admission import Admission
 from antiphon.frontend.client import EngineClient
@@ -60,7 +61,7 @@ class Machine:
         self.now, self.each_s, self.callers = 0.0, each_s, []
         self.scheduler = Scheduler(lambda: self.now)
         self.client = EngineClient(self.start, Admission(**admission, clock=lambda: self.now))
-        self.client.load(Located("frames", "moshi", None), LoadOptions())
+        self.client.load(Located("frames", "moshi", None), ModelSettings())
 
     def start(self, deliver, _):
         self.deliver, self.send = deliver, self.scheduler.submit
@@ -177,11 +178,10 @@ def test_a_caller_who_asks_for_more_than_real_time_loses_nothing_and_holds_nobod
 def test_a_replacement_gets_its_predecessors_share_and_a_refused_one_leaves_it_alone():
     machine = Machine(max_streams=1)
     first = machine.call()
-    with first.replaced():
-        second = machine.call()
-    with pytest.raises(BusyError), second.replaced():
-        machine.client.admission.free_bytes = 0
-        machine.call()
+    second = first.replace_with(machine.call)
+    machine.client.admission.free_bytes = 0
+    with pytest.raises(BusyError):
+        second.replace_with(machine.call)
     assert (first.closed is None, second.closed is None) == (False, True)
     assert machine.client.admission.loads() == {"cpu": 0.24}
 

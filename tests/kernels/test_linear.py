@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from support.sound import FRANCE, wav
 
-from antiphon.core.model import PRECISIONS
+from antiphon.core.settings import PRECISIONS
 from antiphon.kernels import backend
 from antiphon.kernels.cpu import weights
 from antiphon.kernels.cpu.weights import pack, unpack

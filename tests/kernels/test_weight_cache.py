@@ -2,15 +2,17 @@ import gc
 import os
 import shutil
 from collections import namedtuple
+from pathlib import Path
 
 import pytest
 from support import checkpoints
 from support.driver import Driver
 from support.sound import babble, only
 
+import antiphon
 from antiphon import TextDelta, registry
 from antiphon.core.inputs import Chat, ChatOptions, DuplexOptions, Flush, Message, SpeakOptions, TranscribeOptions
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels import linear, weight_cache
 
 
@@ -38,7 +40,7 @@ def chat(tmp_path):
 
 
 def load(folder, weights="int8"):
-    return registry.load(registry.locate(str(folder)), LoadOptions(weights=weights))
+    return registry.load(registry.locate(str(folder)), ModelSettings(weights=weights))
 
 
 def answer(folder, weights="int8"):
@@ -116,11 +118,32 @@ def test_other_weights_under_the_same_name_size_and_date_are_noticed(chat, cache
 
 def test_other_code_or_another_version_makes_it_again(chat, packs, monkeypatch):
     load(chat)
-    for name, value in (("_code", lambda: "newer"), ("VERSION", 2)):
+    for name, value in (("_digest", lambda _: "newer"), ("VERSION", 2)):
         packs.clear()
         monkeypatch.setattr(weight_cache, name, value)
         load(chat)
         assert packs
+
+
+@pytest.mark.parametrize(
+    ("edited", "is_rebuilt"),
+    [
+        ("text/english/reading.py", False),
+        ("models/whisper/weights.py", False),
+        ("streaming/asr/endpointer.py", False),
+        ("models/llama/weights.py", True),
+        ("loading/checkpoint.py", True),
+        ("kernels/cpu/weights.py", True),
+    ],
+)
+def test_only_the_code_that_loads_this_model_makes_it_again(chat, packs, monkeypatch, edited, is_rebuilt):
+    load(chat)
+    packs.clear()
+    read, source = Path.read_bytes, Path(antiphon.__file__).parent / edited
+    assert source.exists()
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"# edited" * (path == source))
+    load(chat)
+    assert bool(packs) == is_rebuilt
 
 
 def test_the_cache_of_a_deleted_checkpoint_goes_with_the_next_one_written(chat, cache, tmp_path):

@@ -9,7 +9,7 @@ import antiphon
 from antiphon import BusyError, Frame, InputError, Sampling
 from antiphon.core.inputs import DuplexOptions
 from antiphon.core.model import CostProfile
-from antiphon.frontend.duplex import with_voice
+from antiphon.sessions.speakers import with_persona
 
 
 @pytest.fixture(scope="module")
@@ -48,11 +48,11 @@ def test_the_step_limit_ends_the_call_and_later_audio_is_let_go(duplex):
 
 
 def test_a_voice_is_a_preset_or_any_recording_at_any_level(duplex, say, tmp_path):
-    model, clip = duplex._ready("duplex").model("duplex"), say(STORY)[:16_000]
+    model, clip = duplex._sessions.model("duplex"), say(STORY)[:16_000]
     assert len(model.voices) == 18
     (tmp_path / "me.flac").write_bytes(wav(clip * 0.1, format="FLAC"))
     for source in (wav(clip), tmp_path / "me.flac", str(tmp_path / "me.flac")):
-        samples = np.frombuffer(with_voice(DuplexOptions(), source, model).voice_clip, np.float32)
+        samples = np.frombuffer(with_persona(DuplexOptions(), source, model).voice_clip, np.float32)
         assert pyloudnorm.Meter(24_000).integrated_loudness(samples) == pytest.approx(-24, abs=0.05)
     texts = [
         duplex.converse(wav(clip), prompt="", voice=v, temperature=0).text for v in (wav(clip), "NATM1", "NATF2", None)
@@ -71,9 +71,9 @@ def test_a_voice_is_a_preset_or_any_recording_at_any_level(duplex, say, tmp_path
 def test_a_slow_machine_refuses_live_calls_with_its_load_and_still_takes_files(moshi):
     for allow_slow in (False, True):
         with antiphon.Engine(duplex=moshi, allow_slow=allow_slow) as engine:
-            models = engine._ready("duplex").models
-            assert bool(models["duplex"].costs.loads) != allow_slow
-            models["duplex"] = replace(models["duplex"], costs=CostProfile((1.9,)))
+            model = engine._sessions.model("duplex")
+            assert bool(model.costs.loads) != allow_slow
+            engine._client.models[model.key] = replace(model, costs=CostProfile((1.9,)))
             assert engine.converse(wav(silence(1)), tail_s=1).audio.samples.size == 25 * 1920
             assert len(run(engine.open_duplex(sample_rate=24_000, live=False), [silence(0.8, 24_000)])) == 10
             if allow_slow:

@@ -12,7 +12,8 @@ from support.targets import load_for
 
 from antiphon import ModelError, registry
 from antiphon.core.inputs import End
-from antiphon.core.model import LoadOptions, finished
+from antiphon.core.model import finished
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels.target import Target
 from antiphon.streaming import profiling
 
@@ -31,7 +32,7 @@ def case(request, tmp_path_factory, steady_voice):
     case = CASES[family](tmp_path_factory.mktemp(family), babble, steady_voice)
     located = registry.locate(str(case.path))
     assert located.family == family
-    options = LoadOptions("cuda" if path == "cuda" else "cpu", "f32")
+    options = ModelSettings("cuda" if path == "cuda" else "cpu", "f32")
     # A model that has not warmed up has no graphs, so these are plain calls on fresh state.
     case.expected = [Driver(registry.load(located, options)).alone(case.options(n), case.items(n)) for n in range(3)]
     case.model = (

@@ -6,7 +6,8 @@ from support import checkpoints
 from support.targets import META, launches_of, run_captured
 
 import antiphon
-from antiphon.core.model import LoadOptions, Pending, finished
+from antiphon.core.model import Pending, finished
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels import target
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.loading import memory
@@ -124,7 +125,7 @@ def test_slots_follow_from_a_gpus_free_memory(monkeypatch):
         with target.using(META):
             return fit("model", *arguments)
 
-    h100, cuda = 84, LoadOptions("cuda")
+    h100, cuda = 84, ModelSettings("cuda")
     assert slots(h100, budget.slots_that_fit, MoshiConfig(), "bf16", "int8") >= 48
     assert slots(h100, voxtral.slots_that_fit, VoxtralConfig(), cuda) >= 160
     assert slots(h100, voxcpm.slots_that_fit, VoxConfig(), cuda) >= 128

@@ -14,7 +14,7 @@ from antiphon import registry
 
 HELD = "a" * 40
 WANTED = ["config.json", "model.safetensors", "tokenizer.json"]
-FETCH = "from antiphon.runtime import hub; print(*(hub.fetch_checkpoint('a/b', online) for online in (True, False)))"
+FETCH = "from antiphon.registry import hub; print(*(hub.fetch_checkpoint('a/b', online) for online in (True, False)))"
 
 
 class LaggingMirror(BaseHTTPRequestHandler):

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from antiphon import registry
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels.cuda import gpu, self_check
 from antiphon.kernels.rows import Layout, Rows
 from antiphon.kernels.target import Target
@@ -82,7 +82,7 @@ def launches_of(folder, streams=(1, 24), **options):
 
     with mock.patch.object(gpu, "launch", launch):
         with ZerosBack():
-            model = load_for(META, registry.locate(str(folder)), LoadOptions(**options))
+            model = load_for(META, registry.locate(str(folder)), ModelSettings(**options))
         for step in model.graphs.steps:
             for count in streams:
                 assert run_captured(step, min(count, model.info.slots)) > 10

@@ -6,7 +6,7 @@ import pytest
 from support.sound import STORY, wav
 
 from antiphon import registry
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.nn import rope
 from antiphon.verify import checks, moshi, moshi_reference, run
 
@@ -18,7 +18,7 @@ def check(say, tmp_path, monkeypatch, capsys):
 
     def check(folder):
         return run.run_checks(
-            registry.locate(str(folder)), LoadOptions(), tmp_path / "speech.wav"
+            registry.locate(str(folder)), ModelSettings(), tmp_path / "speech.wav"
         ), capsys.readouterr().out
 
     return check

@@ -9,10 +9,14 @@ import numpy as np
 from antiphon.agent.history import Entry, EntryAdded
 from antiphon.agent.responder import ReplyOptions, Responder, messages_for
 from antiphon.agent.stopwatch import Arrivals, Heard
+from antiphon.audio.format import AudioFormat
 from antiphon.core import events
 from antiphon.core.events import Audio, Event
-from antiphon.core.inputs import End, Item, SpeakOptions, TranscribeOptions
+from antiphon.core.inputs import End, Item, Options, SpeakOptions, TranscribeOptions
+from antiphon.core.model import Role
 from antiphon.frontend.client import Channel, EngineClient, checked
+from antiphon.frontend.media import AudioInput
+from antiphon.frontend.session import AudioSession, atomic
 
 
 @dataclass(frozen=True)
@@ -29,17 +33,20 @@ class _Turn(NamedTuple):
     is_answered: bool
 
 
-class Cascade(Responder):
-    def __init__(self, client: EngineClient, options: CascadeOptions, sample_rate: int) -> None:
+class Cascade(Responder, AudioSession):
+    def __init__(self, client: EngineClient, options: CascadeOptions, audio: AudioFormat) -> None:
         self.options = options
         self._wanted: ReplyOptions | None = None  # a reply that waits for a transcript, or for the one before it
         self._turns: deque[_Turn] = deque()  # ended but not transcribed
         self._arrivals = Arrivals()
         self._unanswered: tuple[Entry, Heard] | None = None  # the last turn, until audio has followed it
         voice = options.reply.voice or SpeakOptions()
-        with client.lock:
-            super().__init__(client, [("asr", options.asr), ("llm", options.reply.chat), ("tts", voice)], sample_rate)
-            self._asr = self._stages["asr"]
+        wanted: list[tuple[Role, Options]] = [("asr", options.asr), ("llm", options.reply.chat), ("tts", voice)]
+        super().__init__(client, wanted, audio.sample_rate, AudioInput(audio, client.model("asr")))
+
+    @property
+    def _asr(self) -> Channel:
+        return self.channels[0]
 
     @property
     def is_replying(self) -> bool:
@@ -54,45 +61,67 @@ class Cascade(Responder):
     def _is_speaking(self) -> bool:
         return self._reply is not None and self._reply.held is None
 
-    def is_saying(self, entry: Entry) -> bool:
-        return self._reply is not None and self._reply.entry is entry
-
+    @atomic
     def configure(self, options: CascadeOptions) -> None:
-        with self.lock:
-            self._check(options.reply)
-            if options.asr != self.options.asr:
-                self._asr.push(options.asr)
-            self.options = options
+        self._check(options.reply)
+        if options.asr != self.options.asr:
+            self._asr.push(options.asr)
+        self.options = options
 
-    def respond(self, options: ReplyOptions) -> None:
-        """Replies once the turns that have ended are transcribed."""
-        with self.lock:
-            self._check(options)
-            if not self._turns:
-                messages_for(options, self.history)
-            self._wanted = options
-            self._proceed()
+    @atomic
+    def respond(self, options: ReplyOptions, unless_replying: bool = False) -> bool:
+        """Replies once the turns that have ended are transcribed, and after a reply that is under way."""
+        if unless_replying and self.is_replying:
+            return False
+        self._check(options)
+        if not self._turns:
+            messages_for(options, self.history)
+        self._wanted = options
+        self._proceed()
+        return True
 
-    def cancel_reply(self) -> None:
-        with self.lock:
-            if self._wanted and not self._is_speaking:
-                self._begin(self._wanted)  # whoever asked for it expects to see it start and end
-            self._wanted = None
-            self._stop("cancelled")
+    @atomic
+    def interject(self, entry: Entry, notice: Event, is_answered: bool) -> None:
+        """Adds a turn that nobody spoke, unless a reply is under way. The reader gets `notice` in its place."""
+        if not self.is_replying:
+            self.history.add(entry)
+            self.emit(notice)
+            if is_answered:
+                self.respond(self.options.reply)
 
+    @atomic
+    def cancel_reply(self) -> bool:
+        """Whether there was one."""
+        if not self.is_replying:
+            return False
+        if self._wanted and not self._is_speaking:
+            self._begin(self._wanted)  # whoever asked for it expects to see it start and end
+        self._wanted = None
+        self._stop("cancelled")
+        return True
+
+    @atomic
+    def played(self, seconds: float, entry: Entry | None = None) -> bool:
+        """The listener heard only this much of a reply, by default the last. True if it was still going, and stops."""
+        entry = entry or self.history.last("assistant")
+        has_stopped = self._reply is not None and self._reply.entry is entry and self.cancel_reply()
+        if entry:
+            entry.truncate(seconds)
+        return has_stopped
+
+    @atomic
     def send(self, item: Item) -> None:
-        with self.lock:
-            super().send(item)
-            if isinstance(item, np.ndarray):
-                self._arrivals.add(item.size / self._asr.model.sample_rate)
+        super().send(item)
+        if isinstance(item, np.ndarray):
+            self._arrivals.add(item.size / self._asr.model.sample_rate)
 
     def handle(self, channel: Channel, event: Event) -> None:
         self._hear(event) if channel is self._asr else super().handle(channel, event)
 
-    def on_taken(self, event: Event) -> None:
+    def on_taken(self, queued: Event, event: Event | None) -> None:
         if isinstance(event, Audio) and self._reply and not self._reply.entry.audio_s:
             self._unanswered = None
-        super().on_taken(event)
+        super().on_taken(queued, event)
 
     def _on_reply_read(self) -> None:
         self._proceed()
@@ -144,7 +173,6 @@ class Cascade(Responder):
         messages = (self.history if options.context is None else options.context).messages(options.instructions)
         if not (reply and reply.options == options and reply.messages == messages):
             reply = self._start(options, messages)
-        last_turn = next((entry for entry in reversed(self.history) if entry.role == "user"), None)
-        if self._unanswered and self._unanswered[0] is last_turn:
+        if self._unanswered and self._unanswered[0] is self.history.last("user"):
             reply.stopwatch.count_from(self._unanswered[1])
         self._release(reply, options)

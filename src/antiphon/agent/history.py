@@ -1,6 +1,7 @@
 """What has been said in a conversation."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -38,14 +39,36 @@ class EntryAdded(Internal):
     entry: Entry
 
 
-class History(list[Entry]):
-    max_entries = MAX_ENTRIES
+class History:
+    """Any thread may read it or edit it."""
 
-    def add(self, entry: Entry, index: int | None = None) -> Entry:
-        self.insert(len(self) if index is None else index, entry)
-        if len(self) > self.max_entries:
-            self.remove(next((old for old in self[: self.max_entries // 2] if old.role != "system"), self[0]))
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.max_entries = MAX_ENTRIES
+        self._entries, self._lock = list(entries), threading.Lock()
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._entries.copy())
+
+    def __getitem__(self, index: int) -> Entry:
+        return self._entries[index]
+
+    def last(self, role: str) -> Entry | None:
+        return next((entry for entry in self._entries[::-1] if entry.role == role), None)
+
+    def add(self, entry: Entry, after: Entry | Literal["root"] | None = None) -> Entry:
+        """By default at the end. It goes first if `after` is "root", or has been forgotten."""
+        with self._lock:
+            entries = self._entries
+            index = len(entries) if after is None else entries.index(after) + 1 if after in entries else 0
+            entries.insert(index, entry)
+            if len(entries) > self.max_entries:
+                older = entries[: self.max_entries // 2]
+                entries.remove(next((old for old in older if old.role != "system"), entries[0]))
         return entry
+
+    def remove(self, entry: Entry) -> None:
+        with self._lock:
+            self._entries = [other for other in self._entries if other is not entry]
 
     def messages(self, instructions: str, unrecorded: str = "") -> tuple[Message, ...]:
         """The newest that fit. `unrecorded` is a turn that the person may not have finished."""
@@ -62,10 +85,10 @@ class History(list[Entry]):
 
     def _paired(self) -> Iterator[Message]:
         """Each call stands right before its result, wherever the client put that."""
-        made = {entry.call for entry in self if entry.role == "assistant"}
-        answered = {entry.call for entry in self if entry.role == "tool"}
-        last = Message("user", "")
-        for entry in self:
+        entries, last = list(self), Message("user", "")
+        made = {entry.call for entry in entries if entry.role == "assistant"}
+        answered = {entry.call for entry in entries if entry.role == "tool"}
+        for entry in entries:
             if entry.call is None and entry.text.strip():
                 yield last
                 last = Message(entry.role, entry.text.strip())

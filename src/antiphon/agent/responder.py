@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from antiphon.agent.history import Entry, History
 from antiphon.agent.stopwatch import Stopwatch
 from antiphon.agent.timeline import Timeline
 from antiphon.audio.playout import Playout
+from antiphon.audio.resample import Resampler
 from antiphon.core import events
 from antiphon.core.errors import AntiphonError, InputError
 from antiphon.core.events import Audio, Event, OutputEnded, ReplyDelta, ReplyEnded, ReplyStatus, ToolCall
@@ -26,8 +28,9 @@ from antiphon.core.inputs import (
 )
 from antiphon.core.model import Role
 from antiphon.frontend.client import Channel, EngineClient
-from antiphon.frontend.session import Session
-from antiphon.frontend.speech import AudioOutput
+from antiphon.frontend.media import Intake
+from antiphon.frontend.playback import AudioOutput
+from antiphon.frontend.session import Session, atomic
 
 DEFAULT_INSTRUCTIONS = "You are a helpful voice assistant. Answer in one or two short sentences."
 _WORDLESS_S = 0.1  # of silence, for a script with nothing to say: clients take no audio for a failure
@@ -95,15 +98,23 @@ class Reply:
 class Responder(Session):
     """A reply stays open until its end has been read, so stopping it also drops audio that waits in the queue."""
 
-    def __init__(self, client: EngineClient, wanted: Sequence[tuple[Role, Options]], sample_rate: int) -> None:
+    def __init__(
+        self,
+        client: EngineClient,
+        wanted: Sequence[tuple[Role, Options]],
+        sample_rate: int,
+        intake: Intake | None = None,
+    ) -> None:
         self.history = History()
         self._sample_rate = sample_rate
         self._reply: Reply | None = None
-        self._outputs = {sample_rate: AudioOutput(client.model("tts"), sample_rate)}  # by rate
+        Resampler(client.model("tts").sample_rate, sample_rate)  # refuses a rate now, and not in the first reply
         self._speaking_as = dict(wanted).get("tts")
-        with client.lock:
-            super().__init__(client, wanted)
-            self._stages = {channel.model.role: channel for channel in self.channels}
+        super().__init__(client, wanted, intake)
+
+    @cached_property
+    def _stages(self) -> dict[Role, Channel]:
+        return {channel.model.role: channel for channel in self.channels}
 
     def handle(self, channel: Channel, event: Event) -> None:
         if self._reply and channel.model.role == "llm":
@@ -111,9 +122,9 @@ class Responder(Session):
         elif self._reply:
             self._speak(self._reply, event)
 
-    def on_taken(self, event: Event) -> None:
+    def on_taken(self, queued: Event, event: Event | None) -> None:
         reply = self._reply
-        if reply is None or reply.unread.pop(id(event), None) is None:
+        if reply is None or reply.unread.pop(id(queued), None) is None:
             return
         # The history holds what was handed out, not what was generated.
         if isinstance(event, ReplyDelta):
@@ -125,6 +136,8 @@ class Responder(Session):
         elif isinstance(event, CallAdded):
             self.history.add(event.entry)
         elif isinstance(event, ReplyEnded):
+            if reply.entry.timeline and reply.entry.timeline.is_whole and reply.has_audio:
+                reply.entry.timeline.end_at(reply.entry.audio_s)
             self._reply = None
             self._on_reply_read()
 
@@ -141,8 +154,8 @@ class Responder(Session):
         self._stop("interrupted")
         self._reply = reply = Reply(options, messages, Entry("assistant"), None)
         if options.voice:
-            voice, rate = self._stages["tts"], options.sample_rate or self._sample_rate
-            reply.output = self._outputs[rate] = self._outputs.get(rate) or AudioOutput(voice.model, rate)
+            voice = self._stages["tts"]
+            reply.output = AudioOutput(voice.model, options.sample_rate or self._sample_rate, options.voice.speed)
             reply.entry.timeline = Timeline(options.voice.speed)
             if options.voice != self._speaking_as:  # they may hold megabytes of recording
                 self._speaking_as = options.voice
@@ -165,7 +178,7 @@ class Responder(Session):
         reply, self._reply = self._reply, None
         if reply is None:
             return
-        self._silence(reply)
+        self._silence()
         if reply.held is None:
             self.drop_events(lambda event: id(event) in reply.unread)
             self.emit(ReplyEnded(reply.entry.text, status, error))
@@ -173,12 +186,10 @@ class Responder(Session):
             unplayed_s = reply.playout.ahead_s(time.monotonic()) if status == "interrupted" else 0
             reply.entry.keep_words_until(reply.entry.audio_s - unplayed_s)
 
-    def _silence(self, reply: Reply) -> None:
+    def _silence(self) -> None:
         for role, channel in self._stages.items():
             if role != "asr":
                 channel.interrupt()
-        if reply.output:
-            reply.output.reset()
 
     def _think(self, reply: Reply, event: Event) -> None:
         if isinstance(event, events.TextDelta):
@@ -195,37 +206,38 @@ class Responder(Session):
             self._stages["tts"].push(Flush()) if reply.output else self._complete(reply)
 
     def _speak(self, reply: Reply, event: Event) -> None:
-        if not (reply.output and reply.options.voice and reply.entry.timeline):
+        if not (reply.output and reply.entry.timeline):
             return
-        for piece in reply.output.convert(event, reply.options.voice.speed):
-            if isinstance(piece, Audio):
-                reply.entry.timeline.add(piece.text, piece.samples.size / piece.sample_rate)
-                self._say(reply, piece.text)
-                self._play(reply, piece)
-            elif isinstance(piece, OutputEnded):
-                reply.entry.timeline.is_whole = True
-                if reply.options.script is not None and not reply.has_audio:
-                    rate = reply.options.sample_rate or self._sample_rate
-                    self._play(reply, Audio(np.zeros(round(_WORDLESS_S * rate), np.float32), rate))
-                self._complete(reply)
-            elif isinstance(piece, events.Refused):
-                self._silence(reply)
-                reply.error = piece.error
-                self._complete(reply)
-            elif isinstance(piece, events.Notice):
-                self._put(reply, piece)
+        if isinstance(event, Audio):
+            reply.entry.timeline.add(event.text, reply.output.duration_s(event))
+            self._say(reply, event.text)
+            if event.samples.size:
+                self._play(reply, *reply.output.pieces(event))
+        elif isinstance(event, OutputEnded):
+            reply.entry.timeline.is_whole = True
+            if reply.has_audio:
+                self._put(reply, reply.output.tail())
+            elif reply.options.script is not None:
+                rate = reply.output.sample_rate
+                self._play(reply, Audio(np.zeros(round(_WORDLESS_S * rate), np.float32), rate))
+            self._complete(reply)
+        elif isinstance(event, events.Refused):
+            self._silence()
+            reply.error = event.error
+            self._complete(reply)
+        elif isinstance(event, events.Notice):
+            self._put(reply, event)
 
     def _say(self, reply: Reply, text: str) -> None:
         if text:
             reply.text += text
             self._put(reply, ReplyDelta(text))
 
-    def _play(self, reply: Reply, audio: Audio) -> None:
-        if audio.samples.size:
-            if not reply.has_audio:  # the voice knows that a clause has ended from the character after it
-                reply.stopwatch.voiced(len(reply.text.rstrip()) + 1)
-            reply.has_audio = True
-            self._put(reply, audio)
+    def _play(self, reply: Reply, *audio: Audio) -> None:
+        if not reply.has_audio:  # the voice knows that a clause has ended from the character after it
+            reply.stopwatch.voiced(len(reply.text.rstrip()) + 1)
+        reply.has_audio = True
+        self._put(reply, *audio)
 
     def _complete(self, reply: Reply) -> None:
         if reply.error:
@@ -250,15 +262,18 @@ class OutOfBandReply(Responder):
         self._conversation = conversation
         wanted: list[tuple[Role, Options]] = [("llm", options.chat)] if options.script is None else []
         wanted += [("tts", options.voice)] if options.voice else []
-        with conversation.lock:
-            messages = messages_for(options, conversation.history)
-            super().__init__(conversation._client, wanted or [("llm", options.chat)], conversation._sample_rate)
-            self._release(self._start(options, messages), options)
+        messages = messages_for(options, conversation.history)
+        super().__init__(conversation._client, wanted or [("llm", options.chat)], conversation._sample_rate)
+        self._begin(options, messages)
 
+    @atomic
+    def _begin(self, options: ReplyOptions, messages: tuple[Message, ...]) -> None:
+        self._release(self._start(options, messages), options)
+
+    @atomic
     def cancel_reply(self) -> None:
-        with self.lock:
-            self._stop("cancelled")
-            self.end()
+        self._stop("cancelled")
+        self.end()
 
     def on_room(self) -> None:
         super().on_room()

@@ -4,6 +4,7 @@ import unicodedata
 from itertools import pairwise
 
 _CHARS_PER_S = 14  # an unhurried voice, so that a guess keeps a word too few and not one too many
+_HELD_BACK_S = 0.005  # of a clause's end, by the resampler, until more audio follows
 
 
 class Timeline:
@@ -21,9 +22,13 @@ class Timeline:
         self._text += text
         self._audio_s += audio_s
 
+    def end_at(self, audio_s: float) -> None:
+        """All of it has been handed out, and came to this. A change of pace is not exact."""
+        self._audio_s = audio_s
+
     def words_until(self, played_s: float) -> str:
         for (start_s, start), (end_s, end) in pairwise([*self._starts, (self._end_s(), len(self._text))]):
-            if played_s < end_s:
+            if played_s < end_s - _HELD_BACK_S:
                 cut = start + int((end - start) * max(0, played_s - start_s) / max(end_s - start_s, 1e-9))
                 while cut > start and not _ends_word(self._text[cut - 1 : cut + 1]):
                     cut -= 1

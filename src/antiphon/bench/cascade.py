@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from antiphon import registry
-from antiphon.agent.cascade import Cascade, CascadeOptions
+from antiphon.agent.cascade import CascadeOptions
 from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyAdded, ReplyOptions
+from antiphon.audio.format import AudioFormat
 from antiphon.bench import machine
 from antiphon.bench.harness import Figures, Harness, Plan, admitted, in_ms, percentile
 from antiphon.bench.peers import python_packages
@@ -20,7 +21,6 @@ from antiphon.core.errors import ModelError
 from antiphon.core.events import Audio, Samples
 from antiphon.core.inputs import SpeakOptions, TranscribeOptions
 from antiphon.core.model import Role
-from antiphon.frontend.speech import SpeechSession
 from antiphon.models.piper.voice import Voice
 from antiphon.registry import Located
 from antiphon.verify.corpus import SAMPLE_RATE, Clip
@@ -61,7 +61,7 @@ _SENTENCE_END = re.compile(r"(?<!\d)[.!?]\s*$|\n")
 
 def run(plan: Plan) -> Figures:
     """`plan.model` is the transcriber."""
-    options, peer, capacity = plan.options, plan.peer, plan.capacity
+    options, peer, capacity = plan.settings, plan.peer, plan.capacity
     models = {
         role: plan.model if role == "asr" else registry.locate(name, role) for role, name in registry.DEFAULTS.items()
     }
@@ -125,7 +125,7 @@ def _medians(prefix: str, turns_ms: list[dict[str, float]]) -> Figures:
 
 
 def _spoken(harness: Harness, text: str) -> Samples:
-    session = SpeechSession(harness.client, SpeakOptions(), SAMPLE_RATE)
+    session = harness.sessions.speak(SpeakOptions(), SAMPLE_RATE)
     session.finish([text])
     samples = np.concatenate([event.samples for event in session.events() if isinstance(event, Audio)])
     return samples[: np.flatnonzero(np.abs(samples) > _QUIET)[-1] + 1]
@@ -134,7 +134,7 @@ def _spoken(harness: Harness, text: str) -> Samples:
 def _converse(harness: Harness, question: Samples, instructions: str) -> dict[str, float]:
     """Plays the question and then silence, in real time, to a new conversation with the default settings."""
     options = CascadeOptions(TranscribeOptions(turn_silence_ms=_SILENCE_MS), ReplyOptions(instructions))
-    session, started = Cascade(harness.client, options, SAMPLE_RATE), time.monotonic()
+    session, started = harness.sessions.converse(options, AudioFormat(SAMPLE_RATE)), time.monotonic()
     samples = np.concatenate([question, np.zeros(_GIVE_UP_S * SAMPLE_RATE, np.float32)])
     events, stopwatch = session.events(), None
     try:

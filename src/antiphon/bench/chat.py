@@ -17,8 +17,7 @@ from antiphon.bench.harness import Figures, Harness, Plan, in_ms, stream_counts,
 from antiphon.bench.peers import llama_cpp, python_packages
 from antiphon.core.events import OutputEnded
 from antiphon.core.inputs import Chat, ChatOptions, Message
-from antiphon.core.model import Precision
-from antiphon.frontend.session import Session
+from antiphon.core.settings import Precision
 from antiphon.kernels.rows import Rows, Span
 from antiphon.loading.checkpoint import read_tokenizer
 from antiphon.models.llama.weights import load_net
@@ -74,7 +73,7 @@ def _tokens_per_s(reply: Callable[[], int]) -> float:
 
 
 def _reply(harness: Harness, streams: int) -> int:
-    sessions = [Session(harness.client, [("llm", ChatOptions())]) for _ in range(streams)]
+    sessions = [harness.sessions.chat(ChatOptions()) for _ in range(streams)]
     for session in sessions:
         session.finish([Chat((Message("user", _QUESTION),), _TOKENS)])
     events = [event for session in sessions for event in session.events()]

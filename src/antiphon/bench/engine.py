@@ -22,11 +22,11 @@ from antiphon.bench.harness import Figures, Plan, percentile, summary
 from antiphon.core.errors import InputError, ModelError
 from antiphon.core.events import Event
 from antiphon.core.inputs import DuplexOptions
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.frontend.admission import Admission
 from antiphon.frontend.client import Channel, EngineClient
 from antiphon.models.echo.model import FRAME_S, FRAME_SAMPLES, write_checkpoint
-from antiphon.server.transport.sockets import to_base64
+from antiphon.server.protocol import to_base64
 from antiphon.streaming import profiling
 from antiphon.worker.process import Worker
 
@@ -36,9 +36,9 @@ _FRAMES, _WARM_UP = 150, 10
 _PATIENCE_S = 60
 
 
-def run(options: LoadOptions, streams: int) -> Figures:
+def run(settings: ModelSettings, streams: int) -> Figures:
     with tempfile.TemporaryDirectory() as scratch:
-        plan = Plan(registry.locate(str(write_checkpoint(Path(scratch)))), options, streams)
+        plan = Plan(registry.locate(str(write_checkpoint(Path(scratch)))), settings, streams)
         figures = _through_the_worker(plan) | {"model": "engine"}
         with _server(Path(scratch)) as (process, url):
             for name, packets in (("", 1), ("packets_of_20_ms_", 4)):
@@ -77,7 +77,7 @@ def _through_the_worker(plan: Plan) -> Figures:
     tally, frame, steps_s = _Tally(), profiling.noise(FRAME_SAMPLES), []
     client = EngineClient(lambda deliver, fail: Worker(deliver, fail, lambda _: None), Admission(allow_slow=True))
     with contextlib.closing(client):
-        client.load(plan.model, plan.options)
+        client.load(plan.model, plan.settings)
         if plan.streams > (info := client.model("duplex")).slots:
             raise InputError(f"--streams can be at most {info.slots}")
         tally.awaited = plan.streams
@@ -88,8 +88,7 @@ def _through_the_worker(plan: Plan) -> Figures:
             time.sleep(FRAME_S)
             started = time.perf_counter()
             for channel, own in zip(channels, frames, strict=True):
-                with client.lock:
-                    channel.push(own)
+                channel.push(own)
             tally.wait()
             steps_s.append(time.perf_counter() - started)
     return summary(plan, info, steps_s[_WARM_UP:])

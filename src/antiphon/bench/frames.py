@@ -37,7 +37,11 @@ def run(plan: Plan) -> Figures:
     is_codec, peers = plan.model.role == "codec", {"alone": partial(_moshi, plan, 1)}
     if is_codec:  # the reference serves one call at a time, so only its codec is measured in a batch
         peers["together"] = partial(_moshi, plan, plan.streams)
-        if find_spec("rustymimi") and plan.options.device == "cpu" and find_weights(plan.model.path)[1] == MimiConfig():
+        if (
+            find_spec("rustymimi")
+            and plan.settings.device == "cpu"
+            and find_weights(plan.model.path)[1] == MimiConfig()
+        ):
             peers["rustymimi"] = partial(_rustymimi, plan)
     race = lockstep.Race(plan, peers)
     figures = _ours(plan, race)
@@ -68,7 +72,7 @@ def _ours(plan: Plan, race: lockstep.Race) -> Figures:
     filled = first.snapshot()
     figures = race.run(model.info, partial(steps_s, filled)) | figures
     if model.info.role == "duplex":  # the codec's window is full already
-        filled = _moved_on(filled, MoshiConfig.read(plan.model.path).with_context(plan.options.context).context)
+        filled = _moved_on(filled, MoshiConfig.read(plan.model.path).with_context(plan.settings.context).context)
         for prefix, count in (("one_stream_", 1), ("", plan.streams)):
             figures[f"full_windows_{prefix}step_ms_p50"] = in_ms(steps_s(filled, count))
     return figures | (capacity.by_steps(partial(steps_s, filled), model.info) if plan.capacity else {})
@@ -102,13 +106,13 @@ def _settle(model: Model, streams: list[ModelStream]) -> None:
 
 def _moshi(plan: Plan, streams: int) -> lockstep.Turn:
     """From the start of a call: the reference attends over its whole ring however full it is."""
-    path, device, frames = plan.model.path, plan.options.device, _noise()
+    path, device, frames = plan.model.path, plan.settings.device, _noise()
     speak: Callable[[Any], Any] | None = None
     if plan.model.role == "codec":
         path, codec = find_weights(path)
         mimi = moshi_reference.mimi(path, codec, min(_CODEBOOKS, codec.codebooks), device)
     else:
-        config = MoshiConfig.read(path).with_context(plan.options.context)
+        config = MoshiConfig.read(path).with_context(plan.settings.context)
         mimi = moshi_reference.mimi(path / config.mimi_name, config.codec, config.codebooks, device)
         generator = moshi_reference.generator(moshi_reference.language_model(path, config, torch.bfloat16, device))
         generator.streaming_forever(streams)

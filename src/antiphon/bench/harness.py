@@ -11,13 +11,15 @@ from typing import Self
 import numpy as np
 
 from antiphon.core.errors import InputError
-from antiphon.core.model import LoadOptions, ModelInfo
+from antiphon.core.model import ModelInfo
+from antiphon.core.settings import ModelSettings
 from antiphon.engine.scheduler import Step
 from antiphon.frontend.admission import Admission
 from antiphon.frontend.client import EngineClient
 from antiphon.kernels import backend
 from antiphon.kernels.cuda import self_check
 from antiphon.registry import Located
+from antiphon.sessions import Sessions
 from antiphon.worker.host import Host
 
 Figures = dict[str, float | str]
@@ -26,7 +28,7 @@ Figures = dict[str, float | str]
 @dataclass(frozen=True)
 class Plan:
     model: Located
-    options: LoadOptions
+    settings: ModelSettings
     streams: int
     peer: bool = False
     speech: Path | None = None
@@ -34,7 +36,7 @@ class Plan:
 
     @property
     def threads(self) -> int:
-        return self.options.threads or backend.usable_cores()
+        return self.settings.threads or backend.usable_cores()
 
 
 class Harness:
@@ -44,7 +46,8 @@ class Harness:
         self.client = EngineClient(
             lambda deliver, fail: Host(deliver, fail, self.steps.append), Admission(allow_slow=True)
         )
-        self.client.load(plan.model, plan.options, plan.capacity)
+        self.client.load(plan.model, plan.settings, plan.capacity)
+        self.sessions = Sessions(self.client)
         self.info = self.client.model(plan.model.role)
         self._capacity = admitted([self.info], self.client.admission.free_bytes) if plan.capacity else {}
         self.plan = replace(plan, streams=max(1, int(self._capacity["capacity"]))) if plan.capacity else plan
@@ -75,8 +78,8 @@ def summary(plan: Plan, info: ModelInfo, steps_s: Sequence[float]) -> Figures:
     return {
         "model": info.name,
         "weights": info.weights,
-        "device": plan.options.device,
-        "kernels": backend.name if plan.options.device == "cpu" else _gpu_kernels(plan.options.device),
+        "device": plan.settings.device,
+        "kernels": backend.name if plan.settings.device == "cpu" else _gpu_kernels(plan.settings.device),
         "threads": plan.threads,
         "streams": plan.streams,
         "step_ms_p50": in_ms(steps_s),

@@ -9,12 +9,11 @@ from functools import partial
 
 import numpy as np
 
+from antiphon.audio.format import AudioFormat
 from antiphon.bench import machine
 from antiphon.bench.harness import Figures, Harness, percentile
 from antiphon.core.events import Event, Samples, TextDelta, Transcript
 from antiphon.core.inputs import TranscribeOptions
-from antiphon.frontend.media import AudioInput
-from antiphon.frontend.session import Session
 from antiphon.library.stream import Stream
 from antiphon.verify.corpus import SAMPLE_RATE, Clip
 from antiphon.verify.wer import matched_words, word_error_rate
@@ -43,8 +42,7 @@ def play(harness: Harness, clips: list[Clip]) -> Figures:
 
 
 def _open(harness: Harness, live: bool) -> Stream:
-    session = Session(harness.client, [("asr", TranscribeOptions(live))])
-    return Stream(session, AudioInput(SAMPLE_RATE, harness.info.sample_rate))
+    return Stream(harness.sessions.transcribe(TranscribeOptions(live), AudioFormat(SAMPLE_RATE)))
 
 
 def transcribe(harness: Harness, samples: Samples) -> Transcript:

@@ -28,11 +28,11 @@ Turn = Callable[[], list[float]]  # takes some warm steps, and gives the seconds
 def load(plan: Plan) -> tuple[Model, Figures]:
     """A warm model. On the CPU it is loaded twice, so that it runs from the weight cache, as it usually will."""
     figures: Figures = {}
-    for name in ("load_s", "second_load_s")[: 2 if plan.options.device == "cpu" else 1]:
+    for name in ("load_s", "second_load_s")[: 2 if plan.settings.device == "cpu" else 1]:
         model = None
         gc.collect()
         started = time.perf_counter()
-        model = registry.load(plan.model, plan.options)
+        model = registry.load(plan.model, plan.settings)
         figures[name] = round(time.perf_counter() - started, 2)
     assert model is not None
     backend.adopt_thread()

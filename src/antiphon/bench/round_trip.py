@@ -22,13 +22,13 @@ def in_noise(plan: Plan) -> Figures:
 def _error_rates(plan: Plan, clips: list[Clip]) -> Figures:
     originals = [_wav(Audio(clip.samples, SAMPLE_RATE)) for clip in clips]
     versions = {"original_": originals}
-    for prefix, precision in (("", plan.options.weights), ("f32_", "f32")):
+    for prefix, precision in (("", plan.settings.weights), ("f32_", "f32")):
         with Engine(
-            codec=plan.model.path, weights=precision, device=plan.options.device, threads=plan.threads
+            codec=plan.model.path, weights=precision, device=plan.settings.device, threads=plan.threads
         ) as engine:
             versions[prefix] = [_wav(engine.decode(engine.encode(file))) for file in originals]
     said, languages = [clip.text for clip in clips], [clip.language for clip in clips]
-    with Engine(device=plan.options.device, threads=plan.threads) as engine:
+    with Engine(device=plan.settings.device, threads=plan.threads) as engine:
         return {
             f"{prefix}wer_percent": word_error_rate(said, [engine.transcribe(file).text for file in files], languages)
             for prefix, files in versions.items()

@@ -7,7 +7,6 @@ from antiphon.bench.harness import Figures, Harness, Plan, in_ms
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio
 from antiphon.core.inputs import SpeakOptions
-from antiphon.frontend.speech import SpeechSession
 from antiphon.verify.corpus import SENTENCES
 
 
@@ -25,7 +24,7 @@ def run(plan: Plan) -> Figures:
 
 
 def _say(harness: Harness, text: str) -> tuple[float, float]:
-    session, started = SpeechSession(harness.client, SpeakOptions()), time.perf_counter()
+    session, started = harness.sessions.speak(SpeakOptions()), time.perf_counter()
     session.finish([text])
     pieces = [(time.perf_counter(), event.samples.size) for event in session.events() if isinstance(event, Audio)]
     return pieces[0][0] - started, sum(size for _, size in pieces) / session.sample_rate

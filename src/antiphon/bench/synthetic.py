@@ -15,7 +15,7 @@ from unittest import mock
 from antiphon import registry
 from antiphon.core.errors import InputError
 from antiphon.core.folders import CACHE_VARIABLE
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels import backend, target
 from antiphon.kernels.cuda import self_check
 from antiphon.loading.synthetic import Shapes
@@ -44,15 +44,15 @@ _CONFIGS: dict[str, MimiConfig | MoshiConfig | VoxtralConfig | VoxConfig] = {
 
 
 @contextmanager
-def located(name: str, synthetic: bool, options: LoadOptions) -> Iterator[registry.Located]:
+def located(name: str, synthetic: bool, settings: ModelSettings) -> Iterator[registry.Located]:
     if not synthetic:
-        yield registry.locate(name, options=options)
+        yield registry.locate(name, settings=settings)
         return
     if name not in _CONFIGS:
         raise InputError(f"--synthetic knows {', '.join(_CONFIGS)}, not {name}")
     backend.select()
-    with target.using(self_check.find(options.device)):
-        needed, write = _planned(name, options)
+    with target.using(self_check.find(settings.device)):
+        needed, write = _planned(name, settings)
     with tempfile.TemporaryDirectory(prefix="antiphon-") as scratch, own_weight_cache():
         if shutil.disk_usage(scratch).free < needed:
             raise InputError(f"the random checkpoint takes {needed / 1e9:.1f} GB; set TMPDIR to a disk with that room")
@@ -71,18 +71,18 @@ def own_weight_cache() -> Iterator[None]:
         yield
 
 
-def _planned(name: str, options: LoadOptions) -> tuple[int, Callable[[Path], None]]:
+def _planned(name: str, settings: ModelSettings) -> tuple[int, Callable[[Path], None]]:
     """The checkpoint's bytes and its writer. A model that would not fit in memory is refused before it is written."""
     match config := _CONFIGS[name]:
         case MoshiConfig():
-            budget.slots_that_fit(name, config.with_context(options.context), options.precision, options.kv)
+            budget.slots_that_fit(name, config.with_context(settings.context), settings.precision, settings.kv)
             size = 2 * _count(moshi.tensor_shapes(config)) + 4 * _count(mimi.tensor_shapes(config.codec))
             return size, partial(moshi.write_synthetic, config=config)
         case VoxtralConfig():
-            voxtral_model.slots_that_fit(name, config, options)
+            voxtral_model.slots_that_fit(name, config, settings)
             return 2 * _count(voxtral.tensor_shapes(config)), partial(voxtral.write_synthetic, config=config)
         case VoxConfig():
-            voxcpm_model.slots_that_fit(name, config, options)
+            voxcpm_model.slots_that_fit(name, config, settings)
             size = 2 * _count(voxcpm.tensor_shapes(config)) + 4 * _count(voxcpm.vae_shapes(config.vae))
             return size, partial(voxcpm.write_synthetic, config=config)
     return 4 * _count(mimi.tensor_shapes(config)), partial(mimi.write_synthetic, config=config)

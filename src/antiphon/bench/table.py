@@ -18,7 +18,7 @@ from antiphon.bench.harness import Figures, Plan
 from antiphon.bench.run import needing_extra
 from antiphon.bench.synthetic import located
 from antiphon.core.errors import AntiphonError, InputError
-from antiphon.core.model import LoadOptions, Precision
+from antiphon.core.settings import ModelSettings, Precision
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ def _apart(function: Callable[..., Figures], *arguments: Any) -> Figures:
 
 
 def _measure(row: Row, threads: int | None) -> Figures:
-    options, (module, name) = LoadOptions("cpu", threads=threads), row.function.split(".")
+    options, (module, name) = ModelSettings("cpu", threads=threads), row.function.split(".")
     with needing_extra():
         function: Callable[..., Figures] = getattr(importlib.import_module(f"antiphon.bench.{module}"), name)
         if not row.model:

@@ -74,7 +74,7 @@ def _patches_s(model: Model, count: int, stages_s: Counter[str] | None = None) -
 
 
 def _voxcpm(plan: Plan) -> lockstep.Turn:
-    model = reference.load(plan.model.path, torch.bfloat16, plan.options.device)
+    model = reference.load(plan.model.path, torch.bfloat16, plan.settings.device)
     model.generate("Hello.", max_len=3)  # its first use
 
     def turn() -> list[float]:

@@ -90,7 +90,7 @@ def _steps_s(model: Voxtral, snapshot: Any, count: int, stages_s: Counter[str] |
 
 def _transformers(plan: Plan) -> lockstep.Turn:
     """With as many positions cached. It asks for the next features as soon as it has chosen a token."""
-    model, tokens = reference.load(plan.model.path, torch.bfloat16, plan.options.device), reference.prompt(_DELAY)
+    model, tokens = reference.load(plan.model.path, torch.bfloat16, plan.settings.device), reference.prompt(_DELAY)
     audio = np.resize(_NOISE, (_CACHED_POSITIONS + _PEER_WARM_UP + _PEER_STEPS + 1) * POSITION_SAMPLES)
 
     def turn() -> list[float]:

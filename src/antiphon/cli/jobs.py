@@ -18,7 +18,6 @@ from antiphon.cli.mic import dictate, talk
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Event, Notice, TextDelta, Transcript
 from antiphon.core.inputs import DuplexOptions, SpeakOptions, check_text
-from antiphon.frontend.endpoint.settings import ChatEndpoint
 from antiphon.frontend.speech import check_said
 from antiphon.library.engine import Engine
 from antiphon.library.stream import Stream
@@ -33,6 +32,7 @@ AllowSlow = Annotated[bool, flag("allow-slow", "With --mic, use a model that thi
 _LINE_SILENCE_MS = 800  # of dictation, after which a new line starts
 
 
+@flags.with_engine_flags(flags.LOADING, flags.CACHES, "encoder_weights")
 def transcribe(
     files: Annotated[
         list[str] | None, typer.Argument(metavar="FILE...", help='Recordings; "-" is standard input.')
@@ -45,12 +45,7 @@ def transcribe(
     delay_ms: Annotated[int | None, flag("delay-ms", "How far Voxtral looks ahead: 80 to 1200, or 2400.")] = None,
     track: flags.Track = None,
     allow_slow: AllowSlow = False,
-    device: flags.Device = "auto",
-    weights: flags.Weights = None,
-    threads: flags.Threads = None,
-    context: flags.Context = None,
-    kv: flags.Kv = None,
-    encoder_weights: flags.EncoderWeights = None,
+    **config: Any,
 ) -> None:
     """Print what is said in recordings, or into the microphone."""
     if mic == bool(files):
@@ -59,16 +54,7 @@ def transcribe(
     if format in ("srt", "vtt") and files and len(files) > 1:
         raise InputError(f"--format {format} makes one subtitle file, so give one recording at a time")
     failed = False
-    with Engine(
-        asr=model,
-        device=device,
-        weights=weights,
-        threads=threads,
-        context=context,
-        kv=kv,
-        encoder_weights=encoder_weights,
-        allow_slow=allow_slow or not mic,  # files need no measuring
-    ) as engine:
+    with Engine(asr=model, allow_slow=allow_slow or not mic, **config) as engine:  # files need no measuring
         if microphone:
             silence_ms = None if format in ("srt", "vtt") else _LINE_SILENCE_MS  # subtitles are one file
             stream = engine.open_transcription(
@@ -98,6 +84,7 @@ def transcribe(
     raise typer.Exit(int(failed))
 
 
+@flags.with_engine_flags(flags.LOADING, "voices_dir")
 def speak(
     text: Annotated[str, typer.Argument(metavar="TEXT", help='What to say; "-" reads standard input.')],
     output: flags.Output,
@@ -110,10 +97,7 @@ def speak(
     seed: Annotated[int | None, flag("seed", "For VoxCPM2. By default a random one.")] = None,
     guidance: Annotated[float, flag("guidance", "How closely VoxCPM2 follows text and voice.")] = SpeakOptions.guidance,
     steps: Annotated[int, flag("steps", "VoxCPM2's solver steps. Fewer are faster.")] = SpeakOptions.steps,
-    voices_dir: flags.VoicesDir = None,
-    device: flags.Device = "auto",
-    weights: flags.Weights = None,
-    threads: flags.Threads = None,
+    **config: Any,
 ) -> None:
     """Say a text into an audio file."""
     check_writable(output)
@@ -121,9 +105,7 @@ def speak(
     check_text("the text", text)
     if not text.strip():
         raise InputError("there is no text to speak")
-    with Engine(
-        tts=model, device=device, weights=weights, threads=threads, voices_dir=voices_dir, allow_slow=True
-    ) as engine:
+    with Engine(tts=model, allow_slow=True, **config) as engine:
         stream = engine.open_speech(
             voice=voice,
             speed=speed,
@@ -159,6 +141,7 @@ def speak(
             complain("warning", notice)
 
 
+@flags.with_engine_flags(flags.CASCADE, flags.LOADING, flags.CACHES)
 def converse(
     recording: Annotated[
         str | None, typer.Argument(metavar="IN", help='What the person says; "-" is standard input.')
@@ -168,9 +151,6 @@ def converse(
     ] = None,
     mic: Mic = False,
     model: Annotated[str, flag("model", "A duplex model, or cascade for --asr, --llm and --tts.")] = "cascade",
-    asr: flags.Asr = DEFAULTS["asr"],
-    llm: flags.Llm = DEFAULTS["llm"],
-    tts: flags.Tts = DEFAULTS["tts"],
     voice: flags.Voice = None,
     language: flags.Language = None,
     prompt: Annotated[str | None, flag("prompt", "The instructions or the role; for Moshi, its first words.")] = None,
@@ -181,16 +161,7 @@ def converse(
     ] = 0,
     track: flags.Track = None,
     allow_slow: AllowSlow = False,
-    device: flags.Device = "auto",
-    weights: flags.Weights = None,
-    threads: flags.Threads = None,
-    context: flags.Context = None,
-    kv: flags.Kv = None,
-    llm_model: flags.LlmModel = None,
-    llm_api_key: flags.LlmApiKey = None,
-    llm_timeout_s: flags.LlmTimeout = ChatEndpoint.timeout_s,
-    llm_extra_body: flags.LlmExtraBody = None,
-    voices_dir: flags.VoicesDir = None,
+    **config: Any,
 ) -> None:
     """Answer a recording aloud and print the answer, or talk through the microphone."""
     if (recording is None, output is None) != (mic, mic):
@@ -198,23 +169,7 @@ def converse(
     if output:
         check_writable(output)
     duplex = None if model == "cascade" else model
-    engine = Engine(
-        asr=asr,
-        llm=llm,
-        llm_model=llm_model,
-        llm_api_key=llm_api_key,
-        llm_timeout_s=llm_timeout_s,
-        llm_extra_body=llm_extra_body,
-        tts=tts,
-        duplex=duplex,
-        device=device,
-        weights=weights,
-        threads=threads,
-        context=context,
-        kv=kv,
-        voices_dir=voices_dir,
-        allow_slow=allow_slow or not mic,  # files need no measuring
-    )
+    engine = Engine(duplex=duplex, allow_slow=allow_slow or not mic, **config)  # files need no measuring
     if recording is None or output is None:
         with engine:
             microphone, loudspeaker = Microphone(), Loudspeaker()

@@ -5,9 +5,10 @@ import json
 import os
 import secrets
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,9 +16,9 @@ from antiphon import registry
 from antiphon.cli import console, flags, jobs, variables, voices
 from antiphon.cli.flags import flag
 from antiphon.core.errors import AntiphonError, InputError, ModelError
-from antiphon.core.model import LoadOptions
-from antiphon.frontend.endpoint.settings import ChatEndpoint
+from antiphon.core.settings import ModelSettings
 from antiphon.registry import DEFAULTS
+from antiphon.sessions.config import EngineConfig
 
 app = typer.Typer(help="A real-time speech engine and server.", add_completion=False, pretty_exceptions_enable=False)
 for job in (jobs.transcribe, jobs.speak, jobs.converse):
@@ -26,18 +27,10 @@ app.add_typer(voices.app, name="voices")
 
 
 @app.command()
+@flags.with_engine_flags(flags.CASCADE, "duplex", flags.LOADING, flags.CACHES, "encoder_weights encoder_positions")
 def serve(
-    command: typer.Context,
     host: Annotated[str, flag("host", "The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, flag("port", "0 takes any free port.", min=0, max=65535)] = 8000,
-    asr: flags.Asr = DEFAULTS["asr"],
-    llm: flags.Llm = DEFAULTS["llm"],
-    llm_model: flags.LlmModel = None,
-    llm_api_key: flags.LlmApiKey = None,
-    llm_timeout_s: flags.LlmTimeout = ChatEndpoint.timeout_s,
-    llm_extra_body: flags.LlmExtraBody = None,
-    tts: flags.Tts = DEFAULTS["tts"],
-    duplex: Annotated[str, flag("duplex", "A full-duplex model: moshiko, moshika, personaplex or a folder.")] = "none",
     allow_slow: Annotated[
         bool, flag("allow-slow", "Admit live calls that this machine cannot keep in real time.")
     ] = False,
@@ -56,26 +49,20 @@ def serve(
     limit: Annotated[
         list[str] | None, flag("limit", "Set a limit, such as idle_s=60. Repeatable.", metavar="NAME=VALUE")
     ] = None,
-    device: flags.Device = "auto",
-    weights: flags.Weights = None,
-    threads: flags.Threads = None,
-    context: flags.Context = None,
-    kv: flags.Kv = None,
-    encoder_weights: flags.EncoderWeights = None,
-    encoder_positions: flags.EncoderPositions = 1,
-    voices_dir: flags.VoicesDir = None,
     replicas: Annotated[int | None, flag("replicas", "Run this many servers behind Ray Serve.", min=1)] = None,
     max_replicas: Annotated[
         int | None, flag("max-replicas", "Add replicas as calls need them, up to this.", min=1)
     ] = None,
     ray_address: Annotated[str | None, flag("ray-address", "Join this Ray cluster, in place of starting one.")] = None,
+    **config: Any,
 ) -> None:
     """Serve the models over HTTP and WebSocket. The model "none" switches a role off."""
     from antiphon.server import run
     from antiphon.server.service import Service
     from antiphon.server.settings import ServerSettings
 
-    given = {name: command.params[name] for name in ServerSettings.model_fields if command.params[name] is not None}
+    given: dict[str, Any] = config | {"allow_slow": allow_slow, "max_streams": max_streams, "api_key": api_key}
+    given |= {"allow_no_key": allow_no_key, "allow_origin": tuple(allow_origin or ()), "limit": tuple(limit or ())}
     settings, tls = ServerSettings(**given), run.Tls(tls_cert, tls_key)
     settings.check()
     access = settings.access()
@@ -116,6 +103,7 @@ def models() -> None:
 
 
 @app.command()
+@flags.with_engine_flags(flags.LOADING, flags.CACHES, "encoder_weights encoder_positions")
 def bench(
     model: Annotated[
         str, typer.Argument(metavar="M", help='A short name, a hub id, a folder, "cascade", "engine" or "all".')
@@ -131,13 +119,7 @@ def bench(
         "bench"
     ),
     as_json: Annotated[bool, flag("json", "Print one JSON object.")] = False,
-    device: flags.Device = "auto",
-    weights: flags.Weights = None,
-    threads: flags.Threads = None,
-    context: flags.Context = None,
-    kv: flags.Kv = None,
-    encoder_weights: flags.EncoderWeights = None,
-    encoder_positions: flags.EncoderPositions = 1,
+    **config: Any,
 ) -> None:
     """Measure a model's speed and quality on this machine."""
     from antiphon.bench.harness import Plan
@@ -145,47 +127,48 @@ def bench(
     from antiphon.bench.synthetic import located
     from antiphon.kernels.cuda.self_check import device_name
 
+    settings = EngineConfig(**config).settings()
     if model == "all":
         from antiphon.bench import report, table
 
-        if capacity or weights or context or kv or encoder_weights or device not in ("auto", "cpu"):
+        if capacity or replace(settings, threads=None) not in (ModelSettings("auto"), ModelSettings("cpu")):
             raise InputError(
                 "the table is of the CPU, and each row has its own settings: give only --threads and --speech"
             )
-        rows = table.run(threads, speech or [], results)
+        rows = table.run(settings.threads, speech or [], results)
         return print(json.dumps(rows) if as_json else report.markdown(rows))
     if len(speech := speech or []) > 1:
         raise InputError("one model's benchmark takes one --speech")
-    options = LoadOptions(device_name(device), weights, threads, context, kv, encoder_weights, encoder_positions)
+    settings = replace(settings, device=device_name(settings.device))
     if model == "cascade":
         from antiphon.bench import cascade
 
         if synthetic or speech:
             raise InputError("the cascade's benchmark has its own models and questions: drop --synthetic and --speech")
-        figures = cascade.run(Plan(registry.locate(DEFAULTS["asr"]), options, streams, peer, capacity=capacity))
+        figures = cascade.run(Plan(registry.locate(DEFAULTS["asr"]), settings, streams, peer, capacity=capacity))
     elif model == "engine":
         from antiphon.bench import engine
 
-        figures = engine.run(options, streams)
+        figures = engine.run(settings, streams)
     else:
-        with located(model, synthetic, options) as found:
-            figures = run_benchmark(Plan(found, options, streams, peer, speech[0] if speech else None, capacity))
+        with located(model, synthetic, settings) as found:
+            figures = run_benchmark(Plan(found, settings, streams, peer, speech[0] if speech else None, capacity))
     print(json.dumps(figures) if as_json else "\n".join(f"{name:<38}{value}" for name, value in figures.items()))
 
 
 @app.command()
+@flags.with_engine_flags("device threads")
 def verify(
     model: Annotated[
         str, typer.Argument(metavar="M", help="moshiko, moshika, personaplex, mimi, voxtral, voxcpm2 or a folder.")
     ],
     speech: Annotated[Path | None, flag("speech", "A recording to check with, in place of synthesised speech.")] = None,
-    device: flags.Device = "auto",
-    threads: flags.Threads = None,
+    **config: Any,
 ) -> None:
     """Check a model's weights, compare with its reference package, and say what quantisation costs."""
     from antiphon.verify.run import run_checks
 
-    raise typer.Exit(0 if run_checks(registry.locate(model), LoadOptions(device, threads=threads), speech) else 1)
+    raise typer.Exit(0 if run_checks(registry.locate(model), ModelSettings(**config), speech) else 1)
 
 
 def main() -> None:

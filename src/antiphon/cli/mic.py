@@ -81,5 +81,4 @@ class _Conversation:
         """Replies are made faster than they are played, so the history has to be told what was heard."""
         heard_s, session = self._loudspeaker.stop(), self._session
         if heard_s is not None and isinstance(session, Cascade):
-            with session.lock:
-                next(entry for entry in reversed(session.history) if entry.role == "assistant").truncate(heard_s)
+            session.played(heard_s)

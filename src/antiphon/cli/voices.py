@@ -12,11 +12,12 @@ from antiphon.frontend.voices import MAX_CLIP_BYTES, VoiceStore
 
 app = typer.Typer(help="List, add and delete the saved voices that VoxCPM2 clones.")
 
+VoicesDir = Annotated[Path | None, flags.flag("voices-dir", flags.VOICES_DIR_HELP)]
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 
 
 @app.command("list")
-def list_voices(voices_dir: flags.VoicesDir = None) -> None:
+def list_voices(voices_dir: VoicesDir = None) -> None:
     """Print each voice's name."""
     for voice in VoiceStore(voices_dir).all():
         print(voice.name)
@@ -30,7 +31,7 @@ def add(
     ],
     ref_text: flags.RefText = None,
     consent: Annotated[str, flags.flag("consent", "A note of the speaker's permission, kept with the voice.")] = "",
-    voices_dir: flags.VoicesDir = None,
+    voices_dir: VoicesDir = None,
 ) -> None:
     """Save a recording as a voice."""
     try:
@@ -42,6 +43,6 @@ def add(
 
 
 @app.command()
-def delete(name: Name, voices_dir: flags.VoicesDir = None) -> None:
+def delete(name: Name, voices_dir: VoicesDir = None) -> None:
     """Delete a saved voice."""
     VoiceStore(voices_dir).delete(name)

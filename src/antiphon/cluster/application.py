@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
-from pydantic import Field, ValidationError
+from pydantic import ConfigDict, PositiveInt, TypeAdapter, ValidationError, with_config
 from ray import serve
 from ray.serve.config import AutoscalingConfig, AutoscalingPolicy, RequestRouterConfig
 
@@ -22,9 +23,12 @@ _HEAD = {"node:__internal_head__": 0.001}
 _QUIET = {"enable_access_log": False, "log_level": "WARNING"}  # each stream logs its own lines
 
 
-class ClusterSettings(ServerSettings, frozen=True):
-    replicas: int = Field(default=1, ge=1)
-    max_replicas: int | None = Field(default=None, ge=1)
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True, kw_only=True)
+class ClusterSettings(ServerSettings):
+    replicas: PositiveInt = 1
+    max_replicas: PositiveInt | None = None
+    max_streams: PositiveInt | None = None
 
     def check(self) -> None:
         super().check()
@@ -38,7 +42,7 @@ def from_config(args: Mapping[str, Any]) -> Any:
     """The keys may come from the environment, since Ray shows `args` to whoever reaches its dashboard."""
     keys = {name: os.environ.get(f"ANTIPHON_{name.upper()}") for name in ("api_key", "llm_api_key")}
     try:
-        settings = ClusterSettings.model_validate({**keys, **args})
+        settings = TypeAdapter(ClusterSettings).validate_python({**keys, **args})
     except ValidationError as error:
         raise InputError(f"in the application's args, {from_validation(error)}") from None
     settings.check()
@@ -49,9 +53,7 @@ def from_config(args: Mapping[str, Any]) -> Any:
 def bind(settings: ClusterSettings) -> Any:
     has_gpus = ray.is_initialized() and "GPU" in ray.cluster_resources()
     on_gpus = settings.device == "cuda" or (settings.device == "auto" and has_gpus)
-    settings = settings.model_copy(
-        update={"device": "cuda" if on_gpus else "cpu", "threads": settings.threads or _THREADS}
-    )
+    settings = replace(settings, device="cuda" if on_gpus else "cpu", threads=settings.threads or _THREADS)
     limits = settings.limits()
     head_store = serve.deployment(
         HeadStore,

@@ -2,10 +2,9 @@
 
 import asyncio
 
-from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from antiphon.cluster.proxy import close_with
+from antiphon.cluster.proxy import Goodbye
 from antiphon.server.errors import RequestError
 from antiphon.server.limits import Limits
 
@@ -38,9 +37,10 @@ class Intake:
         await self._send(message)
 
     async def _read(self) -> None:
-        limits, code = self._limits, 1006
+        limits, code, goodbye = self._limits, 1006, Goodbye(self._scope, self._send)
         try:
             while (message := await self._receive())["type"] != "websocket.disconnect":
+                goodbye.note(message)
                 self._backlog_bytes += _size_bytes(message)
                 if _size_bytes(message) - _OVERHEAD_BYTES > limits.message_bytes:
                     code, self._is_cut_off = _TOO_LARGE, True
@@ -49,8 +49,7 @@ class Intake:
                 if self._backlog_bytes > limits.backlog_bytes:
                     code, self._is_cut_off = _LEFT, True
                     cause = f"more than {limits.backlog_bytes} bytes are waiting; send slower, or upload a file"
-                    can_resume = "resume" in HTTPConnection(self._scope).query_params
-                    return await close_with(RequestError(cause, "too_large"), self._scope, self._send, can_resume)
+                    return await goodbye.say(RequestError(cause, "too_large"))
                 self._queue.put_nowait(message)
             code = message["code"]
         finally:

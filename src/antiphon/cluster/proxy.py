@@ -9,14 +9,17 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from antiphon.core.errors import AntiphonError, BusyError, ModelError
+from antiphon.core.errors import AntiphonError, BusyError, InputError, ModelError
 from antiphon.server.errors import error_response
-from antiphon.server.protocols import moshi
-from antiphon.server.transport import sockets
-from antiphon.server.transport.resume import holder_of
+from antiphon.server.limits import Limits
+from antiphon.server.protocol import Json
+from antiphon.server.routes import HEALTH, route_of
+from antiphon.server.transport.exchange import close_code
+from antiphon.server.transport.resume import holder_of, token_of
+from antiphon.server.transport.websocket import subprotocol
 
 VARIABLES = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "antiphon.cluster.middlewares"}
-_OUR_PATHS = ("/v1/", "/api/chat", "/health", "/metrics", "/static/")
+_MAX_OPENING_CHARS = 4096
 _HANDSHAKE_S = 5
 _NO_REPLICA = "no replica is running; try again shortly"
 _DIED = "the replica that held this call has ended; connect again"
@@ -36,10 +39,10 @@ class ProxyErrors:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] != "/" and not scope["path"].startswith(_OUR_PATHS):
+        if (route := route_of(connection := HTTPConnection(scope))) is None:
             return await self._app(scope, receive, send)
         request = _Request(scope, receive, send)
-        if not known.running and not (known.leaving and holder_of(HTTPConnection(scope))):
+        if not known.running and not (known.leaving and holder_of(token_of(connection, route))):
             return await request.fail(BusyError(_NO_REPLICA))
         with contextlib.suppress(TimeoutError):
             async with request.patience:
@@ -52,11 +55,13 @@ class _Request:
         self._scope, self._receive, self._send = scope, receive, send
         self._is_socket = scope["type"] == "websocket"
         self._is_accepted = self._is_over = False
+        self._goodbye = Goodbye(scope, send)
         self.patience = asyncio.timeout(_HANDSHAKE_S if self._is_socket else None)
 
     async def receive(self) -> Message:
         message = await self._receive()
         self._is_over |= message["type"].endswith(".disconnect")
+        self._goodbye.note(message)
         return message
 
     async def send(self, message: Message) -> None:
@@ -74,22 +79,34 @@ class _Request:
         if self._is_over:
             return
         if not self._is_socket:
-            is_health = scope["path"] == "/health"
+            is_health = scope["path"] == HEALTH.path
             response = JSONResponse({"status": "loading"}, 503) if is_health else error_response(error)
             return await response(scope, self._receive, self._send)
         with contextlib.suppress(OSError, RuntimeError):
             if not self._is_accepted:
-                await self._send({"type": "websocket.accept", "subprotocol": sockets.subprotocol(scope)})
-            can_resume = self._is_accepted and "resume" in HTTPConnection(scope).query_params
-            await close_with(error, scope, self._send, can_resume)
+                await self._send({"type": "websocket.accept", "subprotocol": subprotocol(scope)})
+            await self._goodbye.say(error, self._is_accepted)
 
 
-async def close_with(error: AntiphonError, scope: Scope, send: Send, can_resume: bool = False) -> None:
-    code = sockets.close_code(error)
-    if scope["path"] == "/api/chat":
-        await send({"type": "websocket.send", "bytes": moshi.complaint(error, None)})
-    else:
-        await send({"type": "websocket.send", "text": sockets.as_frame(sockets.error_event(error, None))})
-        if can_resume:
-            await send({"type": "websocket.send", "text": json.dumps({"type": "resume.end", "code": code})})
-    await send({"type": "websocket.close", "code": code})
+class Goodbye:
+    """Ends a socket with an error in its own protocol, in the server's place."""
+
+    def __init__(self, scope: Scope, send: Send) -> None:
+        self._connection, self._send = HTTPConnection(scope), send
+        self._opening: Json | None = None
+
+    def note(self, message: Message) -> None:
+        """The client's first event may choose a dialect. Those that do are short."""
+        if self._opening is None and message["type"] == "websocket.receive":
+            self._opening = {}
+            with contextlib.suppress(InputError):
+                self._opening = Limits().parse((message.get("text") or "")[:_MAX_OPENING_CHARS])
+
+    async def say(self, error: AntiphonError, has_started: bool = True) -> None:
+        route, code = route_of(self._connection), close_code(error)
+        if route:
+            frame = route.error_frame(error, self._opening)
+            await self._send({"type": "websocket.send", "bytes" if isinstance(frame, bytes) else "text": frame})
+            if has_started and not route.is_binary and "resume" in self._connection.query_params:
+                await self._send({"type": "websocket.send", "text": json.dumps({"type": "resume.end", "code": code})})
+        await self._send({"type": "websocket.close", "code": code})

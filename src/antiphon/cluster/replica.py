@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ray import serve
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from antiphon.cluster.head_store import SHARE_EVERY_S, MirroredVoices, SharedMetrics
@@ -16,11 +17,11 @@ from antiphon.cluster.intake import Intake
 from antiphon.cluster.scaling import FULLNESS
 from antiphon.core.errors import AudioWarning, BusyError, ModelError
 from antiphon.server.app import create_app
+from antiphon.server.routes import route_of
 from antiphon.server.service import Service
 from antiphon.server.settings import ServerSettings
 
 _COPY_S = 60
-_VOICED_PATHS = ("/v1/audio/speech", "/v1/audio/voices", "/v1/realtime", "/v1/live")
 
 
 class Replica:
@@ -38,8 +39,7 @@ class Replica:
         while not self._service.ready.is_set():
             await self.check_health()
             await asyncio.sleep(0.05)
-        speaker = self._service.client().models.get("tts")
-        self._clones = bool(speaker and speaker.clip_rate)
+        self._clones = any(model.clip_rate for model in self._service.sessions().client.models.values())
         self._sharing = asyncio.create_task(self._share(), context=contextvars.Context())
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
@@ -71,7 +71,7 @@ class Replica:
             self._service.stop()
 
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if self._clones and scope["path"].startswith(_VOICED_PATHS):
+        if self._clones and (route := route_of(HTTPConnection(scope))) and route.uses_voices:
             await self._voices.refresh()
         self._requests += 1
         try:

@@ -12,7 +12,8 @@ from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, R
 from starlette.requests import HTTPConnection
 
 from antiphon.cluster import proxy
-from antiphon.server.transport.resume import holder_of
+from antiphon.server.routes import route_of
+from antiphon.server.transport.resume import holder_of, token_of
 
 _ASKED = 4  # replicas whose open requests are counted for each new one
 _ANSWER_S = 0.5
@@ -59,14 +60,17 @@ class RoomRouter(RequestRouter):
             return [running]
         pending_request.routing_context.should_backoff = True
         connection = HTTPConnection(pickle.loads(pending_request.args[0]).asgi_scope)  # as this proxy pickled it
-        holder, jobs = holder_of(connection), _jobs_of(connection)
+        route = route_of(connection)
+        holder, jobs = holder_of(token_of(connection, route)), route.jobs if route else ()
         if holders := [replica for replica in candidate_replicas if replica.replica_id.unique_id == holder]:
             return [holders]
         # A random few, so that proxies with the same reports do not all pick the same replica.
         running.sort(key=lambda replica: (_reported_room(replica, jobs) <= 0, random.random()))
         running[:_ASKED] = await self._ranked(running[:_ASKED], jobs)
         if running:
-            self._sent[pending_request.metadata.internal_request_id] = _Sent(running[0].replica_id, time.monotonic())
+            now = time.monotonic()
+            self._sent = {key: sent for key, sent in self._sent.items() if sent.chosen_at > now - _FORGET_S}
+            self._sent[pending_request.metadata.internal_request_id] = _Sent(running[0].replica_id, now)
         return [[replica] for replica in running]
 
     async def _ranked(self, replicas: list[RunningReplica], jobs: tuple[str, ...]) -> list[RunningReplica]:
@@ -75,8 +79,8 @@ class RoomRouter(RequestRouter):
             return replicas
         asked_at = time.monotonic()
         counts = await asyncio.gather(*map(self._open_requests, replicas))
-        self._sent = {key: sent for key, sent in self._sent.items() if sent.chosen_at > asked_at - _FORGET_S}
-        uncounted = [sent.replica for sent in self._sent.values() if sent.arrived_at > asked_at]
+        recent = [sent for sent in self._sent.values() if sent.chosen_at > asked_at - _FORGET_S]
+        uncounted = [sent.replica for sent in recent if sent.arrived_at > asked_at]
         room = {
             replica: _reported_room(replica, jobs)
             + (replica.routing_stats or _NO_REPORT)["requests"]
@@ -101,18 +105,6 @@ class RoomRouter(RequestRouter):
 
     def _tell_proxy(self) -> None:
         proxy.known.running, proxy.known.leaving = len(self.curr_replicas) - len(self._leaving), len(self._leaving)
-
-
-def _jobs_of(connection: HTTPConnection) -> tuple[str, ...]:
-    """What the request needs room for: the first of these that a replica does."""
-    path, query = connection.scope["path"], connection.query_params
-    if path.startswith("/v1/audio/speech"):
-        return ("speech",)
-    if path.startswith("/v1/audio/") or query.get("intent") == "transcription":
-        return ("transcription",)
-    if path == "/v1/realtime" and "duplex" not in query:
-        return "conversation", "transcription"
-    return "duplex", "conversation"
 
 
 def _reported_room(replica: RunningReplica, jobs: tuple[str, ...]) -> float:

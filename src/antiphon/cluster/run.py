@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import time
+from dataclasses import replace
 
 import ray
 from ray import serve as ray_serve
@@ -81,7 +82,8 @@ def _start_here(settings: ClusterSettings) -> ClusterSettings:
     threads = settings.threads or usable_cores() // most
     if not threads:
         raise InputError(f"{most} replicas need a core each, and there are {usable_cores()}; or set --threads 1")
-    settings.models()  # downloads them once, with a progress bar
+    for role in settings.names:
+        settings.source(role)  # downloads it once, with a progress bar
     ray.init(
         "local",
         num_cpus=most * threads,
@@ -89,7 +91,7 @@ def _start_here(settings: ClusterSettings) -> ClusterSettings:
         include_dashboard=False,
         logging_level=logging.WARNING,
     )
-    return settings.model_copy(update={"threads": threads})
+    return replace(settings, threads=threads)
 
 
 def _start_proxies(host: str, port: int, tls: Tls) -> None:

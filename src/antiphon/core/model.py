@@ -1,20 +1,15 @@
 """The two protocols that join models to the engine. Neither side imports the other."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from antiphon.core.errors import InputError, ModelError
+from antiphon.core.errors import ModelError
 from antiphon.core.events import Event
 from antiphon.core.inputs import Item
+from antiphon.core.settings import Precision
 
 Role = Literal["asr", "llm", "tts", "duplex", "codec"]
-Precision = Literal["f32", "bf16", "int8", "int4"]
-PRECISIONS: tuple[Precision, ...] = get_args(Precision)
-KVPrecision = Literal["bf16", "int8"]
-MIN_CONTEXT = 8
-MAX_ENCODER_POSITIONS = 16
 
 # What one stream got out of a step. An exception ends that stream alone.
 Outcome = list[Event] | Exception
@@ -29,39 +24,6 @@ class Pending(NamedTuple):
 
 def finished(result: list[Outcome] | Pending) -> list[Outcome]:
     return result.finish() if isinstance(result, Pending) else result
-
-
-@dataclass(frozen=True)
-class LoadOptions:
-    device: str = "cpu"
-    weights: Precision | None = None  # None: the model's default
-    threads: int | None = None  # None: every core that the process may use
-    # These two are for chat and duplex models and for Voxtral's decoder.
-    context: int | None = None  # positions; None: the model's default
-    kv: KVPrecision | None = None  # None: bfloat16, or float32 beside float32 weights
-    # These two are for Voxtral.
-    encoder_weights: Precision | None = None  # None: as `weights`
-    encoder_positions: int = 1  # how many of 80 ms a live stream gathers for one pass of the encoder
-
-    def __post_init__(self) -> None:
-        if not re.fullmatch("auto|cpu|cuda(:[0-9]{1,3})?", str(self.device)):
-            raise InputError(f"the device must be auto, cpu, cuda or cuda:N, not {self.device!r}")
-        for precision in (self.weights, self.encoder_weights):
-            if precision is not None and precision not in PRECISIONS:
-                raise InputError(f"weights must be one of {', '.join(PRECISIONS)}, not {precision!r}")
-        if self.encoder_positions not in range(1, MAX_ENCODER_POSITIONS + 1):
-            raise InputError(f"encoder positions must be 1 to {MAX_ENCODER_POSITIONS}, not {self.encoder_positions!r}")
-        if self.threads is not None and not 1 <= self.threads <= 256:
-            raise InputError(f"threads must be between 1 and 256, not {self.threads}")
-        if self.context is not None and self.context < MIN_CONTEXT:
-            raise InputError(f"context must be at least {MIN_CONTEXT} positions, not {self.context}")
-        if self.kv not in (None, *get_args(KVPrecision)):
-            raise InputError(f"kv must be bf16 or int8, not {self.kv!r}")
-
-    @property
-    def precision(self) -> Precision:
-        """Of the weights, once "auto" has been resolved."""
-        return self.weights or ("int8" if self.device == "cpu" else "bf16")
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,7 @@ class Late:
 
     late_s: float
     excess: float  # the share of the live callers who must go if the rest are to catch up; it may be 0
+    models: tuple[str, ...] = ()  # the keys of those on the lane
 
 
 Command = Open | Push | Interrupt | Close | Acknowledge

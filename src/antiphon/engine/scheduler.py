@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from antiphon.core.errors import AntiphonError, BusyError, as_antiphon_error
@@ -105,7 +106,7 @@ class Scheduler:
         ready = [entry for scheduled in members if (entry := self._ready(scheduled, now))]
         waiting = ready + (self._flight.batch if self._flight else [])
         if late := self._lateness.note(now, max((now - entry.due for entry in waiting if entry.due), default=0)):
-            self._reports.append(late)
+            self._reports.append(replace(late, models=tuple(self._models)))
         batch = self._choose(ready, now) if ready else []
         if self._flight and not (batch and self._may_overlap(self._flight, batch, now)):
             self._land()

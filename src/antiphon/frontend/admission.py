@@ -19,12 +19,14 @@ _WARY_S = 10  # for how long lateness overrules what was measured at start-up
 class Ticket:
     """One caller's claim."""
 
-    models: list[ModelInfo]  # in which it still holds a slot
+    models: tuple[ModelInfo, ...]  # in which it still holds a slot
     live: bool
     admitted: float
 
 
 class Admission:
+    """Only the client changes it. Any thread may read it, since a change replaces a tuple and never edits one."""
+
     def __init__(
         self,
         allow_slow: bool = False,
@@ -37,9 +39,9 @@ class Admission:
         self.allow_slow, self._max_streams, self._clock = allow_slow, max_streams or math.inf, clock
         self._expects_calls = expects_calls
         self.free_bytes: float = math.inf  # of the host, with no stream open
-        self._tickets: list[Ticket] = []  # the oldest first
+        self._tickets: tuple[Ticket, ...] = ()  # the oldest first
         self._touched: Counter[ModelInfo] = Counter()  # a slot that has been used stays resident
-        self._ceiling, self._wary_until = 0, -math.inf
+        self._ceilings: dict[tuple[str, ...], tuple[int, float]] = {}  # by a late lane's models: calls, and until when
 
     @property
     def taken(self) -> Counter[str]:
@@ -52,48 +54,46 @@ class Admission:
 
     def capacity(self, models: Sequence[ModelInfo]) -> int:
         """How many live callers of these models it would admit if there were no others."""
-        return self._fitting(models, [])
+        return self._fitting(models, ())
 
     def room(self, models: Sequence[ModelInfo]) -> int:
         """How many more it would admit now."""
-        return (
-            0
-            if self._reason_to_wait(Ticket(list(models), True, self._clock()))
-            else self._fitting(models, self._tickets)
-        )
+        must_wait = self._reason_to_wait(Ticket(tuple(models), True, self._clock()))
+        return 0 if must_wait else self._fitting(models, self._tickets)
 
     def has_files(self, model: ModelInfo) -> bool:
         return any(not ticket.live and model in ticket.models for ticket in self._tickets)
 
     def has_room_for_file(self, model: ModelInfo) -> bool:
-        ticket = Ticket([model], False, self._clock())
+        ticket = Ticket((model,), False, self._clock())
         return not (self._shortage([*self._tickets, ticket]) or self._reason_to_wait(ticket))
 
     def reserve(self, models: Sequence[ModelInfo], live: bool = True) -> Ticket:
         """A slot of each model, or none at all."""
-        ticket = Ticket(list(models), live, self._clock())
+        ticket = Ticket(tuple(models), live, self._clock())
         if reason := self._shortage([*self._tickets, ticket]) or self._reason_to_wait(ticket):
             raise BusyError(reason)
-        self._tickets.append(ticket)
-        self._touched |= _slots(self._tickets)
+        self._tickets += (ticket,)
+        self._touched = self._touched | _slots(self._tickets)
         return ticket
 
     def release(self, ticket: Ticket, model: ModelInfo) -> None:
-        ticket.models.remove(model)
+        ticket.models = tuple(held for held in ticket.models if held is not model)
         if not ticket.models:
-            self._tickets.remove(ticket)
+            self._tickets = tuple(other for other in self._tickets if other is not ticket)
 
-    def shed(self, excess: float) -> list[Ticket]:
-        """Live work is late, by this share of it too much. Returns the newest callers, who have to go."""
+    def shed(self, excess: float, lane: tuple[str, ...]) -> list[Ticket]:
+        """The lane with these models has this share of live work too much. Returns its newest callers, who go."""
         if self.allow_slow:
             return []
-        calls = _calls(self._tickets)
-        self._ceiling, self._wary_until = len(calls) - math.ceil(excess * len(calls)), self._clock() + _WARY_S
-        return calls[self._ceiling :]
+        calls = _on_lane(_calls(self._tickets), lane)
+        ceiling = len(calls) - math.ceil(excess * len(calls))
+        self._ceilings = self._ceilings | {lane: (ceiling, self._clock() + _WARY_S)}
+        return calls[ceiling:]
 
-    def _fitting(self, models: Sequence[ModelInfo], beside: list[Ticket]) -> int:
+    def _fitting(self, models: Sequence[ModelInfo], beside: Sequence[Ticket]) -> int:
         def is_too_many(count: int) -> bool:
-            return bool(self._shortage([*beside, *[Ticket(list(models), True, 0)] * count]))
+            return bool(self._shortage([*beside, *[Ticket(tuple(models), True, 0)] * count]))
 
         return bisect.bisect(range(1, min(model.slots for model in models) + 1), False, key=is_too_many)
 
@@ -128,8 +128,9 @@ class Admission:
         if self.allow_slow:
             return None
         calls = _calls(self._tickets)
-        if new.admitted < self._wary_until and len(calls) >= self._ceiling:
-            return "this machine has just been late with its calls; try again shortly"
+        for lane, (ceiling, until) in self._ceilings.items():
+            if new.admitted < until and _on_lane([new], lane) and len(_on_lane(calls, lane)) >= ceiling:
+                return "this machine has just been late with its calls; try again shortly"
         starting = [c for c in calls if c.models == new.models and new.admitted - c.admitted < FIRST_AUDIO_S]
         if starting and len(new.models) == 1 and (len(starting) + 1) * new.models[0].costs.start_s > FIRST_AUDIO_S:
             return f"so many have just asked for speech that it could not start in {FIRST_AUDIO_S:g} s; try again"
@@ -144,6 +145,10 @@ class Admission:
 
 def _calls(tickets: Iterable[Ticket]) -> list[Ticket]:
     return [ticket for ticket in tickets if ticket.live]
+
+
+def _on_lane(tickets: Iterable[Ticket], keys: Sequence[str]) -> list[Ticket]:
+    return [ticket for ticket in tickets if any(model.key in keys for model in ticket.models)]
 
 
 def _slots(tickets: Iterable[Ticket]) -> Counter[ModelInfo]:

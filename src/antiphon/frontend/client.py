@@ -20,7 +20,8 @@ from antiphon.core.inputs import (
     check_prompt,
 )
 from antiphon.core.languages import language_code
-from antiphon.core.model import Loaded, LoadOptions, ModelInfo, Role
+from antiphon.core.model import Loaded, ModelInfo, Role
+from antiphon.core.settings import ModelSettings
 from antiphon.engine import messages
 from antiphon.engine.messages import Acknowledge, Command, Fence, Late, Output, Report, size_bytes
 from antiphon.frontend.admission import Admission, Ticket
@@ -36,7 +37,7 @@ log = logging.getLogger(__name__)
 class Backend(Protocol):
     """A `Host` in this process, or a `Worker`."""
 
-    def load(self, located: Located, options: LoadOptions, measure: bool) -> Loaded: ...
+    def load(self, located: Located, settings: ModelSettings, measure: bool) -> Loaded: ...
     def send(self, command: Command) -> None: ...
     def close(self) -> None: ...
 
@@ -54,8 +55,8 @@ class EngineClient:
     ) -> None:
         self.voices = voices or VoiceStore()
         self.has_leaked = False
-        self.lock = threading.RLock()  # guards all front-end state; nothing waits or computes at length under it
-        self.models: dict[Role, ModelInfo] = {}
+        self._lock = threading.RLock()  # guards all front-end state; nothing waits or computes at length under it
+        self.models: dict[str, ModelInfo] = {}  # by key; the first of a role is its default
         self.error: AntiphonError | None = None  # why the engine is gone
         self.admission = admission
         self._channels: dict[int, Channel] = {}
@@ -63,30 +64,39 @@ class EngineClient:
         self._backend = start(self._deliver, self._fail)
         self._remote: RemoteChat | None = None
 
-    def load(self, source: Located | ChatEndpoint, options: LoadOptions, measure: bool = False) -> None:
+    def load(self, source: Located | ChatEndpoint, settings: ModelSettings, measure: bool = False) -> None:
         """A model is measured if admission needs that, or if asked."""
         if isinstance(source, ChatEndpoint):
-            self._remote = RemoteChat(source, options.context, self._deliver)
-            self.models["llm"] = self._remote.info
+            self._remote = RemoteChat(source, settings.context, self._deliver)
+            info = self._remote.info
         else:
-            loaded = self._backend.load(source, options, measure or not self.admission.allow_slow)
-            self.models[source.role], self.admission.free_bytes = loaded
+            measure = measure or not self.admission.allow_slow
+            info, self.admission.free_bytes = self._backend.load(source, settings, measure)
+        self.models = self.models | {info.key: info}  # other threads may be reading it
 
     @property
     def endpoint_state(self) -> str | None:
         """None unless the chat model is an endpoint."""
         return self._remote.state if self._remote else None
 
+    def has(self, *roles: Role) -> bool:
+        return {model.role for model in self.models.values()} >= set(roles)
+
     def model(self, role: Role) -> ModelInfo:
         if self.error:
             raise ModelError(str(self.error))
-        if role not in self.models:
-            raise InputError(f"there is no model to {JOBS[role]} with: {role} is switched off")
-        return self.models[role]
+        for model in self.models.values():
+            if model.role == role:
+                return model
+        raise InputError(f"there is no model to {JOBS[role]} with: {role} is switched off")
+
+    def new_condition(self) -> threading.Condition:
+        """For an owner's own state. While it holds this, no event is delivered."""
+        return threading.Condition(self._lock)
 
     def open(self, owner: Owner, wanted: Sequence[tuple[Role, Options]]) -> list["Channel"]:
         """A channel for each role, or a `BusyError` and none."""
-        with self.lock:
+        with self._lock:
             models = [self.model(role) for role, _ in wanted]
             settings = [checked(options, model) for (_, options), model in zip(wanted, models, strict=True)]
             ticket = self.admission.reserve(models, live=getattr(settings[0], "live", True))
@@ -95,7 +105,7 @@ class EngineClient:
                 number = next(number for number in itertools.count() if number not in self._channels)
                 fence = Fence(number, next(self._incarnations))
                 send = self._remote.send if self._remote and model is self._remote.info else self._backend.send
-                self._channels[number] = Channel(send, self._release, owner, ticket, model, fence)
+                self._channels[number] = Channel(self, send, owner, ticket, model, fence)
                 send(messages.Open(fence, model.key, options))
                 channels.append(self._channels[number])
             return channels
@@ -111,7 +121,7 @@ class EngineClient:
         del self._channels[channel.fence.stream]
 
     def _deliver(self, reports: list[Report]) -> None:
-        with self.lock:
+        with self._lock:
             for report in reports:
                 if isinstance(report, Late):
                     self._shed(report)
@@ -126,7 +136,7 @@ class EngineClient:
                     channel.fail(as_antiphon_error(error))
 
     def _shed(self, late: Late) -> None:
-        leaving = self.admission.shed(late.excess)
+        leaving = self.admission.shed(late.excess, late.models)
         cause = f"this machine has fallen {late.late_s:.1f} s behind real time"
         if leaving:
             log.warning("%s; closing the %d newest of its calls", cause, len(leaving))
@@ -134,25 +144,25 @@ class EngineClient:
             channel.fail(BusyError(f"{cause}, so its newest call is closed; try again shortly"))
 
     def _fail(self, error: AntiphonError) -> None:
-        with self.lock:
+        with self._lock:
             self.error = self.error or error
             for channel in list(self._channels.values()):
                 channel.fail(self.error)
 
 
 class Channel:
-    """One stream on one model. Call it with the client's lock held."""
+    """One stream on one model. All but `push` are for its owner, who calls them while holding its condition."""
 
     def __init__(
         self,
+        client: EngineClient,
         send: Callable[[Command], None],
-        release: Callable[["Channel"], None],
         owner: Owner,
         ticket: Ticket,
         model: ModelInfo,
         fence: Fence,
     ) -> None:
-        self._send, self._release, self._owner = send, release, owner
+        self._client, self._send, self._owner = client, send, owner
         self.ticket, self.model = ticket, model
         self.fence = fence  # of the next input
         self.is_open = True
@@ -163,12 +173,12 @@ class Channel:
         return self._sent_bytes < messages.INPUT_WINDOW_BYTES
 
     def push(self, item: Item) -> None:
-        if not self.is_open:
-            return
-        item = checked(item, self.model) if isinstance(item, Options) else item
-        self._send(messages.Push(self.fence, item))
-        self._sent_bytes += size_bytes(item)
-        self.fence = self.fence.next()
+        with self._client._lock:
+            if self.is_open:
+                item = checked(item, self.model) if isinstance(item, Options) else item
+                self._send(messages.Push(self.fence, item))
+                self._sent_bytes += size_bytes(item)
+                self.fence = self.fence.next()
 
     def interrupt(self) -> None:
         """From this moment nothing that was under way gets through, though the engine hears of it a step later."""
@@ -180,7 +190,7 @@ class Channel:
         if self.is_open:
             self.is_open = False
             self._send(messages.Close(self.fence))
-            self._release(self)
+            self._client._release(self)
 
     def fail(self, error: AntiphonError) -> None:
         if self.is_open:

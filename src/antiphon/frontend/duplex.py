@@ -1,28 +1,20 @@
 """The front end of a call with a duplex model."""
 
 from array import array
-from dataclasses import replace
-from pathlib import Path
 
-import numpy as np
-
-from antiphon.audio.decode import Source
-from antiphon.core.errors import InputError
-from antiphon.core.events import Event, Frame, OutputEnded, Samples
+from antiphon.audio.format import AudioFormat
+from antiphon.core.events import Event, Frame, OutputEnded
 from antiphon.core.inputs import DuplexOptions, End, Item
-from antiphon.core.model import ModelInfo
 from antiphon.frontend.client import Channel, EngineClient
-from antiphon.frontend.session import Session
-from antiphon.frontend.voices import read_clip
-
-_VOICE_LUFS = -24.0  # as PersonaPlex's presets were made
+from antiphon.frontend.media import FrameInput
+from antiphon.frontend.session import AudioSession, atomic
 
 
-class DuplexSession(Session):
-    def __init__(self, client: EngineClient, options: DuplexOptions) -> None:
+class DuplexSession(AudioSession):
+    def __init__(self, client: EngineClient, options: DuplexOptions, audio: AudioFormat) -> None:
         self.text_tokens = array("i")
         self._at_limit = False
-        super().__init__(client, [("duplex", options)])
+        super().__init__(client, [("duplex", options)], FrameInput(audio, client.model("duplex")))
 
     def handle(self, channel: Channel, event: Event) -> None:
         if isinstance(event, Frame):
@@ -38,27 +30,6 @@ class DuplexSession(Session):
         if not self._at_limit or self._finished:
             super().check_open()
 
+    @atomic
     def send(self, item: Item) -> None:
-        with self.lock:
-            self.check_open() if self._at_limit else super().send(item)
-
-
-def with_voice(options: DuplexOptions, voice: Source | None, model: ModelInfo) -> DuplexOptions:
-    """For callers on this machine, since a name that is no preset is taken as a path."""
-    if voice is None:
-        return options
-    if not model.voices:
-        raise InputError(f"{model.name} has only its own voice; PersonaPlex is the model that takes others")
-    if isinstance(voice, str) and (voice.removesuffix(".pt") in model.voices or not Path(voice).exists()):
-        return replace(options, voice=voice.removesuffix(".pt"))
-    return replace(options, voice_clip=_voice_clip(voice, model.sample_rate).tobytes())
-
-
-def _voice_clip(source: Source, sample_rate: int) -> Samples:
-    import pyloudnorm  # it brings SciPy, which takes a second to import
-
-    samples = read_clip(source, sample_rate)
-    loudness = pyloudnorm.Meter(sample_rate).integrated_loudness(samples)
-    if not np.isfinite(loudness):
-        raise InputError("the recording is nearly silent, so it cannot be a voice")
-    return (samples * 10 ** ((_VOICE_LUFS - loudness) / 20)).astype(np.float32)
+        self.check_open() if self._at_limit else super().send(item)

@@ -2,21 +2,29 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
-import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from typing import Concatenate, ParamSpec, TypeVar
 
+from antiphon.audio.format import AudioFormat
 from antiphon.core.errors import AntiphonError, BusyError, InputError
 from antiphon.core.events import Closed, Event, Restarted
-from antiphon.core.inputs import End, Item, Options
+from antiphon.core.inputs import Clear, End, Flush, Item, Options
 from antiphon.core.model import ModelInfo, Role
 from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, size_bytes
 from antiphon.frontend.client import Channel, EngineClient
+from antiphon.frontend.media import AudioInput, Data, Intake
+from antiphon.frontend.playback import RawAudio
 
 log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+S = TypeVar("S", bound="Session")
 
 TIME_SLICE_S = 0.002  # that one caller may hold an event loop for
 
@@ -40,7 +48,7 @@ class TimeSlice:
 
 
 class Watcher:
-    """Is told what happens to one session, with the client's lock held."""
+    """Is told what happens to one session. It must be quick, since all events wait meanwhile."""
 
     def on_refused(self, error: AntiphonError) -> None: ...
     def on_open(self, models: Sequence[ModelInfo], live: bool) -> None: ...
@@ -52,21 +60,34 @@ class Watcher:
 new_watcher: ContextVar[Callable[[], Watcher]] = ContextVar("new_watcher", default=Watcher)
 
 
-class Session:
-    """Input goes to the first channel, and by default every channel's events are passed on."""
+def atomic(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P], T]:
+    """No event arrives, and no other thread is in any session, while the method runs. So it must be quick."""
 
-    def __init__(self, client: EngineClient, wanted: Sequence[tuple[Role, Options]]) -> None:
+    @functools.wraps(method)
+    def locked(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with self._changed:
+            return method(self, *args, **kwargs)
+
+    return locked
+
+
+class Session:
+    """Input goes to the first channel, and by default every channel's events are passed on to the one reader."""
+
+    def __init__(
+        self, client: EngineClient, wanted: Sequence[tuple[Role, Options]], intake: Intake | None = None
+    ) -> None:
         """Subclasses call this last, because events may arrive as soon as it returns."""
-        self._client, self.lock = client, client.lock
+        self._client, self.intake = client, intake or Intake()
         self.timings_s: Counter[str] = Counter()
         self.closed: Closed | None = None
         self._finished = False
         self._outbox: deque[Event] = deque()
         self._outbox_bytes = 0
-        self._changed = threading.Condition(self.lock)
+        self._changed = client.new_condition()
         self._sleepers: set[asyncio.Future[None]] = set()
         self._watcher = new_watcher.get()()
-        with self.lock:
+        with self._changed:
             try:
                 self.channels = client.open(self, wanted)
             except BusyError as error:
@@ -76,13 +97,21 @@ class Session:
 
     # Input
 
-    def push(self, items: Iterable[Item]) -> None:
+    def push(self, data: Data) -> None:
+        self.check_open()
+        self.push_items(self.intake.items(data))
+
+    async def apush(self, data: Data) -> None:
+        self.check_open()
+        await self.apush_items(self.intake.items(data))
+
+    def push_items(self, items: Iterable[Item]) -> None:
         for item in items:
-            with self.lock:
+            with self._changed:
                 self._changed.wait_for(self._has_room)
                 self.send(item)
 
-    async def apush(self, items: Iterable[Item]) -> None:
+    async def apush_items(self, items: Iterable[Item]) -> None:
         time_slice = TimeSlice()
         for item in items:  # making them is work too
             await time_slice.share()
@@ -90,12 +119,16 @@ class Session:
                 await self.until(self._has_room)
             self.send(item)
 
+    async def aflush(self, mark: Flush | Clear | None = None) -> None:
+        """Ends the turn, once there is room."""
+        await self.apush_items([*self.intake.rest(), mark or Flush()])
+
+    @atomic
     def send(self, item: Item) -> None:
         """Does not wait for room, so it is for the few small items that close a turn."""
-        with self.lock:
-            self.check_open()
-            self.channels[0].push(item)
-            self._watcher.on_input(item)
+        self.check_open()
+        self.channels[0].push(item)
+        self._watcher.on_input(item)
 
     def raise_error(self) -> None:
         if self.closed and self.closed.error:
@@ -107,83 +140,92 @@ class Session:
             raise InputError("the stream has been finished or cancelled, and takes no more input")
 
     def finish(self, last_items: Iterable[Item] = ()) -> None:
-        with self.lock:
+        items = [*last_items, *self.intake.rest(), End()]
+        with self._changed:
             if not self._finished and not self.closed:
-                for item in (*last_items, End()):
+                for item in items:
                     self.send(item)
             self._finished = True
 
+    @atomic
     def restart(self) -> None:
         """Drops all that is under way in both directions, and keeps the slot."""
-        with self.lock:
-            self.channels[0].interrupt()
-            self.drop_events(lambda event: not isinstance(event, Restarted))
-            self.emit(Restarted())
+        self.intake.rest()
+        self.channels[0].interrupt()
+        self.drop_events(lambda event: not isinstance(event, Restarted))
+        self.emit(Restarted())
 
+    @atomic
     def cancel(self) -> None:
-        with self.lock:
-            self.drop_events(lambda _: True)
-            self.end()
+        self.drop_events(lambda _: True)
+        self.end()
 
-    @contextlib.contextmanager
-    def replaced(self) -> Iterator[None]:
-        """A session that is opened meanwhile gets this one's share of the time. If that fails, this one goes on."""
-        with self.lock:
-            ticket = self.channels[0].ticket
-            was_live, ticket.live = ticket.live, False
-            try:
-                yield
-            finally:
-                ticket.live = was_live
-            self.cancel()
+    @atomic
+    def replace_with(self, start: Callable[[], T]) -> T:
+        """The session that `start` opens gets this one's share of the time. If that fails, this one goes on."""
+        ticket = self.channels[0].ticket
+        was_live, ticket.live = ticket.live, False
+        try:
+            successor = start()
+        finally:
+            ticket.live = was_live
+        self.cancel()
+        return successor
 
+    @atomic
     def abandon(self) -> None:
         """Nobody holds the stream any more, so its slot would stay taken for good."""
-        with self.lock:
-            if not self.closed and not self._client.has_leaked:
-                self._client.has_leaked = True
-                log.warning("a stream was dropped while open, and has been cancelled; finish or cancel each stream")
-            self.cancel()
+        if not self.closed and not self._client.has_leaked:
+            self._client.has_leaked = True
+            log.warning("a stream was dropped while open, and has been cancelled; finish or cancel each stream")
+        self.cancel()
 
     # Output
 
     def events(self) -> Iterator[Event]:
         """Raises the stream's error, if it has one, after the events that came before it."""
-        while True:
-            with self.lock:
-                self._changed.wait_for(self.has_event)
-                event = self._take()
-            if event is None:
-                return
-            yield event
-
-    def has_event(self) -> bool:
-        """Or its end."""
-        return bool(self._outbox) or self.closed is not None
-
-    def wait_for_event(self, timeout_s: float) -> bool:
-        with self.lock:
-            return self._changed.wait_for(self.has_event, max(0, timeout_s))
+        while (queued := self.wait_for_event()) and queued is not self.closed:
+            if event := self._take(queued):
+                yield event
+        self.raise_error()
 
     async def next_event(self) -> Event | None:
-        await self.until(self.has_event)
-        with self.lock:
-            return self._take()
+        """None at the end."""
+        while (queued := await self.until(self.peek)) is not self.closed:
+            if event := self._take(queued):
+                return event
+        self.raise_error()
+        return None
 
-    async def until(self, condition: Callable[[], bool]) -> None:
+    @atomic
+    def peek(self) -> Event | None:
+        """The next in the queue, or else the end, or else None."""
+        return self._outbox[0] if self._outbox else self.closed
+
+    @atomic
+    def wait_for_event(self, timeout_s: float | None = None) -> Event | None:
+        return self._changed.wait_for(self.peek, timeout_s)
+
+    async def until(self, condition: Callable[[], T | None]) -> T:
         while True:
-            with self.lock:
-                if condition():
-                    return
+            with self._changed:
+                if result := condition():
+                    return result
                 sleeper = asyncio.get_running_loop().create_future()
                 self._sleepers.add(sleeper)
             try:
                 await sleeper
             finally:
-                with self.lock:
+                with self._changed:
                     self._sleepers.discard(sleeper)
 
-    # For channels and subclasses, with the lock held
+    @atomic
+    def drop_events(self, unwanted: Callable[[Event], bool]) -> None:
+        self._outbox = deque(event for event in self._outbox if not unwanted(event))
+        self._outbox_bytes = sum(map(size_bytes, self._outbox))
+        self.on_room()
+
+    # For channels, and for subclasses' atomic methods
 
     def on_event(self, channel: Channel, event: Event) -> None:
         if not isinstance(event, Closed):
@@ -209,20 +251,14 @@ class Session:
     def handle(self, channel: Channel, event: Event) -> None:
         self.emit(event)
 
-    def on_taken(self, event: Event) -> None:
-        """The event is being handed to the reader."""
+    def on_taken(self, queued: Event, event: Event | None) -> None:
+        """The reader is being handed `event`, which is what became of `queued`."""
 
     def emit(self, event: Event) -> None:
         if self.closed is None:
             self._watcher.on_output(event)
             self._outbox.append(event)
             self._outbox_bytes += size_bytes(event)
-            self.on_room()
-
-    def drop_events(self, unwanted: Callable[[Event], bool]) -> None:
-        with self.lock:
-            self._outbox = deque(event for event in self._outbox if not unwanted(event))
-            self._outbox_bytes = sum(map(size_bytes, self._outbox))
             self.on_room()
 
     def end(self, error: AntiphonError | None = None) -> None:
@@ -236,15 +272,28 @@ class Session:
     def _has_room(self) -> bool:
         return self.closed is not None or self._finished or self.channels[0].has_room
 
-    def _take(self) -> Event | None:
-        if not self._outbox:
-            self.raise_error()
-            return None
-        event = self._outbox.popleft()
-        self._outbox_bytes -= size_bytes(event)
-        self.on_taken(event)
-        self.on_room()
+    def _take(self, queued: Event) -> Event | None:
+        event = queued.output.convert(queued) if isinstance(queued, RawAudio) else queued
+        with self._changed:
+            if not self._outbox or self._outbox[0] is not queued:  # it was dropped meanwhile
+                return None
+            self._outbox_bytes -= size_bytes(self._outbox.popleft())
+            self.on_taken(queued, event)
+            self.on_room()
         return event
+
+
+class AudioSession(Session):
+    """One that listens."""
+
+    intake: AudioInput
+
+    def switch_to(self, audio: AudioFormat) -> None:
+        """The audio that follows comes in this format."""
+        if audio != self.intake.format:
+            for rest in self.intake.rest():
+                self.send(rest)
+            self.intake = type(self.intake)(audio, self.channels[0].model, self.intake.heard_s)
 
 
 def _wake(sleeper: asyncio.Future[None]) -> None:

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from antiphon.core.model import PRECISIONS, Precision
+from antiphon.core.settings import PRECISIONS, Precision
 from antiphon.kernels import backend, target, weight_cache
 from antiphon.kernels.backend import address_of
 from antiphon.kernels.cpu.weights import PANEL, Packed, pack

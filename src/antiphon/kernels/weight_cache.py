@@ -19,7 +19,6 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -53,15 +52,21 @@ def kept(make: Make) -> Sequence[Tensor]:
 
 
 @contextlib.contextmanager
-def using(checkpoint: Path, form: str) -> Iterator[None]:
-    """`form` names every setting that changes what is made."""
+def using(checkpoint: Path, form: str, code_folders: Sequence[Path]) -> Iterator[None]:
+    """`form` names every setting that changes what is made, and `code_folders` hold the code that makes it."""
     folder, files = _folder(), _files_of(checkpoint)
     if folder is None or sum(file.stat().st_size for file in files) < _LEAST_BYTES:
         yield
         return
     source = str(checkpoint.resolve())
     path = folder / f"{xxhash.xxh3_128_hexdigest(os.fsencode(f'{source} {form}'))}.weights"
-    identity = {"version": VERSION, "source": source, "form": form, "code": _code(), "files": _fingerprint(files)}
+    identity = {
+        "version": VERSION,
+        "source": source,
+        "form": form,
+        "code": _digest(code_folders),
+        "files": _fingerprint(files),
+    }
     with contextlib.closing(_Reader.open(path, identity) or _Writer(path, identity)) as file:
         before = _current.set(file.keep)
         try:
@@ -191,13 +196,8 @@ def _fingerprint(files: list[Path]) -> str:
     return digest.hexdigest()
 
 
-@cache
-def _code() -> str:
-    """Of all that decides which tensors are made, and in what order."""
-    package = Path(__file__).parents[1]
-    sources = sorted(
-        path for layer in ("kernels", "nn", "loading", "models") for path in (package / layer).rglob("*.py")
-    )
+def _digest(code_folders: Sequence[Path]) -> str:
+    sources = sorted(path for folder in code_folders for path in folder.rglob("*.py"))
     return xxhash.xxh3_128_hexdigest(b"".join(path.read_bytes() for path in sources))
 
 

@@ -4,17 +4,18 @@ import atexit
 import os
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from antiphon import registry
-from antiphon.agent.cascade import Cascade, CascadeOptions
+from antiphon.agent.cascade import CascadeOptions
 from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyOptions
 from antiphon.audio.decode import AudioReader, Source
+from antiphon.audio.format import AudioFormat
 from antiphon.audio.pcm import EMPTY
 from antiphon.core.errors import AudioWarning, InputError
 from antiphon.core.events import Audio, Codes, Event, Notice, ReplyEnded, Transcript
@@ -27,20 +28,19 @@ from antiphon.core.inputs import (
     TranscribeOptions,
     check_range,
 )
-from antiphon.core.model import KVPrecision, LoadOptions, Precision, Role
-from antiphon.frontend import speech
+from antiphon.core.model import Role
+from antiphon.core.settings import KVPrecision, Precision
 from antiphon.frontend.admission import Admission
 from antiphon.frontend.client import EngineClient
-from antiphon.frontend.duplex import DuplexSession, with_voice
-from antiphon.frontend.endpoint.settings import ChatEndpoint, ExtraBody, endpoint_at
-from antiphon.frontend.media import AudioInput, CodesInput, TextInput
-from antiphon.frontend.session import Session
+from antiphon.frontend.endpoint.settings import ChatEndpoint, ExtraBody
+from antiphon.frontend.speech import SpeechSession, check_said
 from antiphon.frontend.voices import VoiceStore
 from antiphon.library.stream import DuplexStream, Stream
+from antiphon.sessions import Sessions
+from antiphon.sessions.config import EngineConfig, ModelName, ModelSource
 from antiphon.sessions.files import Progress, run_file
+from antiphon.sessions.speakers import with_clip, with_persona, with_voice
 from antiphon.worker.host import Host
-
-ModelName = str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Engine:
     """Runs models in this process, for any number of threads or tasks. Each model loads when it is first needed.
 
     A model is a short name, a hub id or a folder; None or "none" switches its role off. `llm` may also be the URL of
-    an OpenAI-compatible endpoint.
+    an OpenAI-compatible endpoint. `model_settings` holds settings for one model alone, as {"duplex.weights": "int4"}.
     """
 
     def __init__(
@@ -73,7 +73,8 @@ class Engine:
         context: int | None = None,
         kv: KVPrecision | None = None,
         encoder_weights: Precision | None = None,
-        encoder_positions: int = LoadOptions.encoder_positions,
+        encoder_positions: int = EngineConfig.encoder_positions,
+        model_settings: Mapping[str, Any] | Sequence[str] = (),
         voices_dir: str | os.PathLike[str] | None = None,
         allow_slow: bool = False,
         max_streams: int | None = None,
@@ -82,18 +83,18 @@ class Engine:
         llm_timeout_s: float = ChatEndpoint.timeout_s,
         llm_extra_body: ExtraBody = None,
     ) -> None:
-        chosen: dict[Role, ModelName] = {"asr": asr, "llm": llm, "tts": tts, "duplex": duplex, "codec": codec}
-        self._names = {role: os.fspath(name) for role, name in chosen.items() if name and name != "none"}
-        self._options = LoadOptions(device, weights, threads, context, kv, encoder_weights, encoder_positions)
-        self._endpoint = endpoint_at(self._names.get("llm", ""), llm_model, llm_api_key, llm_timeout_s, llm_extra_body)
-        self._loading = threading.Lock()
+        self._config = EngineConfig(**{name: value for name, value in locals().items() if name != "self"})
+        self._config.check()
+        self._loading, self._loaded = threading.Lock(), dict[Role, ModelSource]()
         self._client = EngineClient(Host, Admission(allow_slow, max_streams), VoiceStore(voices_dir))
+        self._sessions = Sessions(self._client, self._load)
         # Lanes are daemon threads, and one that is inside a model when Python exits would abort the process.
         atexit.register(self.close)
 
     def load(self) -> Self:
         """Loads, warms and measures every model now, so that no stream has to wait for it."""
-        self._ready(*self._names)
+        for role in self._config.names:
+            self._load(role)
         return self
 
     def close(self) -> None:
@@ -120,8 +121,7 @@ class Engine:
     ) -> Stream:
         """Audio in. Out, for each turn: `SpeechStarted`, `TextDelta`s, `TurnEnded` and the `Transcript`."""
         options = TranscribeOptions(live, language, prompt, delay_ms=delay_ms, turn_silence_ms=turn_silence_ms)
-        intake = AudioInput(sample_rate, self._ready("asr").model("asr").sample_rate)
-        return Stream(Session(self._client, [("asr", options)]), intake)
+        return Stream(self._sessions.transcribe(options, AudioFormat(sample_rate)))
 
     def open_speech(
         self,
@@ -139,7 +139,7 @@ class Engine:
     ) -> Stream:
         """Text in, in pieces of any size. Out: `Audio`, at the voice's own rate unless one is given."""
         options = SpeakOptions(live, None, speed, instructions, seed=seed, guidance=guidance, steps=steps)
-        return Stream(self._speech(options, voice, ref_audio, ref_text, sample_rate), TextInput())
+        return Stream(self._speech(options, voice, ref_audio, ref_text, sample_rate))
 
     def open_conversation(
         self,
@@ -154,10 +154,9 @@ class Engine:
     ) -> Stream:
         """Audio in. Out: a transcription's events, and `ReplyStarted`, `ReplyDelta`s, `Audio` and `ReplyEnded`."""
         asr = TranscribeOptions(language=language, turn_silence_ms=turn_silence_ms)
-        intake = AudioInput(sample_rate, self._ready("asr", "llm", "tts").model("asr").sample_rate)
-        speaker = speech.with_voice(SpeakOptions(seed=seed), self._client, voice)
+        speaker = with_voice(SpeakOptions(seed=seed), self._sessions, voice)
         reply = ReplyOptions(prompt, ChatOptions(temperature, seed=seed), speaker)
-        return Stream(Cascade(self._client, CascadeOptions(asr, reply), sample_rate), intake)
+        return Stream(self._sessions.converse(CascadeOptions(asr, reply), AudioFormat(sample_rate)))
 
     def open_duplex(
         self,
@@ -172,30 +171,27 @@ class Engine:
     ) -> DuplexStream:
         """Audio in. Out: a `Frame` for every 80 ms of it. `voice` is a preset's name or a recording."""
         options = DuplexOptions(live, prompt, text=text, audio=audio, max_steps=max_steps)
-        model = self._ready("duplex").model("duplex")
-        intake = AudioInput(sample_rate, model.sample_rate)
-        return DuplexStream(DuplexSession(self._client, with_voice(options, voice, model)), intake)
+        options = with_persona(options, voice, self._sessions.model("duplex"))
+        return DuplexStream(self._sessions.duplex(options, AudioFormat(sample_rate)))
 
     def open_encoder(self, *, sample_rate: int, codebooks: int = CodecOptions.codebooks) -> Stream:
         """Audio in. Out: `Codes`."""
-        intake = AudioInput(sample_rate, self._ready("codec").model("codec").sample_rate)
-        return Stream(Session(self._client, [("codec", CodecOptions(codebooks=codebooks))]), intake)
+        return Stream(self._sessions.encode(CodecOptions(codebooks=codebooks), AudioFormat(sample_rate)))
 
     def open_decoder(self) -> Stream:
         """Codes in, as [frames, codebooks]. Out: `Audio`."""
-        intake = CodesInput(self._ready("codec").model("codec"))
-        return Stream(Session(self._client, [("codec", CodecOptions(codebooks=1))]), intake)
+        return Stream(self._sessions.decode(live=True))
 
     def encode(self, source: Source, *, codebooks: int = CodecOptions.codebooks) -> NDArray[np.int64]:
         """[frames, codebooks]"""
         with AudioReader(source) as reader:
-            events = run_file(reader, Session(self._ready("codec"), [("codec", CodecOptions(False, codebooks))]))
+            session = self._sessions.encode(CodecOptions(False, codebooks), AudioFormat(reader.sample_rate))
+            events = run_file(reader, session)
         return np.concatenate([event.codes for event in events if isinstance(event, Codes)])
 
     def decode(self, codes: ArrayLike) -> Audio:
-        codec = self._ready("codec").model("codec")
-        stream = Stream(Session(self._client, [("codec", CodecOptions(False, 1))]), CodesInput(codec))
-        return _joined(_run(stream, codes), codec.sample_rate)
+        events = _run(Stream(self._sessions.decode(live=False)), codes)
+        return _joined(events, self._sessions.model("codec").sample_rate)
 
     def transcribe(
         self,
@@ -210,7 +206,7 @@ class Engine:
         """A recording of any length: a path, a file's bytes, or a binary file or pipe."""
         options = TranscribeOptions(live=False, language=language, prompt=prompt, delay_ms=delay_ms)
         with AudioReader(source, track=track) as reader:
-            events = run_file(reader, Session(self._ready("asr"), [("asr", options)]), progress)
+            events = run_file(reader, self._sessions.transcribe(options, AudioFormat(reader.sample_rate)), progress)
         return next(event for event in _warned(events) if isinstance(event, Transcript))
 
     def speak(
@@ -231,9 +227,9 @@ class Engine:
             raise InputError("there is no text to speak")
         options = SpeakOptions(False, None, speed, instructions, seed=seed, guidance=guidance, steps=steps)
         session = self._speech(options, voice, ref_audio, ref_text, sample_rate)
-        events = _run(Stream(session, TextInput()), text)
+        events = _run(Stream(session), text)
         audio = _joined(events, session.sample_rate)
-        speech.check_said(audio.samples.size > 0, _notices(events))
+        check_said(audio.samples.size > 0, _notices(events))
         _warned(events)
         return audio
 
@@ -253,11 +249,11 @@ class Engine:
         """Answers a recording. To the cascade it is one turn; a duplex model talks as long, plus `tail_s`."""
         check_range("tail_s", tail_s, 0, 600)
         with AudioReader(source, track=track) as reader:
-            if "duplex" not in self._names:
+            if "duplex" not in self._config.names:
                 return self._answer(reader, prompt, voice, language, ChatOptions(temperature or 0, seed=seed), progress)
-            options = DuplexOptions(False, prompt).sampled(temperature, seed)
-            model = self._ready("duplex").model("duplex")
-            events = run_file(reader, DuplexSession(self._client, with_voice(options, voice, model)), progress, tail_s)
+            options, model = DuplexOptions(False, prompt).sampled(temperature, seed), self._sessions.model("duplex")
+            session = self._sessions.duplex(with_persona(options, voice, model), AudioFormat(reader.sample_rate))
+            events = run_file(reader, session, progress, tail_s)
         audio = _joined(events, model.sample_rate)
         return Reply("", audio.text.strip(), audio)
 
@@ -270,12 +266,11 @@ class Engine:
         chat: ChatOptions,
         progress: Progress | None,
     ) -> Reply:
-        client = self._ready("asr", "llm", "tts")
-        speaker = speech.with_voice(SpeakOptions(live=False, seed=chat.seed), client, voice)
-        reply = ReplyOptions(DEFAULT_INSTRUCTIONS if prompt is None else prompt, chat, speaker)
+        speaker = with_voice(SpeakOptions(live=False, seed=chat.seed), self._sessions, voice)
+        sample_rate = self._sessions.model("tts").sample_rate
+        reply = ReplyOptions(DEFAULT_INSTRUCTIONS if prompt is None else prompt, chat, speaker, sample_rate=sample_rate)
         options = CascadeOptions(TranscribeOptions(live=False, language=language), reply)
-        sample_rate = client.model("tts").sample_rate
-        events = _warned(run_file(reader, Cascade(client, options, sample_rate), progress))
+        events = _warned(run_file(reader, self._sessions.converse(options, AudioFormat(reader.sample_rate)), progress))
         heard = "".join(event.text for event in events if isinstance(event, Transcript))
         if not heard:
             raise InputError(f"there is no speech in {reader.name} to answer")
@@ -293,20 +288,18 @@ class Engine:
         ref_audio: Source | None,
         ref_text: str | None,
         sample_rate: int | None,
-    ) -> speech.SpeechSession:
-        options = speech.with_clip(options, self._ready("tts").model("tts"), ref_audio, ref_text)
-        return speech.SpeechSession(self._client, speech.with_voice(options, self._client, voice), sample_rate)
+    ) -> SpeechSession:
+        options = with_clip(options, self._sessions.model("tts"), ref_audio, ref_text)
+        return self._sessions.speak(with_voice(options, self._sessions, voice), sample_rate)
 
-    def _ready(self, *roles: Role) -> EngineClient:
-        for role in roles:
-            if role in self._names and role not in self._client.models:
-                with self._loading:
-                    if role not in self._client.models and not self._client.error:
-                        remote = self._endpoint if role == "llm" else None
-                        self._client.load(
-                            remote or registry.locate(self._names[role], role, self._options), self._options
-                        )
-        return self._client
+    def _load(self, role: Role) -> None:
+        if role in self._config.names and role not in self._loaded:
+            with self._loading:
+                if role not in self._loaded and not self._client.error:
+                    self._client.load(source := self._config.source(role), self._config.settings(role))
+                    self._loaded[role] = source
+                    if self._loaded.keys() == self._config.names.keys():
+                        self._config.warn_of_unused(self._loaded.values())
 
 
 def _run(stream: Stream, data: ArrayLike | str) -> list[Event]:

@@ -11,15 +11,14 @@ from numpy.typing import ArrayLike
 from antiphon.core.events import Event, Internal
 from antiphon.core.inputs import Flush
 from antiphon.frontend.duplex import DuplexSession
-from antiphon.frontend.media import AudioInput, CodesInput, TextInput
 from antiphon.frontend.session import Session
 
 
 class Stream:
     """Made by an `Engine`. One thread or task may push while another reads."""
 
-    def __init__(self, session: Session, intake: AudioInput | TextInput | CodesInput) -> None:
-        self._session, self._intake = session, intake
+    def __init__(self, session: Session) -> None:
+        self._session = session
         # The collector may run anywhere, even inside the session's own code, so a thread does the work.
         weakref.finalize(self, _abandon_soon, session).atexit = False
 
@@ -35,22 +34,20 @@ class Stream:
 
     def push(self, data: ArrayLike | bytes | str) -> None:
         """Mono samples (floats, int16 or PCM16 bytes), text or codes. Waits while the stream is far behind."""
-        self._session.check_open()
-        self._session.push(self._intake.items(data))
+        self._session.push(data)
 
     async def apush(self, data: ArrayLike | bytes | str) -> None:
         """`push` for asyncio. No other method waits, so the rest serve both."""
-        self._session.check_open()
-        await self._session.apush(self._intake.items(data))
+        await self._session.apush(data)
 
     def flush(self) -> None:
         """Ends the turn here and keeps the stream open."""
-        for item in (*self._intake.rest(), Flush()):
+        for item in (*self._session.intake.rest(), Flush()):
             self._session.send(item)
 
     def finish(self) -> None:
         """Says that no more input comes. The events end once all of it has been dealt with."""
-        self._session.finish(self._intake.rest())
+        self._session.finish()
 
     def cancel(self) -> None:
         """Ends the stream at once and frees its slot. No further event is delivered."""
@@ -95,8 +92,8 @@ def _abandon_soon(session: Session) -> None:
 
 
 class DuplexStream(Stream):
-    def __init__(self, session: DuplexSession, intake: AudioInput) -> None:
-        super().__init__(session, intake)
+    def __init__(self, session: DuplexSession) -> None:
+        super().__init__(session)
         self._text_tokens = session.text_tokens
 
     @property

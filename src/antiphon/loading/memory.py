@@ -8,7 +8,7 @@ import psutil
 import torch
 
 from antiphon.core.errors import ModelError
-from antiphon.core.model import Precision
+from antiphon.core.settings import Precision
 from antiphon.kernels import backend, target, weight_cache
 from antiphon.nn.cache import storage_dtype
 

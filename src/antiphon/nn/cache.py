@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from antiphon.core.model import KVPrecision, Precision
+from antiphon.core.settings import KVPrecision, Precision
 from antiphon.kernels import target
 from antiphon.kernels.attention import Ring, vector_size
 

@@ -4,7 +4,7 @@ from typing import Self
 
 from torch import Tensor
 
-from antiphon.core.model import Precision
+from antiphon.core.settings import Precision
 from antiphon.kernels.filter import Filter
 from antiphon.kernels.linear import Activation, Deferred, Linear, made
 

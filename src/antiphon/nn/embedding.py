@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from antiphon.core.model import Precision
+from antiphon.core.settings import Precision
 from antiphon.kernels import target, weight_cache
 from antiphon.nn.cache import storage_dtype
 

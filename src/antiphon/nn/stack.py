@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from antiphon.core.model import Precision
+from antiphon.core.settings import Precision
 from antiphon.kernels.linear import Activation, Linear, Norm, stacked
 from antiphon.nn import rope
 from antiphon.nn.block import Block, Blocks

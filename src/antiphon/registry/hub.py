@@ -3,7 +3,7 @@
 import contextlib
 import fnmatch
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import huggingface_hub
@@ -18,7 +18,6 @@ _DESCRIPTIONS = [
 ]
 _TOKENIZER_PARTS = ["vocab.json", "added_tokens.json", "merges.txt"]
 _TOKENIZERS = ("tokenizer.json", "merges.txt", "tokenizer_*.model", "tekken.json")
-_COMPANIONS = ["tokenizer-*.safetensors", "mimi*", "voices.tgz", "audiovae.*"]  # codecs and presets
 _MISTRAL_WEIGHTS = "consolidated.safetensors"
 _WEIGHTS = ("model.safetensors", _MISTRAL_WEIGHTS, "pytorch_model.bin")  # the first that a repo has is taken
 
@@ -28,10 +27,10 @@ def fetch_files(repo: str, names: list[str], download: bool) -> Path:
     return [_cached(repo, name) or _download(repo, name, download) for name in names][-1]
 
 
-def fetch_checkpoint(repo: str, download: bool, approve: Callable[[Path], None] = lambda _: None) -> Path:
+def fetch_checkpoint(repo: str, download: bool, approve: Callable[[Path], Sequence[str]] = lambda _: ()) -> Path:
     """The folder of a model, without the other formats that its repo may hold.
 
-    `approve` is shown the folder before any weights are downloaded, and may raise.
+    `approve` is shown the folder before any weights are downloaded, and raises or names other files that are needed.
     """
     found = (_cached(repo, name) for weights in _WEIGHTS for name in (weights, _index(weights)))
     if (cached := next(filter(None, found), None)) and _is_whole(cached.parent):
@@ -43,10 +42,10 @@ def fetch_checkpoint(repo: str, download: bool, approve: Callable[[Path], None] 
     weights = _weights_among(names)
     if folder is None or weights is None:
         raise ModelError(f"{repo} has no config, or no weights in a known format ({', '.join(_WEIGHTS)})")
-    approve(folder)
+    companions = approve(folder)
     with _explaining(repo):  # the weights come last, so that a folder which has them is whole
         _download_matching(
-            repo, names, [*_COMPANIONS, _index(weights), weights, weights.replace(".", "-*-of-*.")], folder
+            repo, names, [*companions, _index(weights), weights, weights.replace(".", "-*-of-*.")], folder
         )
     return folder
 

@@ -9,9 +9,9 @@ from fastapi import Request
 
 from antiphon.core.errors import BusyError
 from antiphon.core.model import Role
-from antiphon.frontend.client import EngineClient
 from antiphon.frontend.session import new_watcher
 from antiphon.server.service import POLL_S, Service
+from antiphon.sessions import Sessions
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ class FileQueue:
         if self._waiting >= (limit := self._service.limits.queued_files):
             _refuse(f"{limit} files are waiting their turn, which is the limit; try again shortly")
 
-    async def open(self, role: Role, start: Callable[[EngineClient], T]) -> T:
+    async def open(self, role: Role, start: Callable[[Sessions], T]) -> T:
         """Calls `start` once the model has a slot for a file, or at once if only live calls are in the way.
 
         Those may go on for hours, so it is better that `start` is refused.
@@ -36,13 +36,12 @@ class FileQueue:
         try:
             async with asyncio.timeout(self._service.limits.queue_s), self._first_in_line[role]:
                 while True:
-                    client = await self._service.running_client()
-                    with client.lock:
-                        if not client.error:
-                            admission, model = client.admission, client.model(role)
-                            if admission.has_room_for_file(model) or not (has_waited or admission.has_files(model)):
-                                return start(client)
-                            has_waited = True
+                    sessions = await self._service.running_sessions()
+                    admission, model = sessions.client.admission, sessions.model(role)
+                    # A file that ends between the two questions must not look like a call that is in the way.
+                    has_waited = has_waited or admission.has_files(model)
+                    if admission.has_room_for_file(model) or not has_waited:
+                        return start(sessions)
                     await asyncio.sleep(POLL_S)
         except TimeoutError:
             _refuse(f"no slot came free in {self._service.limits.queue_s:g} s; try again later")

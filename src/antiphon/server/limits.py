@@ -7,7 +7,6 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 from pydantic_core import from_json
-from starlette.requests import HTTPConnection
 
 from antiphon.agent.history import MAX_ENTRIES
 from antiphon.audio.resample import MAX_RATE_HZ
@@ -85,8 +84,3 @@ class Limits(BaseModel, frozen=True, allow_inf_nan=False):
             if not (level := [value for value in inner if isinstance(value, dict | list)]):
                 return parsed
         raise RequestError(f"the JSON is nested deeper than the limit of {self.nesting}", "invalid_json")
-
-
-def limits_of(connection: HTTPConnection) -> Limits:
-    limits: Limits = connection.app.state.service.limits
-    return limits

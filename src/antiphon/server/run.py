@@ -81,8 +81,7 @@ class _Server(uvicorn.Server):
         deadline = time.monotonic() + _GOODBYE_S
         while self._service.connections and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
-        for transport in list(self._app.state.held.values()):  # type: ignore[union-attr]
-            transport.end()
+        self._app.state.held.end_all()  # type: ignore[union-attr]
         for connection in list(self.server_state.connections):
             is_stuck = not isinstance(connection, SocketProtocol) or not connection.writable.is_set()
             if is_stuck and not connection.transport.is_closing():

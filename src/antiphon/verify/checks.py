@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from antiphon.core.errors import ModelError
-from antiphon.core.model import Precision
+from antiphon.core.settings import Precision
 from antiphon.loading import memory
 
 MIN_WORDS_HEARD = 0.7

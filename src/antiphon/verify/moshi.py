@@ -11,7 +11,7 @@ from torch import Tensor
 
 from antiphon.core.errors import ModelError
 from antiphon.core.events import Audio
-from antiphon.core.model import Precision
+from antiphon.core.settings import Precision
 from antiphon.kernels.rows import Rows, Span
 from antiphon.loading import memory
 from antiphon.models.mimi import weights as mimi_weights

@@ -6,7 +6,7 @@ from pathlib import Path
 from antiphon.audio.decode import read_audio
 from antiphon.core.errors import InputError, ModelError
 from antiphon.core.events import Audio
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels import backend
 from antiphon.library.engine import Engine
 from antiphon.registry import Located
@@ -20,13 +20,13 @@ _CHECKS = {
 _LONGEST_S = 8
 
 
-def run_checks(model: Located, options: LoadOptions, speech: Path | None) -> bool:
+def run_checks(model: Located, settings: ModelSettings, speech: Path | None) -> bool:
     """Prints each check as it ends, and then the verdict."""
     if model.family not in _CHECKS:
         raise InputError(f"verify is for {', '.join(_CHECKS)}; measure {model.name} with `antiphon bench`")
     module, sample_rate = _CHECKS[model.family]
     audio = _speech(speech, sample_rate)
-    backend.start(options.threads)
+    backend.start(settings.threads)
     checks = []
     try:
         for check in importlib.import_module(f"antiphon.verify.{module}").checks(model, audio):

@@ -9,7 +9,7 @@ from torch import Tensor
 from antiphon.audio.encode import encode
 from antiphon.core.events import Audio
 from antiphon.core.inputs import SpeakOptions
-from antiphon.core.model import PRECISIONS, LoadOptions
+from antiphon.core.settings import PRECISIONS, ModelSettings
 from antiphon.library.engine import Engine
 from antiphon.models.voxcpm.config import VoxConfig
 from antiphon.models.voxcpm.model import VoxCPM
@@ -34,7 +34,7 @@ def checks(model: Located, speech: Audio) -> Iterator[Check]:
         if isinstance(precision, Check):
             yield precision
             continue
-        ours = VoxCPM(model.name, model.path, LoadOptions(weights=precision))
+        ours = VoxCPM(model.name, model.path, ModelSettings(weights=precision))
         if baseline is not None:
             latents, _ = reference.trace(ours, _TEXT, options, len(baseline), baseline.__getitem__)
             del ours

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from antiphon.core.events import Audio, Samples, Transcript
 from antiphon.core.inputs import End, TranscribeOptions
-from antiphon.core.model import LoadOptions, Precision
+from antiphon.core.settings import ModelSettings, Precision
 from antiphon.models.voxtral.config import VoxtralConfig
 from antiphon.models.voxtral.model import Voxtral
 from antiphon.models.voxtral.weights import needs
@@ -33,7 +33,7 @@ def checks(model: Located, speech: Audio) -> Iterator[Check]:
             yield precision
             continue
         logits, events = reference.trace(
-            Voxtral(model.name, model.path, LoadOptions(weights=precision)),
+            Voxtral(model.name, model.path, ModelSettings(weights=precision)),
             TranscribeOptions(live=False, delay_ms=80 * _DELAY),
             [samples, End()],
             None if baseline is None else baseline.argmax(1).tolist().__getitem__,

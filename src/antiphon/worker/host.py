@@ -11,7 +11,8 @@ from typing import Any
 
 from antiphon import registry
 from antiphon.core.errors import AntiphonError, as_antiphon_error
-from antiphon.core.model import Loaded, LoadOptions, Model
+from antiphon.core.model import Loaded, Model
+from antiphon.core.settings import ModelSettings
 from antiphon.engine.messages import Command, Open, Report
 from antiphon.engine.scheduler import Scheduler, Step
 
@@ -82,11 +83,11 @@ class Host:
         self._model_lanes: dict[str, _Lane] = {}
         self._stream_lanes: dict[int, _Lane] = {}  # stream numbers are reused, so this stays small
 
-    def load(self, located: registry.Located, options: LoadOptions, measure: bool) -> Loaded:
+    def load(self, located: registry.Located, settings: ModelSettings, measure: bool) -> Loaded:
         """Returns once the model is warm."""
         from antiphon.loading import memory
 
-        model = registry.load(located, options)
+        model = registry.load(located, settings)
         if model.info.own_lane:
             lane = self._new_lane()
         else:

@@ -17,7 +17,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from antiphon.core.errors import AntiphonError, ModelError, as_antiphon_error
-from antiphon.core.model import Loaded, LoadOptions
+from antiphon.core.model import Loaded
+from antiphon.core.settings import ModelSettings
 from antiphon.engine.messages import Command, Report
 from antiphon.engine.scheduler import Step
 from antiphon.registry import Located
@@ -81,8 +82,8 @@ class Worker:
         for thread in self._threads:
             thread.start()
 
-    def load(self, located: Located, options: LoadOptions, measure: bool) -> Loaded:
-        self._outgoing.put((located, options, measure))
+    def load(self, located: Located, settings: ModelSettings, measure: bool) -> Loaded:
+        self._outgoing.put((located, settings, measure))
         if isinstance(result := self._loaded.get(), AntiphonError):
             raise result
         return result

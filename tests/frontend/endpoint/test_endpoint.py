@@ -18,7 +18,6 @@ from antiphon import InputError, ModelError, TextDelta, registry
 from antiphon.core.events import OutputEnded, Refused, ToolCall
 from antiphon.core.inputs import Chat, ChatOptions, Message
 from antiphon.frontend.endpoint.settings import ChatEndpoint
-from antiphon.frontend.session import Session
 
 SYSTEM, QUESTION = Message("system", "Be brief."), Message("user", FRANCE)
 HISTORY = [Message(["user", "assistant"][number % 2], f"turn {number}. " * 10) for number in range(41)]
@@ -32,7 +31,7 @@ def endpoint():
 
 def ask(url, messages=(SYSTEM, QUESTION), **settings):
     with antiphon.Engine(asr=None, tts=None, llm=url, **{"llm_api_key": KEY, **settings}).load() as engine:
-        session = Session(engine._client, [("llm", ChatOptions())])
+        session = engine._sessions.chat(ChatOptions())
         session.finish([Chat(tuple(messages))])
         events = list(session.events())
     return "".join(event.text for event in only(TextDelta, events)), events

@@ -21,7 +21,6 @@ from antiphon.core.inputs import Chat, ChatOptions, Message
 from antiphon.frontend.endpoint.request import Request
 from antiphon.frontend.endpoint.settings import ChatEndpoint
 from antiphon.frontend.endpoint.thoughts import ThoughtFilter
-from antiphon.frontend.session import Session
 
 
 @pytest.fixture
@@ -36,7 +35,7 @@ def asking(endpoint, wait=True, **settings):
     with antiphon.Engine(asr=None, tts=None, llm=endpoint.url, llm_api_key=KEY, **settings).load() as engine:
 
         def ask(*messages):
-            session = Session(engine._client, [("llm", ChatOptions())])
+            session = engine._sessions.chat(ChatOptions())
             session.finish([Chat(messages or (Message("user", "Hi"),))])
             events = list(session.events())
             return "".join(e.text for e in only(TextDelta, events)), [e for e in events if not isinstance(e, TextDelta)]

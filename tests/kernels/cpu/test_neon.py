@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from antiphon.core.model import PRECISIONS
+from antiphon.core.settings import PRECISIONS
 from antiphon.kernels import backend
 from antiphon.kernels.filter import Filter
 from antiphon.kernels.linear import Linear, Norm

@@ -15,7 +15,7 @@ from support.targets import load_for
 
 from antiphon import TextDelta, registry
 from antiphon.core.inputs import Chat, ChatOptions, Message
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels import backend, target
 from antiphon.kernels.cuda import gpu, self_check
 from antiphon.kernels.linear import Linear
@@ -119,7 +119,10 @@ def test_the_self_check_passes_and_a_wrong_or_failing_kernel_is_logged_and_left_
 def test_a_whole_model_through_the_kernels_says_what_the_cpu_says(tmp_path):
     tiny_chat(tmp_path)
     located, chat = registry.locate(str(tmp_path)), Chat((Message("user", "Hi"),), 8)
-    models = load_for(TRITON, located, LoadOptions(weights="f32")), registry.load(located, LoadOptions(weights="f32"))
+    models = (
+        load_for(TRITON, located, ModelSettings(weights="f32")),
+        registry.load(located, ModelSettings(weights="f32")),
+    )
     ours, expected = (only(TextDelta, Driver(model).alone(ChatOptions(0.8), [chat])) for model in models)
     assert ours == expected
     assert len(expected) > 3

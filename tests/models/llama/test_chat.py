@@ -9,7 +9,7 @@ from antiphon import ModelError, TextDelta, registry
 from antiphon.bench.chat import perplexity
 from antiphon.core.events import OutputEnded, Refused
 from antiphon.core.inputs import Chat, ChatOptions, Message
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels.rows import Rows, Span
 from antiphon.models.llama.template import ChatTemplate
 from antiphon.models.llama.weights import load_net
@@ -35,7 +35,7 @@ def smol():
 
 @pytest.fixture(scope="module")
 def model(smol):
-    return registry.load(smol, LoadOptions())
+    return registry.load(smol, ModelSettings())
 
 
 def assert_logits_match(folder, reference, tokens):
@@ -102,7 +102,7 @@ def test_a_message_cannot_spell_a_control_token(model):
 
 def test_a_long_history_loses_its_oldest_turns_and_keeps_the_instructions(tmp_path):
     checkpoints.tiny_chat(tmp_path)
-    model = registry.load(registry.locate(str(tmp_path)), LoadOptions())
+    model = registry.load(registry.locate(str(tmp_path)), ModelSettings())
     turns = [Message(["user", "assistant"][number % 2], f"turn {number}.") for number in range(101)]
     prompt = model.template.decode(model.template.encode([SYSTEM, *turns], 200))
     assert SYSTEM.content in prompt

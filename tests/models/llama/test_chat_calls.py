@@ -12,7 +12,7 @@ from support.sound import only
 from antiphon import TextDelta, registry
 from antiphon.core.events import OutputEnded, Refused, ToolCall
 from antiphon.core.inputs import Chat, ChatOptions, Message, Tools
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.loading.checkpoint import read_tokenizer
 from antiphon.models.llama.template import ChatTemplate
 
@@ -48,7 +48,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(folder):
-    return registry.load(registry.locate(str(folder)), LoadOptions())
+    return registry.load(registry.locate(str(folder)), ModelSettings())
 
 
 def test_tools_calls_and_results_are_rendered_as_transformers_renders_them(folder, model):

@@ -12,7 +12,7 @@ import antiphon
 from antiphon import registry
 from antiphon.bench import round_trip
 from antiphon.bench.harness import Plan
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.verify import run
 
 
@@ -62,7 +62,7 @@ def test_another_architecture_is_refused_by_name(tiny):
     config = tiny / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"use_causal_conv": False}))
     with pytest.raises(antiphon.ModelError, match="architecture in use_causal_conv"):
-        registry.load(registry.locate(str(tiny)), LoadOptions())
+        registry.load(registry.locate(str(tiny)), ModelSettings())
 
 
 @pytest.mark.slow
@@ -74,7 +74,7 @@ def test_the_published_weights_match_past_a_wrap_of_the_window(published, say):
 
 @pytest.mark.slow
 def test_the_published_weights_pass_verify_with_nothing_skipped(published, capsys):
-    assert run.run_checks(published, LoadOptions(), None)
+    assert run.run_checks(published, ModelSettings(), None)
     assert capsys.readouterr().out.endswith("verdict: mimi passed\n")
 
 
@@ -82,6 +82,6 @@ def test_the_published_weights_pass_verify_with_nothing_skipped(published, capsy
 def test_speech_is_understood_after_the_published_weights(published, say, tmp_path):
     (tmp_path / "story.wav").write_bytes(wav(say(STORY)))
     (tmp_path / "transcripts.tsv").write_text(f"story\t{STORY}\n")
-    rates = round_trip.run(Plan(published, LoadOptions("cpu"), 1, speech=tmp_path))
+    rates = round_trip.run(Plan(published, ModelSettings("cpu"), 1, speech=tmp_path))
     assert len(rates) == 3
     assert max(rates.values()) < 15

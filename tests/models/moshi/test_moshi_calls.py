@@ -12,7 +12,7 @@ from support.sound import STORY, only, pieces
 from antiphon import Frame, InputError, Sampling, registry
 from antiphon.core.events import Ready
 from antiphon.core.inputs import DuplexOptions, End
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels.rows import Rows, Span
 from antiphon.models.moshi import persona
 from antiphon.models.moshi.stream import PREFILL_POSITIONS
@@ -22,7 +22,7 @@ ROLE = DuplexOptions(prompt="Be kind")
 
 
 def load(folder, **options):
-    return registry.load(registry.locate(str(folder)), LoadOptions(**{"weights": "f32", **options}))
+    return registry.load(registry.locate(str(folder)), ModelSettings(**{"weights": "f32", **options}))
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from support.checkpoints import TINY_MOSHI
 
 from antiphon import ModelError, registry
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.loading import memory
 from antiphon.models.mimi import WEIGHTS_NAME
 from antiphon.models.mimi import layout as mimi_layout
@@ -24,7 +24,7 @@ from antiphon.models.moshi.config import MoshiConfig
 
 
 def load(folder):
-    return registry.load(registry.locate(str(folder), "duplex"), LoadOptions())
+    return registry.load(registry.locate(str(folder), "duplex"), ModelSettings())
 
 
 @pytest.fixture

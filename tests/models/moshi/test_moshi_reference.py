@@ -15,7 +15,7 @@ from support.sound import STORY, only, pieces
 from antiphon import Audio, Codes, Frame, registry
 from antiphon.audio.decode import read_audio
 from antiphon.core.inputs import CodecOptions, DuplexOptions
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.models.mimi import WEIGHTS_NAME
 from antiphon.models.mimi import layout as mimi_layout
 from antiphon.models.mimi.config import MimiConfig
@@ -35,7 +35,7 @@ def speech(say, request):
 
 
 def ours(folder, options, items, role=None):
-    model = registry.load(registry.locate(str(folder), role), LoadOptions(weights="f32"))
+    model = registry.load(registry.locate(str(folder), role), ModelSettings(weights="f32"))
     return Driver(model).alone(options, items)
 
 

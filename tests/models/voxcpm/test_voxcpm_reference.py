@@ -12,7 +12,7 @@ from support.sound import FRANCE, STORY
 
 from antiphon import ModelError, registry
 from antiphon.core.inputs import SpeakOptions
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.models.voxcpm import layout
 from antiphon.models.voxcpm.config import AUDIO_START, VoxConfig
 from antiphon.verify import voxcpm_reference as reference
@@ -21,7 +21,7 @@ MODES = ["plain", "design", "clone", "styled clone", "continuation", "both"]
 
 
 def load(folder):
-    return registry.load(registry.locate(str(folder)), LoadOptions(weights="f32"))
+    return registry.load(registry.locate(str(folder)), ModelSettings(weights="f32"))
 
 
 def options_for(mode, say, **settings):

@@ -17,7 +17,7 @@ from support.sound import STORY, only, pieces
 from antiphon import ModelError, Transcript, registry
 from antiphon.audio.decode import read_audio
 from antiphon.core.inputs import End, TranscribeOptions
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.loading import memory
 from antiphon.models.voxtral import layout
 from antiphon.models.voxtral.config import VoxtralConfig
@@ -27,8 +27,9 @@ from antiphon.verify import voxtral_reference as reference
 pytestmark = pytest.mark.filterwarnings("ignore:Using the model-agnostic default")
 
 
-def load(folder, **options):
-    return registry.load(registry.locate(str(folder)), LoadOptions(**{"weights": "f32", **options}))
+def load(folder, encoder_weights=None, **options):
+    options["extra"] = {"encoder_weights": encoder_weights}
+    return registry.load(registry.locate(str(folder)), ModelSettings(**{"weights": "f32", **options}))
 
 
 def logits_of(model, samples, delay=6, packet=None):
@@ -160,5 +161,5 @@ def test_encoder_and_decoder_take_their_own_precisions(pair, voxtral, say):
 def test_too_little_memory_names_a_setting_that_fits(monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda: 4 * 10**9)
     with pytest.raises(ModelError, match=r"needs 6\.\d GB .* but 4.0 GB .* --weights int4 fits"):
-        slots_that_fit("voxtral", VoxtralConfig(), LoadOptions())
-    assert slots_that_fit("voxtral", VoxtralConfig(), LoadOptions(weights="int4")) >= 1
+        slots_that_fit("voxtral", VoxtralConfig(), ModelSettings())
+    assert slots_that_fit("voxtral", VoxtralConfig(), ModelSettings(weights="int4")) >= 1

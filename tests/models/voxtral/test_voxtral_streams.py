@@ -12,7 +12,7 @@ from support.sound import FRANCE, STORY, only, pieces, silence
 from antiphon import ModelError, Notice, SpeechStarted, TextDelta, Transcript, TurnEnded, registry
 from antiphon.core.events import TurnDropped
 from antiphon.core.inputs import Clear, End, Flush, TranscribeOptions
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.models.voxtral.config import BLANK, DELAYS, WORD
 from antiphon.verify.voxtral_reference import trace
 
@@ -20,7 +20,7 @@ END_OF_TEXT, FIRST_WORD = 2, 1256
 
 
 def load(folder, **options):
-    return registry.load(registry.locate(str(folder)), LoadOptions(weights="f32", **options))
+    return registry.load(registry.locate(str(folder)), ModelSettings(weights="f32", **options))
 
 
 @pytest.fixture(scope="module")
@@ -178,7 +178,7 @@ def test_quiet_speech_is_brought_up_to_level_and_faint_noise_is_not(model, say):
 
 def test_encoder_passes_have_the_set_size_and_grow_while_a_stream_is_behind(voxtral, say):
     def passes(positions, packet):
-        model, sizes = load(voxtral, encoder_positions=positions), []
+        model, sizes = load(voxtral, extra={"encoder_positions": positions}), []
         stream, text = model.open(0, TranscribeOptions()), ""
         for samples in pieces(say(STORY), packet):
             stream.push(samples, 0)

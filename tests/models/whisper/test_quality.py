@@ -8,7 +8,7 @@ from support.sound import only, wav
 from antiphon import Transcript, registry
 from antiphon.bench.peers import python_packages
 from antiphon.core.inputs import TranscribeOptions
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.verify.corpus import load_clips
 from antiphon.verify.wer import matched_words, word_error_rate
 
@@ -37,7 +37,7 @@ def test_one_long_file_is_as_good_as_its_clips(engine, clips, offline):
 
 
 def test_live_text_is_within_two_points_of_offline(clips, offline):
-    driver = Driver(registry.load(registry.locate("whisper-base"), LoadOptions()))
+    driver = Driver(registry.load(registry.locate("whisper-base"), ModelSettings()))
     stream = driver.open(TranscribeOptions())
     driver.play(stream, np.concatenate([clip.samples for clip in clips]))
     text = only(Transcript, driver.finish(stream))[0].text

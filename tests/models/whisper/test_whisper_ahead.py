@@ -9,7 +9,7 @@ from support.sound import only, silence
 
 from antiphon import Transcript, registry
 from antiphon.core.inputs import Clear, Flush, TranscribeOptions
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.models.whisper.chunks import Chunker
 from antiphon.models.whisper.stream import WhisperStream
 from antiphon.verify.corpus import SENTENCES
@@ -19,7 +19,7 @@ FILE = TranscribeOptions(live=False)
 
 @pytest.fixture(scope="module")
 def whisper():
-    return registry.load(registry.locate("whisper-tiny"), LoadOptions())
+    return registry.load(registry.locate("whisper-tiny"), ModelSettings())
 
 
 @pytest.fixture(scope="module")
@@ -42,32 +42,32 @@ def in_turn(whisper, monkeypatch, *files):
         return run(whisper, *files)
 
 
-def test_the_same_words_and_times_take_half_the_steps(whisper, chunker, monkeypatch):
-    (expected, steps), (events, fewer) = in_turn(whisper, monkeypatch, chunker), run(whisper, chunker)
+def test_the_same_words_and_times_take_half_the_steps(whisper, chunks, monkeypatch):
+    (expected, steps), (events, fewer) = in_turn(whisper, monkeypatch, chunks), run(whisper, chunks)
     assert events == expected
     assert len(only(Transcript, events[0])[0].words) > 50
     assert fewer < steps / 2
     assert len(whisper._spares.free()) == 3
 
 
-def test_files_that_compete_for_the_spare_slots_keep_their_own_words(whisper, chunker, monkeypatch):
+def test_files_that_compete_for_the_spare_slots_keep_their_own_words(whisper, chunks, monkeypatch):
     files = chunks[:4], chunks[:1:-1]
     assert run(whisper, *files)[0] == in_turn(whisper, monkeypatch, *files)[0]
 
 
-def test_wrong_guesses_are_not_used(whisper, chunker, monkeypatch):
+def test_wrong_guesses_are_not_used(whisper, chunks, monkeypatch):
     foresee, expected = Chunker.foresee, in_turn(whisper, monkeypatch, chunks[:4])[0]
     monkeypatch.setattr(Chunker, "foresee", lambda *own: [r._replace(end=r.end - 40) for r in foresee(*own)])
     assert run(whisper, chunks[:4])[0] == expected
 
 
 @pytest.mark.parametrize("mark", [Flush(), Clear(), replace(FILE, language="de")], ids=["flush", "clear", "options"])
-def test_nothing_is_read_ahead_across_a_mark(whisper, chunker, monkeypatch, mark):
+def test_nothing_is_read_ahead_across_a_mark(whisper, chunks, monkeypatch, mark):
     items = [chunks[0], chunks[1][: -3 * 16_000], mark, chunks[2], chunks[3]]
     assert run(whisper, items)[0] == in_turn(whisper, monkeypatch, items)[0]
 
 
-def test_a_snapshot_taken_while_the_current_chunk_has_a_spare_slot_continues_alike(whisper, chunker):
+def test_a_snapshot_taken_while_the_current_chunk_has_a_spare_slot_continues_alike(whisper, chunks):
     stream = whisper.open(0, FILE)
     stream.push(np.concatenate(chunks[:4]), 0)
     stream.push(Flush(), 0)

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 
 from antiphon import ModelError, Transcript, registry
 from antiphon.core.inputs import TranscribeOptions
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels.rows import Rows, Span
 from antiphon.models.whisper.align import _warp
 from antiphon.models.whisper.vocabulary import Vocabulary
@@ -65,7 +65,7 @@ def test_the_large_models_layout_with_128_mels_and_shards(tmp_path, say):
 def test_an_english_only_model_is_given_no_language_token(tmp_path, say):
     checkpoints.tiny_whisper(tmp_path)
     (tmp_path / "generation_config.json").write_text(json.dumps({"is_multilingual": False}))
-    model = registry.load(registry.locate(str(tmp_path)), LoadOptions())
+    model = registry.load(registry.locate(str(tmp_path)), ModelSettings())
     assert model.info.languages == ("en",)
     assert len(model.vocabulary.opening("en", [])) == 2
     assert only(Transcript, Driver(model).alone(TranscribeOptions(live=False), [say(FRANCE)]))[0].language == "en"
@@ -105,7 +105,7 @@ def test_loading_is_strict(tmp_path, damage, message):
 @pytest.mark.parametrize("shards", [1, 2])
 def test_a_fine_tune_with_a_pickle_and_only_the_tokenizers_parts_gives_the_same_words(tmp_path, say, shards):
     def heard():
-        model = registry.load(registry.locate(str(tmp_path)), LoadOptions())
+        model = registry.load(registry.locate(str(tmp_path)), ModelSettings())
         options = TranscribeOptions(live=False, prompt="Zoë's <|endoftext|> 42")
         return model.vocabulary.encode(options.prompt), Driver(model).alone(options, [say(FRANCE)[:16_000]])
 

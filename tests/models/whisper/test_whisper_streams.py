@@ -11,7 +11,7 @@ from antiphon import SpeechStarted, TextDelta, Transcript, TurnEnded, registry
 from antiphon.audio.decode import read_audio
 from antiphon.core.events import Draft, SpeechResumed
 from antiphon.core.inputs import Clear, Flush, TranscribeOptions
-from antiphon.core.model import LoadOptions
+from antiphon.core.settings import ModelSettings
 from antiphon.models.whisper import chunks
 from antiphon.streaming.asr import endpointer
 from antiphon.verify.corpus import SENTENCES
@@ -231,7 +231,7 @@ def test_a_character_split_over_tokens_stays_in_one_word(whisper):
 
 @pytest.mark.slow
 def test_a_slot_forgets_the_last_callers_language(driver, say, shared):
-    fresh = hear(Driver(registry.load(registry.locate("whisper-base"), LoadOptions())), LIVE, say(STORY))[0]
+    fresh = hear(Driver(registry.load(registry.locate("whisper-base"), ModelSettings())), LIVE, say(STORY))[0]
     assert hear(driver, LIVE, read_audio(shared / "speech/other/fleurs-fr-000.ogg", 16_000))[0].language == "fr"
     assert hear(driver, LIVE, say(STORY))[0] == fresh
 

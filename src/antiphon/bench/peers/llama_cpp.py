@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file
 
 from antiphon.core.errors import ModelError
-from antiphon.core.model import Precision
+from antiphon.core.settings import Precision
 from antiphon.loading.checkpoint import read_json
 
 FORMATS = {"f32": "F32", "bf16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}

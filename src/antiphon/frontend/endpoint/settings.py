@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 import httpx
 
 from antiphon.core.errors import InputError
 from antiphon.core.inputs import check_range
+from antiphon.core.model import Role
 
 ExtraBody = Mapping[str, Any] | str | None  # a string holds a JSON object
 
@@ -19,6 +20,8 @@ _OWN_FIELDS = {"messages", "stream", "tools"}
 
 @dataclass(frozen=True)
 class ChatEndpoint:
+    role: ClassVar[Role] = "llm"
+
     url: str = field(repr=False)  # of the API's root
     model: str | None = None
     api_key: str | None = field(default=None, repr=False)

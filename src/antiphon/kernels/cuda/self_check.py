@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from antiphon.core.errors import InputError
-from antiphon.core.model import LoadOptions, Precision
+from antiphon.core.settings import ModelSettings, Precision
 from antiphon.kernels import target
 from antiphon.kernels.attention import Ring, vector_size
 from antiphon.kernels.cuda import gpu
@@ -24,7 +24,7 @@ _WINDOW, _HEAD_DIM = 70, 64
 
 def device_name(asked: str) -> str:
     """ "cpu" or "cuda:N". "auto" takes the first GPU if there is one."""
-    LoadOptions(asked)  # checks its spelling
+    ModelSettings(asked)  # checks its spelling
     count = torch.cuda.device_count() if asked != "cpu" and torch.cuda.is_available() else 0
     if asked == "cpu" or (asked == "auto" and not count):
         return "cpu"

@@ -12,7 +12,8 @@ from antiphon.audio.frames import Framer
 from antiphon.core.errors import InputError
 from antiphon.core.events import Event, Frame, Ready
 from antiphon.core.inputs import DuplexOptions, End, Flush, Item
-from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, Work, each
+from antiphon.core.model import CostProfile, ModelInfo, Outcome, Work, each
+from antiphon.core.settings import ModelSettings
 from antiphon.streaming import profiling
 
 SAMPLE_RATE, FRAME_SAMPLES = 24_000, 1920
@@ -67,7 +68,7 @@ class EchoStream:
 
 
 class Echo:
-    def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
+    def __init__(self, name: str, folder: Path, settings: ModelSettings) -> None:
         self.info = ModelInfo(name, "duplex", _SLOTS, "f32", SAMPLE_RATE, FRAME_S)
 
     def open(self, slot: int, options: DuplexOptions) -> EchoStream:

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from antiphon.core.events import Event
 from antiphon.core.inputs import ChatOptions
-from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, Pending, check_finite, each, finished
+from antiphon.core.model import CostProfile, ModelInfo, Outcome, Pending, check_finite, each, finished
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.loading import memory
 from antiphon.models.llama.stream import TOKEN_S, ChatStream
@@ -25,22 +26,22 @@ _PREAMBLE_BYTES = 32 << 20
 
 
 class Llama:
-    def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
-        self.template, dtype = ChatTemplate(folder), cache_dtype(options.precision, options.kv)
-        self.net = load_net(folder, options.precision, options.context, name, options.kv)
+    def __init__(self, name: str, folder: Path, settings: ModelSettings) -> None:
+        self.template, dtype = ChatTemplate(folder), cache_dtype(settings.precision, settings.kv)
+        self.net = load_net(folder, settings.precision, settings.context, name, settings.kv)
         slots = memory.small_model_slots(_SLOTS, self.net.slot_bytes(dtype))
         self._cache = self.net.new_cache(slots + 1, dtype)
         self._preambles = PromptCache(_PREAMBLE_BYTES)
         self.graphs = Graphs(slots)
         self._step = self.graphs.add(self._choose, Rows([Span(slots, 1, 1)]), torch.tensor([0]), as_rows([Draw()]))
         self.info = ModelInfo(
-            name, "llm", slots, options.precision, device=options.device, stream_bytes=self._cache.slot_bytes
+            name, "llm", slots, settings.precision, device=settings.device, stream_bytes=self._cache.slot_bytes
         )
 
     @staticmethod
-    def check(name: str, folder: Path, options: LoadOptions) -> None:
+    def check(name: str, folder: Path, settings: ModelSettings) -> None:
         ChatTemplate(folder)
-        check_config(folder, options.precision, options.context, name, options.kv)
+        check_config(folder, settings.precision, settings.context, name, settings.kv)
 
     def open(self, slot: int, options: ChatOptions) -> ChatStream:
         return ChatStream(self.template, self._cache, self._preambles, slot, options)

@@ -15,7 +15,8 @@ from antiphon.audio.frames import Framer
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Codes, Event
 from antiphon.core.inputs import CodecOptions, End, Flush, Item
-from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, Work, each
+from antiphon.core.model import CostProfile, ModelInfo, Outcome, Work, each
+from antiphon.core.settings import ModelSettings
 from antiphon.models.mimi.config import FRAME_POSITIONS, FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, find_weights
 from antiphon.models.mimi.net import MAX_FRAMES, HalfState, Pass, chunk_rows
 from antiphon.models.mimi.weights import load_net
@@ -74,10 +75,10 @@ class CodecStream:
 
 
 class Mimi:
-    def __init__(self, name: str, path: Path, options: LoadOptions) -> None:
+    def __init__(self, name: str, path: Path, settings: ModelSettings) -> None:
         """path: the weights, or a folder that holds them"""
         path, config = find_weights(path)
-        precision = options.precision
+        precision = settings.precision
         self.net = load_net(path, config, precision)
         self._halves, self._device = self.net.new_states(_SLOTS), self.net.frequencies.device
         self.info = ModelInfo(
@@ -89,7 +90,7 @@ class Mimi:
             FRAME_S,
             codebooks=config.codebooks,
             codebook_size=config.codebook_size,
-            device=options.device,
+            device=settings.device,
             stream_bytes=sum(half.cache.slot_bytes for half in self._halves),
         )
 

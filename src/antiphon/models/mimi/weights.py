@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from antiphon.core.model import Precision
+from antiphon.core.settings import Precision
 from antiphon.kernels import target, weight_cache
 from antiphon.kernels.linear import Linear, Norm, stacked
 from antiphon.models.mimi.config import FRAME_POSITIONS, MimiConfig

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from antiphon.core.model import KVPrecision, Precision
+from antiphon.core.settings import KVPrecision, Precision
 from antiphon.loading import memory
 from antiphon.models.mimi import layout as mimi_layout
 from antiphon.models.moshi.config import MoshiConfig

@@ -9,7 +9,8 @@ from torch import Tensor
 from antiphon.core.errors import InputError
 from antiphon.core.events import Event
 from antiphon.core.inputs import DuplexOptions
-from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, Pending, check_finite, each, finished
+from antiphon.core.model import CostProfile, ModelInfo, Outcome, Pending, check_finite, each, finished
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels.rows import Rows, Span
 from antiphon.models.mimi import weights as mimi_weights
 from antiphon.models.mimi.config import FRAME_POSITIONS, FRAME_S, FRAME_SAMPLES, SAMPLE_RATE
@@ -27,9 +28,9 @@ from antiphon.streaming.prompt_cache import PromptCache
 
 
 class Moshi:
-    def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
-        config, precision = MoshiConfig.read(folder).with_context(options.context), options.precision
-        slots = budget.slots_that_fit(name, config, precision, options.kv)
+    def __init__(self, name: str, folder: Path, settings: ModelSettings) -> None:
+        config, precision = MoshiConfig.read(folder).with_context(settings.context), settings.precision
+        slots = budget.slots_that_fit(name, config, precision, settings.kv)
         # What is quick to check comes before the minutes that the weights take.
         tokenizer = Tokenizer(folder / config.tokenizer_name, config.text_size, config.pad_token)
         presets = persona.load_presets(folder, config) if config.is_personaplex else {}
@@ -37,8 +38,8 @@ class Moshi:
         codec_precision = "int8" if precision == "int4" else precision
         codec = mimi_weights.load_net(folder / config.mimi_name, config.codec, codec_precision, config.codebooks)
         net = load_net(folder, config, precision)
-        cache = net.new_cache(slots + 1, cache_dtype(precision, options.kv))
-        needs = budget.needs(config, precision, options.kv)
+        cache = net.new_cache(slots + 1, cache_dtype(precision, settings.kv))
+        needs = budget.needs(config, precision, settings.kv)
         prompts = PromptCache(needs.scratch_bytes)
         self.shared = Shared(net, codec, tokenizer, presets, cache, *codec.new_states(slots + 1), prompts)
         self.graphs, self._work = Graphs(slots), FrameWork(self.shared, slots)
@@ -54,14 +55,14 @@ class Moshi:
             FRAME_S,
             voices=tuple(presets),
             has_role_prompt=config.is_personaplex,
-            device=options.device,
+            device=settings.device,
             stream_bytes=needs.stream_bytes,
         )
 
     @staticmethod
-    def check(name: str, folder: Path, options: LoadOptions) -> None:
+    def check(name: str, folder: Path, settings: ModelSettings) -> None:
         budget.slots_that_fit(
-            name, MoshiConfig.read(folder).with_context(options.context), options.precision, options.kv
+            name, MoshiConfig.read(folder).with_context(settings.context), settings.precision, settings.kv
         )
 
     def open(self, slot: int, options: DuplexOptions) -> DuplexStream:

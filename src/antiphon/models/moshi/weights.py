@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from antiphon.core.model import Precision
+from antiphon.core.settings import Precision
 from antiphon.kernels import target
 from antiphon.kernels.linear import Deferred, Linear, Norm, stacked
 from antiphon.loading.checkpoint import Checkpoint

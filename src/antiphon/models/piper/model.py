@@ -5,7 +5,8 @@ from pathlib import Path
 
 from antiphon.core.errors import ModelError
 from antiphon.core.inputs import SpeakOptions
-from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, each
+from antiphon.core.model import CostProfile, ModelInfo, Outcome, each
+from antiphon.core.settings import ModelSettings
 from antiphon.models.piper.stream import PiperStream
 from antiphon.models.piper.voice import Voice
 from antiphon.streaming import profiling
@@ -14,12 +15,12 @@ _SLOTS = 32
 
 
 class Piper:
-    def __init__(self, name: str, path: Path, options: LoadOptions) -> None:
+    def __init__(self, name: str, path: Path, settings: ModelSettings) -> None:
         """path: an .onnx file, or a folder that holds one"""
         graphs = sorted(path.glob("*.onnx")) if path.is_dir() else [path]
         if len(graphs) != 1:
             raise ModelError(f"{path} holds {len(graphs)} Piper voices; name the .onnx file of one")
-        self._voice = Voice(graphs[0], options.threads or 1)
+        self._voice = Voice(graphs[0], settings.threads or 1)
         voices = (graphs[0].stem, *self._voice.speakers)
         rate, languages = self._voice.sample_rate, (self._voice.language,)
         self.info = ModelInfo(name, "tts", _SLOTS, "f32", rate, languages=languages, voices=voices, own_lane=True)

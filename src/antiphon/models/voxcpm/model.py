@@ -9,7 +9,8 @@ from torch import Tensor
 
 from antiphon.core.events import Audio, Event, Samples
 from antiphon.core.inputs import Flush, SpeakOptions
-from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, Pending, Precision, check_finite, each
+from antiphon.core.model import CostProfile, ModelInfo, Outcome, Pending, check_finite, each
+from antiphon.core.settings import ModelSettings, Precision
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.loading import memory
 from antiphon.models.voxcpm.config import VoxConfig
@@ -26,22 +27,22 @@ from antiphon.streaming.prompt_cache import PromptCache
 _PROMPT_BYTES = 128 << 20
 
 
-def slots_that_fit(name: str, config: VoxConfig, options: LoadOptions) -> int:
-    precision = options.precision
+def slots_that_fit(name: str, config: VoxConfig, settings: ModelSettings) -> int:
+    precision = settings.precision
     narrower: tuple[Precision, ...] = ("int8", "int4")
-    smaller = {f"--weights {own}": needs(config, own, options.kv) for own in narrower}
+    smaller = {f"--weights {own}": needs(config, own, settings.kv) for own in narrower}
     return memory.slots_that_fit(
-        name, precision, needs(config, precision, options.kv), smaller, "piper needs under 1 GB"
+        name, precision, needs(config, precision, settings.kv), smaller, "piper needs under 1 GB"
     )
 
 
 class VoxCPM:
-    def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
-        config, precision = VoxConfig.read(folder), options.precision
-        slots, tokenizer = slots_that_fit(name, config, options), Tokenizer(folder)
+    def __init__(self, name: str, folder: Path, settings: ModelSettings) -> None:
+        config, precision = VoxConfig.read(folder), settings.precision
+        slots, tokenizer = slots_that_fit(name, config, settings), Tokenizer(folder)
         encoder, decoder = load_vae(folder, config.vae)  # first, while a pickle that is read whole still fits
         net = load_net(folder, config, precision, slots * VAE_PATCHES)
-        cache = config.languages.new_cache(slots + 1, config.context, cache_dtype(precision, options.kv))
+        cache = config.languages.new_cache(slots + 1, config.context, cache_dtype(precision, settings.kv))
         tails = new_tails(slots + 1, encoder.tail_values), new_tails(slots + 1, decoder.tail_values)
         self.shared = Shared(net, tokenizer, encoder, decoder, cache, *tails, PromptCache(_PROMPT_BYTES))
         self.graphs, row, patch = (
@@ -66,13 +67,13 @@ class VoxCPM:
             patch_s,
             clip_rate=clip_rate,
             sets_speed=False,
-            device=options.device,
+            device=settings.device,
             stream_bytes=cache.slot_bytes,
         )
 
     @staticmethod
-    def check(name: str, folder: Path, options: LoadOptions) -> None:
-        slots_that_fit(name, VoxConfig.read(folder), options)
+    def check(name: str, folder: Path, settings: ModelSettings) -> None:
+        slots_that_fit(name, VoxConfig.read(folder), settings)
 
     def open(self, slot: int, options: SpeakOptions) -> SpeechStream:
         return SpeechStream(self.shared, slot, options)

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from antiphon.core.model import KVPrecision, Precision
+from antiphon.core.settings import KVPrecision, Precision
 from antiphon.kernels import target
 from antiphon.kernels.linear import Linear, Norm
 from antiphon.loading import memory

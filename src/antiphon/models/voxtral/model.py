@@ -9,7 +9,8 @@ from torch import Tensor
 
 from antiphon.core.events import Event, Samples
 from antiphon.core.inputs import TranscribeOptions
-from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, Pending, Precision, check_finite, each
+from antiphon.core.model import CostProfile, ModelInfo, Outcome, Pending, check_finite, each
+from antiphon.core.settings import ModelSettings, Precision
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.loading import memory
 from antiphon.models.voxtral.config import (
@@ -23,6 +24,7 @@ from antiphon.models.voxtral.config import (
 )
 from antiphon.models.voxtral.net import HEARD_SAMPLES, POSITION_MELS
 from antiphon.models.voxtral.run import OPENING
+from antiphon.models.voxtral.spec import EncoderSettings
 from antiphon.models.voxtral.stream import Shared, VoxtralStream
 from antiphon.models.voxtral.tekken import Tekken
 from antiphon.models.voxtral.weights import load_net, needs
@@ -35,31 +37,32 @@ from antiphon.streaming.asr.vad import SAMPLE_RATE, Detector
 _PROMPT_SAMPLES = 5 * POSITION_SAMPLES // 2
 
 
-def slots_that_fit(name: str, config: VoxtralConfig, options: LoadOptions) -> int:
-    precision, config = options.precision, config.with_context(options.context)
+def slots_that_fit(name: str, config: VoxtralConfig, settings: ModelSettings) -> int:
+    precision, config = settings.precision, config.with_context(settings.context)
     narrower: tuple[Precision, ...] = ("int8", "int4")
-    smaller = {f"--weights {w}": needs(config, w, w, options.kv) for w in narrower}
+    smaller = {f"--weights {w}": needs(config, w, w, settings.kv) for w in narrower}
     smaller["--weights int4 --kv int8"] = needs(config, "int4", "int4", "int8")
-    wanted = needs(config, precision, options.encoder_weights or precision, options.kv)
+    wanted = needs(config, precision, EncoderSettings(**settings.extra).encoder_weights or precision, settings.kv)
     return memory.slots_that_fit(name, precision, wanted, smaller, "whisper-base needs under 1 GB")
 
 
 class Voxtral:
-    def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
-        config, precision = VoxtralConfig.read(folder).with_context(options.context), options.precision
-        slots, encoder_precision = slots_that_fit(name, config, options), options.encoder_weights or precision
+    def __init__(self, name: str, folder: Path, settings: ModelSettings) -> None:
+        config, precision = VoxtralConfig.read(folder).with_context(settings.context), settings.precision
+        own = EncoderSettings(**settings.extra)
+        slots, encoder_precision = slots_that_fit(name, config, settings), own.encoder_weights or precision
         tekken, net = Tekken(folder, config.vocabulary), load_net(folder, config, precision, encoder_precision)
         encoder = config.encoder.stack.new_cache(
-            slots + 1, config.capacities[0], cache_dtype(encoder_precision, options.kv)
+            slots + 1, config.capacities[0], cache_dtype(encoder_precision, settings.kv)
         )
-        decoder = config.decoder.stack.new_cache(slots + 1, config.capacities[1], cache_dtype(precision, options.kv))
+        decoder = config.decoder.stack.new_cache(slots + 1, config.capacities[1], cache_dtype(precision, settings.kv))
         self._net, self._encoder_cache, self.graphs = net, encoder, Graphs(slots)
-        features = torch.zeros(options.encoder_positions, POSITION_MELS, config.mels)
+        features = torch.zeros(own.encoder_positions, POSITION_MELS, config.mels)
         self._encoder = self.graphs.add(self._hear, Rows([_frames(slots, 0, len(features))]), features)
         silence = torch.zeros(1, config.decoder.stack.dim), torch.tensor([[START, 1]])
         self._decoder = self.graphs.add(self._choose, Rows([Span(slots, 1, 1)]), *silence)
         opening = self._encode_opening(), encoder.snapshot(0, OPENING * ENCODER_FRAMES)
-        self.shared = Shared(net, tekken, Detector(), encoder, decoder, options.encoder_positions, *opening, {})
+        self.shared = Shared(net, tekken, Detector(), encoder, decoder, own.encoder_positions, *opening, {})
         self.info = ModelInfo(
             name,
             "asr",
@@ -68,13 +71,13 @@ class Voxtral:
             SAMPLE_RATE,
             POSITION_S,
             LANGUAGES,
-            device=options.device,
+            device=settings.device,
             stream_bytes=encoder.slot_bytes + decoder.slot_bytes,
         )
 
     @staticmethod
-    def check(name: str, folder: Path, options: LoadOptions) -> None:
-        slots_that_fit(name, VoxtralConfig.read(folder), options)
+    def check(name: str, folder: Path, settings: ModelSettings) -> None:
+        slots_that_fit(name, VoxtralConfig.read(folder), settings)
 
     def open(self, slot: int, options: TranscribeOptions) -> VoxtralStream:
         return VoxtralStream(self.shared, slot, options)

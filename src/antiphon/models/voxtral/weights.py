@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from antiphon.core.model import KVPrecision, Precision
+from antiphon.core.settings import KVPrecision, Precision
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.target import place
 from antiphon.loading import memory

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from antiphon.core.events import Event, Samples
 from antiphon.core.inputs import TranscribeOptions
-from antiphon.core.model import CostProfile, LoadOptions, ModelInfo, Outcome, Pending, check_finite, each, finished
+from antiphon.core.model import CostProfile, ModelInfo, Outcome, Pending, check_finite, each, finished
+from antiphon.core.settings import ModelSettings
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.kernels.target import place
 from antiphon.loading import memory
@@ -35,13 +36,13 @@ _STRETCH = 2  # a sole stream may have rounds this many times as long, which bea
 
 
 class Whisper:
-    def __init__(self, name: str, folder: Path, options: LoadOptions) -> None:
+    def __init__(self, name: str, folder: Path, settings: ModelSettings) -> None:
         self.vocabulary = Vocabulary(folder)
-        self.net = load_net(folder, options.precision, name)
+        self.net = load_net(folder, settings.precision, name)
         self._detector, self._suppression = Detector(), place(self.vocabulary.suppression)
         slots = memory.small_model_slots(_SLOTS, self.net.slot_bytes)
         # On a GPU they would outgrow the batches that were captured.
-        spares = min(MOST_AHEAD, _SPARE_BYTES // self.net.slot_bytes) if options.device == "cpu" else 0
+        spares = min(MOST_AHEAD, _SPARE_BYTES // self.net.slot_bytes) if settings.device == "cpu" else 0
         self._spares, self._caches = (
             Spares(range(slots + 1, slots + 1 + spares)),
             self.net.new_caches(slots + 1 + spares),
@@ -58,18 +59,18 @@ class Whisper:
             name,
             "asr",
             slots,
-            options.precision,
+            settings.precision,
             SAMPLE_RATE,
             FRAME_S,
             languages,
             translates,
-            device=options.device,
+            device=settings.device,
             stream_bytes=self.net.slot_bytes,
         )
 
     @staticmethod
-    def check(name: str, folder: Path, options: LoadOptions) -> None:
-        check_config(folder, options.precision, name)
+    def check(name: str, folder: Path, settings: ModelSettings) -> None:
+        check_config(folder, settings.precision, name)
 
     def open(self, slot: int, options: TranscribeOptions) -> WhisperStream:
         return WhisperStream(self.net, self.vocabulary, self._detector, self._caches, slot, self._spares, options)

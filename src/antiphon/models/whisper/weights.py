@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from antiphon.core.errors import ModelError
-from antiphon.core.model import Precision
+from antiphon.core.settings import Precision
 from antiphon.kernels.linear import Activation, Linear, Norm, stacked
 from antiphon.kernels.target import place
 from antiphon.loading import memory

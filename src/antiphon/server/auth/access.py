@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 from collections.abc import Iterable
+from typing import Any
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
@@ -31,19 +32,20 @@ class Access:
                 "or pass --allow-no-key if something else guards this server"
             )
 
-    def check(self, connection: HTTPConnection) -> None:
-        """A client secret opens one route, and leaves its settings in the scope for it."""
-        offered, scope, grant = _offered_keys(connection), connection.scope, None
-        if scope["type"] == "websocket" and scope["path"] == "/v1/realtime" and not asks_for_duplex(connection):
+    def check(self, connection: HTTPConnection, takes_secret: bool, key_in_query: str) -> dict[str, Any]:
+        """Returns the settings that a client secret holds."""
+        offered, grant = _offered_keys(connection, key_in_query), None
+        if takes_secret:
             grant = next(filter(None, map(self.signer.read, offered)), None)
         if not (grant and self._api_key):  # whoever has the key made the secret for a page of their own
             self._check_page(connection)
+        if grant and grant.has_expired:
+            raise _unauthorised("the client secret has expired; ask for a new one")
         if grant:
-            if grant.has_expired:
-                raise _unauthorised("the client secret has expired; ask for a new one")
-            scope["granted_session"] = grant.session
-        elif self._api_key and not any(hmac.compare_digest(key.encode(), self._api_key.encode()) for key in offered):
+            return grant.session
+        if self._api_key and not any(hmac.compare_digest(key.encode(), self._api_key.encode()) for key in offered):
             raise _unauthorised("the API key is missing or wrong")
+        return {}
 
     def _check_page(self, connection: HTTPConnection) -> None:
         if "*" in self.origins:
@@ -64,11 +66,6 @@ class Access:
             allowed = (urlsplit(origin).hostname for origin in self.origins)
             return name in ("", "localhost", *allowed) or name.endswith(".localhost")
         return True
-
-
-def asks_for_duplex(connection: HTTPConnection) -> bool:
-    """At Realtime's address, which vLLM-Omni's duplex protocol shares."""
-    return connection.query_params.get("duplex") in ("1", "true")
 
 
 def _hostname(host: str) -> str:
@@ -94,10 +91,10 @@ def _unauthorised(cause: str) -> RequestError:
     return RequestError(cause, "invalid_api_key", status=401)
 
 
-def _offered_keys(connection: HTTPConnection) -> list[str]:
+def _offered_keys(connection: HTTPConnection, key_in_query: str) -> list[str]:
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     offered = [token.strip()] if scheme.lower() == "bearer" else []
-    if connection.scope["path"] == "/api/chat":  # Moshi's clients send nothing but a query
-        offered += connection.query_params.getlist("worker_auth_id")
+    if key_in_query:
+        offered += connection.query_params.getlist(key_in_query)
     protocols = connection.scope.get("subprotocols", ())
     return offered + [name.removeprefix(_BROWSER_KEY) for name in protocols if name.startswith(_BROWSER_KEY)]

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from fastapi import APIRouter, HTTPException, Response
-
-router = APIRouter()
+from fastapi import HTTPException, Response
 
 # Not `mimetypes`: it obeys Windows' registry, where .js may be plain text, and a browser then refuses the modules.
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -21,12 +19,10 @@ _HEADERS = {
 }
 
 
-@router.api_route("/", methods=["GET", "HEAD"])
 def index() -> Response:
     return static("index.html")
 
 
-@router.api_route("/static/{name}", methods=["GET", "HEAD"])
 def static(name: str) -> Response:
     if (path := _FILES.get(name)) is None:
         raise HTTPException(404)

@@ -3,21 +3,17 @@
 import secrets
 from collections.abc import AsyncIterator
 
-from fastapi import APIRouter, WebSocket
 from pydantic import BaseModel
 
+from antiphon.audio.format import AudioFormat
 from antiphon.audio.ogg_opus import DECODED_RATE, OpusReader, OpusWriter
 from antiphon.core.errors import AntiphonError, InputError
 from antiphon.core.events import Frame, Ready
 from antiphon.core.inputs import DuplexOptions, Sampling
-from antiphon.frontend.client import EngineClient
-from antiphon.frontend.duplex import DuplexSession
-from antiphon.frontend.media import FrameInput
 from antiphon.server.errors import describe
-from antiphon.server.service import client_of, voice_name
-from antiphon.server.transport import sockets
-
-router = APIRouter()
+from antiphon.server.names import voice_name
+from antiphon.server.protocol import Caller
+from antiphon.sessions import Sessions
 
 # A frame's first byte.
 _HANDSHAKE, _AUDIO, _TEXT, _ERROR, _LAST_KIND = b"\0", b"\1", b"\2", b"\5", 6
@@ -42,9 +38,9 @@ class Query(BaseModel):
         return next((seed for seed in (own, self.seed) if seed is not None and seed >= 0), secrets.randbits(32))
 
 
-class Call:
-    def __init__(self, client: EngineClient, query: Query) -> None:
-        model = client.model("duplex")
+class MoshiHandler:
+    def __init__(self, sessions: Sessions, query: Query) -> None:
+        model = sessions.model("duplex")
         options = DuplexOptions(
             prompt=query.text_prompt,
             voice=voice_name(query.voice_prompt, model),
@@ -55,15 +51,14 @@ class Call:
             repetition_context=query.repetition_penalty_context,
         )
         self._reader, self._writer = OpusReader(), OpusWriter(model.sample_rate)
-        self._intake = FrameInput(DECODED_RATE, model)
-        self._session = DuplexSession(client, options)
+        self._session = sessions.duplex(options, AudioFormat(DECODED_RATE))
 
     async def handle(self, frame: bytes | str) -> list[bytes]:
         if isinstance(frame, str) or (frame and frame[0] > _LAST_KIND):
             raise InputError(f"frames must be binary, and start with a kind from 0 to {_LAST_KIND}")
         if frame[:1] == _AUDIO:
             packets = self._reader.read(frame[1:])
-            await self._session.apush(item for samples in packets for item in self._intake.items(samples))
+            await self._session.apush_items(item for samples in packets for item in self._session.intake.items(samples))
         return []
 
     async def output(self) -> AsyncIterator[bytes]:
@@ -79,12 +74,11 @@ class Call:
         self._session.cancel()
 
 
-def complaint(error: AntiphonError, _: str | None) -> bytes:
+def format_error(error: AntiphonError, _: str | None) -> bytes:
     message: str = describe(error)["message"]
     return _ERROR + message.encode()
 
 
-@router.websocket("/api/chat")
-async def chat(socket: WebSocket) -> None:
-    given = {name: value for name, value in socket.query_params.items() if value or name == "text_prompt"}
-    await sockets.serve(socket, lambda: Call(client_of(socket), Query.model_validate(given)), complaint, binary=True)
+async def start(caller: Caller) -> MoshiHandler:
+    given = {name: value for name, value in caller.query.items() if value or name == "text_prompt"}
+    return MoshiHandler(caller.sessions(), Query.model_validate(given))

@@ -9,14 +9,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from antiphon.core.errors import AntiphonError, BusyError
 from antiphon.frontend.session import new_watcher
-from antiphon.frontend.voices import MAX_CLIP_BYTES
 from antiphon.server.auth.access import Access
 from antiphon.server.errors import RequestError, error_response
 from antiphon.server.metrics import StreamWatcher
+from antiphon.server.protocol import Caller, Route
+from antiphon.server.routes import route_of
 from antiphon.server.service import Service
-from antiphon.server.transport.resume import is_resuming
-
-_INLINE_CLIP_BYTES = 15 << 20
+from antiphon.server.transport.resume import token_of
 
 
 class Guard:
@@ -24,25 +23,32 @@ class Guard:
         self._app, self._service, self._access, self._limits = app, service, access, service.limits
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or _is_public(scope):
+        if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
-        connection = HTTPConnection(scope)
+        connection, service = HTTPConnection(scope), self._service
+        route = route_of(connection)
+        if route and route.credentials == "none":
+            scope["caller"] = Caller(service)
+            return await self._app(scope, receive, send)
         try:
-            if not is_resuming(connection):
-                self._access.check(connection)
+            ways_in = (route.credentials == "key or client secret", route.key_in_query) if route else (False, "")
+            # A socket with a resume token gets that token's call or an error, and never a new call.
+            granted = {} if token_of(connection, route) else self._access.check(connection, *ways_in)
             if scope["type"] == "http":
-                receive, send = self._bounded_receive(connection, receive), self._bounded_send(send)
+                receive, send = self._bounded_receive(connection, route, receive), self._bounded_send(send)
         except AntiphonError as error:
             return await error_response(error)(scope, receive, send)
-        with self._counted(scope):
+        refusal, limit = None, self._limits.connections
+        if service.connections >= limit:
+            refusal = BusyError(f"the server has its limit of {limit} connections; try again shortly")
+        scope["caller"] = Caller(service, connection.query_params, granted, refusal, scope.get("method") != "GET")
+        with self._counted(route.path if route else ""):
             await self._app(scope, receive, send)
 
     @contextlib.contextmanager
-    def _counted(self, scope: Scope) -> Iterator[None]:
-        service, limit = self._service, self._limits.connections
-        if service.connections >= limit:  # the route says so, in its own protocol
-            scope["refusal"] = BusyError(f"the server has its limit of {limit} connections; try again shortly")
-        before = new_watcher.set(lambda: StreamWatcher(service.metrics, scope["route"].path))
+    def _counted(self, path: str) -> Iterator[None]:
+        service = self._service
+        before = new_watcher.set(lambda: StreamWatcher(service.metrics, path))
         service.connections += 1
         try:
             yield
@@ -50,8 +56,8 @@ class Guard:
             service.connections -= 1
             new_watcher.reset(before)
 
-    def _bounded_receive(self, connection: HTTPConnection, receive: Receive) -> Receive:
-        limit, idle_s = self._body_limit_bytes(connection.scope["path"]), self._limits.idle_s
+    def _bounded_receive(self, connection: HTTPConnection, route: Route | None, receive: Receive) -> Receive:
+        limit, idle_s = route.body_bytes(self._limits) if route else self._limits.json_bytes, self._limits.idle_s
         too_large = RequestError(f"the request is larger than the limit of {limit} bytes", "too_large", status=413)
         if int(connection.headers.get("content-length", 0)) > limit:
             raise too_large
@@ -79,17 +85,3 @@ class Guard:
                 await send(message)
 
         return bounded
-
-    def _body_limit_bytes(self, path: str) -> int:
-        if path in ("/v1/audio/transcriptions", "/v1/audio/translations"):
-            return self._limits.upload_bytes
-        clip_bytes = {"/v1/audio/speech": _INLINE_CLIP_BYTES, "/v1/audio/voices": MAX_CLIP_BYTES}.get(path, 0)
-        return self._limits.json_bytes + min(clip_bytes, self._limits.upload_bytes)
-
-
-def _is_public(scope: Scope) -> bool:
-    """The page has to load before it can ask for the key."""
-    path = scope["path"]
-    return path == "/health" or (
-        scope.get("method") in ("GET", "HEAD") and (path == "/" or path.startswith("/static/"))
-    )

@@ -1,4 +1,4 @@
-"""What carries a call's frames: one socket, or for a client that asks for it, one socket after another."""
+"""Carries a call over one socket after another, for a client that asks for it."""
 
 import asyncio
 import contextlib
@@ -6,57 +6,27 @@ import hashlib
 import json
 import secrets
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
-from fastapi import WebSocket, WebSocketDisconnect
 from starlette.requests import HTTPConnection
 
 from antiphon.core.errors import InputError
 from antiphon.server.errors import RequestError
-from antiphon.server.limits import limits_of
-
-Frame = str | bytes
+from antiphon.server.limits import Limits
+from antiphon.server.protocol import Frame, Route
+from antiphon.server.transport.exchange import DisconnectedError, Transport
 
 _TOKEN = "antiphon-resume."  # a subprotocol, so that it stays out of the URLs that proxies log
-_RESUMABLE_PATHS = ("/v1/realtime", "/v1/live/sessions", "/v1/duplex", "/v1/audio/speech/stream")
 _FOR_GOOD = (1000, 1001, 1002, 1007, 1009, 1012)  # the client left, broke the protocol, or the server is stopping
 _ACK_EVERY, _MAX_ACK_CHARS = 10, 100
 _FRAME_OVERHEAD_BYTES = 64  # or empty frames would be free
-_CLOSE_WAIT_S = 5
-
-
-class Transport:
-    """Both directions raise `WebSocketDisconnect` once the client is gone."""
-
-    def __init__(self, socket: WebSocket) -> None:
-        self._socket = socket
-
-    async def receive(self) -> Frame:
-        message = await self._socket.receive()
-        if message["type"] == "websocket.disconnect":
-            raise WebSocketDisconnect(message["code"])
-        return message.get("text") or message.get("bytes") or b""
-
-    async def send(self, frame: Frame) -> None:
-        try:
-            await (self._socket.send_bytes(frame) if isinstance(frame, bytes) else self._socket.send_text(frame))
-        except RuntimeError:  # another task found the socket closed first
-            raise WebSocketDisconnect from None
-
-    async def close(self, code: int, last: Frame | None = None) -> None:
-        with contextlib.suppress(WebSocketDisconnect, RuntimeError, TimeoutError):
-            async with asyncio.timeout(_CLOSE_WAIT_S):  # it may have stopped reading
-                if last is not None:
-                    await self.send(last)
-                await self._socket.close(code)
 
 
 class ResumableTransport:
     """Each side counts the other's frames, and keeps its own until they are acknowledged."""
 
-    def __init__(self, socket: WebSocket) -> None:
-        self.path, self._limits, self._held = socket.scope["path"], limits_of(socket), socket.app.state.held
-        self._token = f"{socket.app.state.replica}.{secrets.token_urlsafe(32)}".lstrip(".")
+    def __init__(self, token: str, limits: Limits) -> None:
+        self._token, self._limits = token, limits
         self._inbox: deque[Frame] = deque()
         self._outbox: deque[Frame] = deque()
         self._inbox_bytes = self._outbox_bytes = 0
@@ -64,10 +34,9 @@ class ResumableTransport:
         self._acknowledged = 0  # of output: the number of the outbox's first frame
         self._transport: Transport | None = None
         self._close_code: int | None = None
-        self._is_over = False
+        self.is_over = False
         self._expiry: asyncio.TimerHandle | None = None
         self._changed = asyncio.Event()
-        self._held[_digest(self._token)] = self
 
     async def receive(self) -> Frame:
         await self._until(lambda: bool(self._inbox))
@@ -87,12 +56,11 @@ class ResumableTransport:
             self._keep(last)
         self._close_code = code
         self._notify()
-        with contextlib.suppress(WebSocketDisconnect, TimeoutError):
+        with contextlib.suppress(DisconnectedError, TimeoutError):
             await asyncio.wait_for(self._until(lambda: False), self._limits.resume_s)
 
     def end(self) -> None:
-        self._is_over = True
-        self._held.pop(_digest(self._token), None)
+        self.is_over = True
         if self._expiry:
             self._expiry.cancel()
         self._notify()
@@ -107,7 +75,7 @@ class ResumableTransport:
         self._acknowledge(received)
         tasks = [asyncio.ensure_future(loop) for loop in (self._read(transport), self._write(transport, received))]
         try:
-            with contextlib.suppress(WebSocketDisconnect):
+            with contextlib.suppress(DisconnectedError):
                 await self._until(lambda: self._transport is not transport)
         finally:
             for task in tasks:
@@ -131,10 +99,10 @@ class ResumableTransport:
                     self._inbox.append(frame)
                     self._inbox_bytes += _size_bytes(frame)
                     self._notify()
-        except WebSocketDisconnect as left:
+        except DisconnectedError as left:
             if self._transport is not transport:
                 return
-            if left.code in _FOR_GOOD or self._is_over:
+            if left.code in _FOR_GOOD or self.is_over:
                 return self.end()
             self._transport, self._expiry = None, asyncio.get_running_loop().call_later(self._limits.resume_s, self.end)
             self._notify()
@@ -181,33 +149,53 @@ class ResumableTransport:
         changed.set()
 
     async def _until(self, condition: Callable[[], bool]) -> None:
-        while not self._is_over and not condition():
+        while not self.is_over and not condition():
             await self._changed.wait()
-        if self._is_over:
-            raise WebSocketDisconnect
+        if self.is_over:
+            raise DisconnectedError
 
 
-def is_resuming(connection: HTTPConnection) -> bool:
-    """Such a socket gets its token's call or `resume_failed`, and never a new call. So it needs no key."""
-    return bool(_token_of(connection))
+class HeldCalls:
+    """The calls that can be resumed on this server, which may be one `replica` of a cluster."""
+
+    def __init__(self, replica: str) -> None:
+        self._replica = replica
+        self._calls: dict[tuple[bytes, str], ResumableTransport] = {}
+
+    @contextlib.asynccontextmanager
+    async def hold(self, path: str, first: Transport, limits: Limits) -> AsyncIterator[Transport]:
+        token = f"{self._replica}.{secrets.token_urlsafe(32)}".lstrip(".")
+        self._calls[_digest(token), path] = call = ResumableTransport(token, limits)
+        carrying = asyncio.ensure_future(call.carry(first, 0))
+        try:
+            yield call
+        finally:
+            self._calls.pop((_digest(token), path)).end()
+            await carrying
+
+    async def resume(self, token: str, path: str, transport: Transport, received: str) -> None:
+        if not (received.isdecimal() and len(received) < 19):
+            raise RequestError('resume must be "new", or the number of messages received', param="resume")
+        if (call := self._calls.get((_digest(token), path))) is None or call.is_over:
+            raise RequestError("no call is waiting for this token; it has ended or expired", "resume_failed", "resume")
+        await call.carry(transport, int(received))
+
+    def end_all(self) -> None:
+        for call in self._calls.values():
+            call.end()
 
 
-def held_call(connection: HTTPConnection) -> ResumableTransport | None:
-    """The call that this socket is here to resume."""
-    call: ResumableTransport | None = connection.app.state.held.get(_digest(_token_of(connection)))
-    return call if call and call.path == connection.scope["path"] else None
-
-
-def holder_of(connection: HTTPConnection) -> str:
-    """The replica on which that call was, if it was on one."""
-    return _token_of(connection).rpartition(".")[0]
-
-
-def _token_of(connection: HTTPConnection) -> str:
-    is_resumable = connection.scope["type"] == "websocket" and connection.scope["path"] in _RESUMABLE_PATHS
+def token_of(connection: HTTPConnection, route: Route | None) -> str:
+    """Empty unless the socket is here to resume a call."""
+    is_resumable = route and route.method == "WebSocket" and not route.is_binary
     if not is_resumable or connection.query_params.get("resume", "new") == "new":
         return ""
     return next((name.removeprefix(_TOKEN) for name in connection.scope["subprotocols"] if name.startswith(_TOKEN)), "")
+
+
+def holder_of(token: str) -> str:
+    """The replica that holds the token's call, if one does."""
+    return token.rpartition(".")[0]
 
 
 def _digest(token: str) -> bytes:

@@ -142,7 +142,7 @@ INLINE void add_values(float sum[FEW][MAX_HEAD_DIM], const vf fade[FEW], float s
 }
 
 // One query or FEW, with the lanes along the head's dimensions: for streaming, which is bound by reading the cache.
-// They start at `number`. Only one at a time may have rolled past sinks' keys.
+// They start at `number`. Only one at a time may have rolled past the sinks.
 INLINE void attend_few(const Attention *op, const Task *task, int64_t number, int few, int precision, int64_t dim) {
     const Cache *cache = &op->cache;
     const int64_t last = task->first + task->count - 1, bytes = vector_bytes(precision, dim);

@@ -99,7 +99,7 @@ INLINE void integer_tile(const Product *product, const char *x, int64_t panel, A
         const uint8_t *group = w + half / 2 * group_bytes(precision);
         vi sum[TILE_ROWS][2];  // 32 products of 8 * 127 fit 16 bits
         UNROLL for (int r = 0; r < rows; r++) sum[r][0] = sum[r][1] = splat_int(ROW_END(r)->halves[half]);
-        prefetch(ahead.next), ahead.next += ahead.costs / 2;  // for the multipliers
+        prefetch(ahead.next), ahead.next += ahead.pace / 2;  // for the multipliers
         group_sums(sum, group + (2 + half % 2 * HALF_GROUP / 2) * PANEL + 4 * column, &ahead, a, row_bytes, rows, precision);
         UNROLL for (int v = 0; v < 2; v++) {
             const vi multipliers = load_multipliers((const int8_t *)group + half % 2 * PANEL + column + v * LANES);

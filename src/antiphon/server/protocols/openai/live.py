@@ -1,36 +1,29 @@
-"""WebSocket /v1/live/sessions: OpenAI's full-duplex protocol, answered by the duplex model or else the cascade."""
+"""WebSocket /v1/live/sessions: OpenAI's full-duplex protocol, answered by a duplex model or the cascade."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import AsyncIterator
 from typing import Any, Literal, Self
 
-import numpy as np
-from fastapi import APIRouter, WebSocket
 from pydantic import BaseModel, Field, model_validator
 
 from antiphon.agent.cascade import Cascade, CascadeOptions
 from antiphon.agent.history import Entry
 from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyOptions
 from antiphon.audio import g711
-from antiphon.audio.pcm import Pcm16Reader, to_pcm16
+from antiphon.audio.format import AudioFormat
 from antiphon.audio.playout import Playout
 from antiphon.audio.resample import Resampler
 from antiphon.core import events
 from antiphon.core.errors import AntiphonError
-from antiphon.core.inputs import DuplexOptions, SpeakOptions, TranscribeOptions, check_prompt
-from antiphon.frontend.client import EngineClient
+from antiphon.core.inputs import SpeakOptions, TranscribeOptions, check_prompt
 from antiphon.frontend.duplex import DuplexSession
-from antiphon.frontend.media import AudioInput, FrameInput
 from antiphon.server.errors import RequestError, describe
-from antiphon.server.limits import SessionSettings, limits_of
+from antiphon.server.limits import SessionSettings
+from antiphon.server.names import Voice, check_model, duplex_options, with_voice
+from antiphon.server.protocol import Caller, Json, from_base64, new_id, to_base64, unknown_event
 from antiphon.server.protocols.openai.realtime.settings import LAWS
-from antiphon.server.service import check_model, client_of, voice_name, with_wire_voice
-from antiphon.server.transport import sockets
-from antiphon.server.transport.sockets import Json
-
-router = APIRouter()
+from antiphon.sessions import Sessions
 
 _TURN_SILENCE_MS = 500
 _LEAD_S = 0.2  # the protocol cannot take audio back, so the cascade's is sent only this long before it is due
@@ -51,7 +44,7 @@ class Format(BaseModel):
 
 
 class Output(BaseModel):
-    voice: str | dict[str, str] | None = None
+    voice: Voice = None
 
 
 class Audio(BaseModel):
@@ -79,6 +72,19 @@ class Settings(SessionSettings):
     input: list[Item] | None = Field(default=None, exclude=True)  # the history has limits of its own
     delegation: Delegation | None = None
 
+    @property
+    def format(self) -> Format:
+        return (self.audio and self.audio.format) or Format()
+
+    @property
+    def voice(self) -> Voice:
+        return self.audio.output.voice if self.audio and self.audio.output else None
+
+    async def cascade(self, sessions: Sessions) -> CascadeOptions:
+        speaker = await with_voice(SpeakOptions(), sessions, self.voice)
+        reply = ReplyOptions(self.instructions or DEFAULT_INSTRUCTIONS, voice=speaker)
+        return CascadeOptions(TranscribeOptions(turn_silence_ms=_TURN_SILENCE_MS), reply)
+
 
 class _Start(BaseModel):
     session: Settings
@@ -95,71 +101,70 @@ class _Inject(BaseModel):
 class Conversation:
     """A session that has started."""
 
-    def __init__(self, client: EngineClient, settings: Settings, max_items: int) -> None:
-        audio = settings.audio or Audio()
-        coding, voice = audio.format or Format(), audio.output.voice if audio.output else None
-        check_model(settings.model, client, *client.models)
-        self.muted = False
-        self._rate, self._law, self._pcm = coding.rate, LAWS.get(coding.type), Pcm16Reader()
-        self._heard = self._said = self._transcribed_ms = 0  # samples in; samples out, silences counted
-        self._playout = Playout()
-        self.session: Cascade | DuplexSession
-        if "duplex" in client.models:
-            model = client.model("duplex")
+    def __init__(self, session: Cascade | DuplexSession, settings: Settings) -> None:
+        self.session, self._settings, self._id = session, settings, new_id("live")
+        self._format = audio = session.intake.format
+        from_hz = audio.sample_rate if isinstance(session, Cascade) else session.channels[0].model.sample_rate
+        self._resampler, self._playout = Resampler(from_hz, audio.sample_rate), Playout()
+        self._said = self._transcribed_ms = 0  # samples out, silences counted
+
+    @classmethod
+    async def start(cls, sessions: Sessions, settings: Settings, max_items: int) -> Self:
+        named = check_model(settings.model, sessions)
+        audio = AudioFormat(settings.format.rate, LAWS.get(settings.format.type))
+        if named.role == "duplex" if named else sessions.client.has("duplex"):
+            model = sessions.model("duplex")
             if settings.input:
                 raise RequestError(f"{model.name} cannot start from a history", param="session.input")
-            # Moshi would say its instructions aloud.
-            options = DuplexOptions(
-                True, settings.instructions if model.has_role_prompt else None, voice_name(voice, model)
+            return cls(sessions.duplex(duplex_options(model, settings.instructions, settings.voice), audio), settings)
+        history = [_entry(item.role, "\n".join(part.text for part in item.content)) for item in settings.input or ()]
+        cascade = sessions.converse(await settings.cascade(sessions), audio)
+        cascade.history.max_entries = max_items
+        for entry in history:
+            cascade.history.add(entry)
+        return cls(cascade, settings)
+
+    async def update(self, sessions: Sessions, given: Settings) -> None:
+        """The cascade's instructions and voice can change. Any other change is refused."""
+        old, session = self._settings, self.session
+        new = old.model_copy(update={name: getattr(given, name) for name in given.model_fields_set})
+        if given.audio:
+            new.audio = Audio(
+                format=given.audio.format or old.format, output=given.audio.output or Output(voice=old.voice)
             )
-            self._resampler = Resampler(model.sample_rate, coding.rate)
-            self._intake: AudioInput = FrameInput(coding.rate, model)
-            self.session = DuplexSession(client, options.sampled(None, secrets.randbits(32)))
-        else:
-            speech = with_wire_voice(SpeakOptions(), client, voice)
-            reply = ReplyOptions(settings.instructions or DEFAULT_INSTRUCTIONS, voice=speech)
-            history = [
-                _entry(item.role, "\n".join(part.text for part in item.content)) for item in settings.input or ()
-            ]
-            self._resampler = Resampler(coding.rate, coding.rate)
-            self._intake = AudioInput(coding.rate, client.model("asr").sample_rate)
-            self.session = Cascade(
-                client, CascadeOptions(TranscribeOptions(turn_silence_ms=_TURN_SILENCE_MS), reply), coding.rate
-            )
-            self.session.history.max_entries = max_items
-            for entry in history:
-                self.session.history.add(entry)
-        self._resource = {
-            **settings.model_dump(exclude_none=True, include={"model", "instructions"}),
-            **{"id": sockets.new_id("live"), "status": "active", "expires_at": _NEVER_S},
-            "audio": {"format": coding.model_dump(), "output": {"voice": voice}},
-        }
+        fixed = ["model", "format", "input", *([] if isinstance(session, Cascade) else ["instructions", "voice"])]
+        if changed := [name for name in fixed if getattr(new, name) != getattr(old, name)]:
+            raise RequestError(f"the {changed[0]} cannot change once this call has started", "invalid_state", "session")
+        if isinstance(session, Cascade):
+            session.configure(await new.cascade(sessions))
+        self._settings = new
 
     def describe(self, kind: str, cause: Any, **fields: Any) -> Json:
-        return {"type": f"session.{kind}", "session": self._resource, "client_event_id": cause, **fields}
+        settings = self._settings
+        resource = {
+            **settings.model_dump(exclude_none=True, include={"model", "instructions"}),
+            **{"id": self._id, "status": "active", "expires_at": _NEVER_S},
+            "audio": {"format": settings.format.model_dump(), "output": {"voice": settings.voice}},
+        }
+        return {"type": f"session.{kind}", "session": resource, "client_event_id": cause, **fields}
 
     @property
     def heard_s(self) -> float:
-        return self._heard / self._rate
-
-    async def append(self, data: bytes) -> None:
-        samples = self._law.decode(data) if self._law else self._pcm.read(data)
-        self._heard += samples.size
-        await self.session.apush(self._intake.items(np.zeros_like(samples) if self.muted else samples))
+        return self.session.intake.heard_s
 
     def inject(self, kind: str, text: str) -> None:
         if not isinstance(self.session, Cascade):
             raise RequestError("a duplex model takes no text once the call has started", "unsupported_event", "type")
-        with self.session.lock:
-            self.session.history.add(_entry("developer", text))
-            if kind == "commentary":
-                self.session.respond(self.session.options.reply)
+        self.session.history.add(_entry("developer", text))
+        if kind == "commentary":
+            self.session.respond(self.session.options.reply)
 
     def finish(self) -> None:
         """A duplex model still answers the audio that it was sent; the cascade stops talking."""
-        self.session.cancel() if isinstance(self.session, Cascade) else self.session.finish(self._intake.rest())
+        self.session.cancel() if isinstance(self.session, Cascade) else self.session.finish()
 
     async def output(self) -> AsyncIterator[Json]:
+        rate = self._format.sample_rate
         while (event := await self.session.next_event()) is not None:
             if isinstance(event, events.SpeechStarted):
                 self._transcribed_ms = round(1000 * event.at_s)
@@ -169,29 +174,25 @@ class Conversation:
             elif isinstance(event, events.Notice):
                 yield _delta("input_transcript", "", *[self._transcribed_ms] * 2) | {"warning": event.message}
             elif isinstance(event, events.ReplyStarted):
-                self._said = max(self._said, self._heard)
+                self._said = max(self._said, round(self.heard_s * rate))
             elif isinstance(event, events.ReplyEnded) and event.error:
-                yield _complaint(event.error, None)
+                yield format_error(event.error, None)
             elif isinstance(event, events.Audio):
-                samples, start_ms = self._resampler.process(event.samples), 1000 * self._said // self._rate
+                samples, start_ms = self._resampler.process(event.samples), 1000 * self._said // rate
                 self._said += samples.size
-                span_ms = start_ms, 1000 * self._said // self._rate
-                yield _delta(
-                    "output_audio",
-                    sockets.to_base64(self._law.encode(samples) if self._law else to_pcm16(samples)),
-                    *span_ms,
-                )
+                span_ms = start_ms, 1000 * self._said // rate
+                yield _delta("output_audio", to_base64(self._format.encode(samples)), *span_ms)
                 if event.text:
                     yield _delta("output_transcript", event.text, *span_ms)
                 if not isinstance(event, events.Frame):
-                    self._playout.add(samples.size / self._rate, time.monotonic())
+                    self._playout.add(samples.size / rate, time.monotonic())
                     await asyncio.sleep(self._playout.ahead_s(time.monotonic()) - _LEAD_S)
 
 
-class Call:
-    def __init__(self, connection: WebSocket) -> None:
-        self._connection = connection
-        client_of(connection)  # a server that is not ready says so at once
+class LiveHandler:
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        caller.sessions()  # a server that is not ready says so at once
         self._started: asyncio.Future[Conversation] = asyncio.get_running_loop().create_future()
         self._conversation: Conversation | None = None
         self._start_id: str | None = None
@@ -203,30 +204,30 @@ class Call:
         if (kind == "session.start") != (conversation is None):
             raise RequestError("session.start must be the first event, and come once", "invalid_state", "type")
         if conversation is None:
-            client, max_items = client_of(self._connection), limits_of(self._connection).history_items
-            self._conversation = Conversation(client, _Start.model_validate(event).session, max_items)
+            self._sessions, settings = self._caller.sessions(), _Start.model_validate(event).session
+            self._conversation = await Conversation.start(self._sessions, settings, self._caller.limits.history_items)
             self._start_id = cause
             self._started.set_result(self._conversation)
             await asyncio.sleep(0)  # the writer says that it has started before anything else is answered
             return []
         match kind.split(".") if isinstance(kind, str) else kind:
             case ["session", "input_audio", "append"]:
-                await conversation.append(sockets.from_base64(_Append.model_validate(event).audio))
+                await conversation.session.apush(from_base64(_Append.model_validate(event).audio))
             case ["session", "input_audio", "mute" | "unmute" as action]:
-                conversation.muted = action == "mute"
+                conversation.session.intake.is_muted = action == "mute"
                 return [{"type": f"{kind}d", "client_event_id": cause}]
             case ["session", "instructions" | "thinking" | "commentary" as what, "append"]:
                 conversation.inject(what, _Inject.model_validate(event).content)
                 now_ms = round(1000 * conversation.heard_s)
                 return [{"type": f"{kind}ed", "client_event_id": cause, "start_ms": now_ms, "end_ms": now_ms}]
             case ["session", "update"]:
-                _Start.model_validate(event)
+                await conversation.update(self._sessions, _Start.model_validate(event).session)
                 return [conversation.describe("updated", cause)]
             case ["session", "close"]:
                 self._close_id = cause
                 conversation.finish()
             case _:
-                raise sockets.unknown_event(kind)
+                raise unknown_event(kind)
         return []
 
     async def output(self) -> AsyncIterator[Json]:
@@ -252,10 +253,9 @@ def _delta(kind: str, delta: str, start_ms: int, end_ms: int) -> Json:
     return {"type": f"session.{kind}.delta", "delta": delta, "start_ms": start_ms, "end_ms": end_ms}
 
 
-def _complaint(error: AntiphonError, event_id: str | None) -> Json:
+def format_error(error: AntiphonError, event_id: str | None) -> Json:
     return {"type": "error", "client_event_id": event_id, "error": {**describe(error), "client_event_id": event_id}}
 
 
-@router.websocket("/v1/live/sessions")
-async def live(socket: WebSocket) -> None:
-    await sockets.serve(socket, lambda: Call(socket), _complaint)
+async def start(caller: Caller) -> LiveHandler:
+    return LiveHandler(caller)

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
@@ -14,19 +14,16 @@ from antiphon.audio.encode import FORMATS, StreamEncoder, encode
 from antiphon.core.events import Audio, Notice, OutputEnded, Samples
 from antiphon.core.inputs import SpeakOptions
 from antiphon.core.model import ModelInfo
-from antiphon.frontend.client import EngineClient
-from antiphon.frontend.media import TextInput
-from antiphon.frontend.speech import SpeechSession, check_said, with_clip
+from antiphon.frontend.speech import SpeechSession, check_said
 from antiphon.server.errors import RequestError
 from antiphon.server.file_queue import file_queue_of
-from antiphon.server.limits import limits_of
-from antiphon.server.service import check_model, client_of, running_client_of, with_wire_voice
+from antiphon.server.names import Voice, check_model, with_voice
+from antiphon.server.protocol import caller_of, to_base64
 from antiphon.server.transport.responses import Streamed, begun, server_sent, unless_disconnected, warn
-from antiphon.server.transport.sockets import to_base64
+from antiphon.sessions import Sessions
+from antiphon.sessions.speakers import with_clip
 from antiphon.text.scripts import readable
 from antiphon.text.speakable import speakable
-
-router = APIRouter()
 
 SAMPLE_RATE = 24_000  # whatever the voice's own: `pcm` has no header, and clients assume this
 
@@ -37,7 +34,7 @@ class Speaker(BaseModel):
     """Who speaks and how, here and on the streamed-text socket."""
 
     model: str | None = None
-    voice: str | dict[str, str] | None = None
+    voice: Voice = None
     speed: float = Field(default=1, ge=0.25, le=4)
     instructions: str | None = None
     ref_audio: str | None = None
@@ -46,10 +43,9 @@ class Speaker(BaseModel):
     guidance: float = SpeakOptions.guidance
     steps: int = SpeakOptions.steps
 
-    def options(self, client: EngineClient) -> SpeakOptions:
-        """It decodes recordings, so call it off the event loop."""
-        model = client.model("tts")
-        check_model(self.model, client, "tts")
+    async def options(self, sessions: Sessions) -> SpeakOptions:
+        model = sessions.model("tts")
+        check_model(self.model, sessions, "tts")
         options = SpeakOptions(
             speed=self.speed,
             instructions=self.instructions or "",
@@ -57,8 +53,9 @@ class Speaker(BaseModel):
             guidance=self.guidance,
             steps=self.steps,
         )
-        clip = None if self.ref_audio is None else _inline(self.ref_audio)
-        return with_wire_voice(with_clip(options, model, clip, self.ref_text), client, self.voice)
+        if self.ref_audio is not None or self.ref_text is not None:
+            options = await run_in_threadpool(lambda: with_clip(options, model, _inline(self.ref_audio), self.ref_text))
+        return await with_voice(options, sessions, self.voice)
 
 
 class Body(Speaker):
@@ -103,18 +100,18 @@ class Utterance:
             yield data
 
 
-@router.post("/v1/audio/speech")
 async def speak(request: Request) -> Response:
-    client_of(request)  # a server that is not ready says so before the body is sent
-    limits = limits_of(request)
+    caller = caller_of(request)
+    caller.sessions()  # a server that is not ready says so before the body is sent
+    limits = caller.limits
     body = Body.model_validate(await limits.aparse(await request.body()))
-    client = await running_client_of(request)
-    model = client.model("tts")
+    sessions = await caller.service.running_sessions()
+    model = sessions.model("tts")
     if len(body.input) > limits.text_chars:
         raise RequestError(
             f"input has {len(body.input)} characters, and the limit is {limits.text_chars}", param="input"
         )
-    options = await run_in_threadpool(body.options, client)
+    options = await body.options(sessions)
     if not body.input.strip():
         raise RequestError("there is no text to speak", param="input")
     # These two state their length in the header, so they are streamed only on request.
@@ -123,16 +120,16 @@ async def speak(request: Request) -> Response:
     options = replace(options, live=not is_whole and model.keeps_up)
     async with AsyncExitStack() as resources:
 
-        def start(client: EngineClient) -> SpeechSession:
-            session = SpeechSession(client, options, SAMPLE_RATE)
+        def start(sessions: Sessions) -> SpeechSession:
+            session = sessions.speak(options, SAMPLE_RATE)
             resources.callback(session.cancel)
             return session
 
         if options.live:
-            session = start(client)
+            session = start(sessions)
         else:
             session = await unless_disconnected(request, file_queue_of(request).open("tts", start))
-        session.finish(TextInput().items(body.input))
+        session.finish(session.intake.items(body.input))
         utterance, media_type = Utterance(session, is_whole_text=True), FORMATS[body.response_format].media_type
         if is_whole:
             data = await unless_disconnected(request, utterance.whole(body.response_format))
@@ -150,7 +147,9 @@ def _foreseen(text: str, model: ModelInfo) -> list[str]:
     return [warning] if warning else []
 
 
-def _inline(ref_audio: str) -> bytes:
+def _inline(ref_audio: str | None) -> bytes | None:
+    if ref_audio is None:
+        return None
     data = ref_audio.partition(";base64,")[2] if ref_audio.startswith("data:") else ref_audio
     try:
         return base64.b64decode("".join(data.split()), validate=True)

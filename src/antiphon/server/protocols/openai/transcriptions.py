@@ -6,30 +6,30 @@ import zlib
 from collections.abc import AsyncIterator
 from typing import Any, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, PlainTextResponse
 from pydantic import BaseModel, Field
 
 from antiphon.audio.decode import AudioReader, Bounds
+from antiphon.audio.format import AudioFormat
 from antiphon.core import languages
 from antiphon.core.errors import ModelError
 from antiphon.core.events import Notice, Segment, TextDelta, Transcript
 from antiphon.core.inputs import MAX_PROMPT_CHARS, TranscribeOptions
 from antiphon.core.model import ModelInfo
-from antiphon.frontend.client import EngineClient, checked
+from antiphon.frontend.client import checked
 from antiphon.frontend.session import Session
 from antiphon.server.errors import RequestError
 from antiphon.server.file_queue import file_queue_of
-from antiphon.server.limits import limits_of
+from antiphon.server.names import check_model
+from antiphon.server.protocol import caller_of
 from antiphon.server.protocols.openai.logprobs import logprob, logprobs_of
-from antiphon.server.service import check_model, client_of
 from antiphon.server.transport.forms import form_with_file
 from antiphon.server.transport.responses import Streamed, server_sent, unless_disconnected, warn
-from antiphon.sessions.files import feed
+from antiphon.sessions import Sessions
+from antiphon.sessions.files import afeed
 from antiphon.text import subtitles
-
-router = APIRouter()
 
 _LISTS = ("timestamp_granularities", "include", "languages", "keywords")
 
@@ -60,33 +60,31 @@ class Fields(BaseModel):
 _MAX_CHARS = dict.fromkeys(Fields.model_fields, 4096) | dict.fromkeys(("prompt", "keywords"), MAX_PROMPT_CHARS)
 
 
-@router.post("/v1/audio/transcriptions")
-async def transcriptions(request: Request) -> Response:
+async def transcribe(request: Request) -> Response:
     return await _transcribe(request, translate=False)
 
 
-@router.post("/v1/audio/translations")
-async def translations(request: Request) -> Response:
+async def translate(request: Request) -> Response:
     return await _transcribe(request, translate=True)
 
 
 async def _transcribe(request: Request, translate: bool) -> Response:
-    client, limits, queue = client_of(request), limits_of(request), file_queue_of(request)
-    model = client.model("asr")
+    sessions, limits, queue = caller_of(request).sessions(), caller_of(request).limits, file_queue_of(request)
+    model = sessions.model("asr")
     queue.check_room()
     async with contextlib.AsyncExitStack() as resources:
         form, upload = await resources.enter_async_context(form_with_file(request, "file", _MAX_CHARS))
         lists = {name: [*form.getlist(f"{name}[]"), *form.getlist(name)] for name in _LISTS}
         given = {name: value for name, value in form.items() if value != ""}
         fields = Fields.model_validate(given | lists)
-        check_model(fields.model, client, "asr")
-        options = checked(fields.options(model, translate), model)
+        check_model(fields.model, sessions, "asr")
+        checked(options := fields.options(model, translate), model)
         bounds = Bounds(limits.audio_s, limits.channels, limits.rate_hz)
         reader = resources.enter_context(await run_in_threadpool(AudioReader, upload.file, bounds, fields.track))
 
-        def start(client: EngineClient) -> tuple[Session, asyncio.Future[None]]:
-            session = Session(client, [("asr", options)])
-            feeding = asyncio.ensure_future(run_in_threadpool(feed, reader, session))
+        def start(sessions: Sessions) -> tuple[Session, asyncio.Future[None]]:
+            session = sessions.transcribe(options, AudioFormat(reader.sample_rate))
+            feeding = asyncio.ensure_future(afeed(reader, session))
             resources.push_async_callback(_stop, session, feeding)
             return session, feeding
 
@@ -100,7 +98,7 @@ async def _transcribe(request: Request, translate: bool) -> Response:
 
 async def _stop(session: Session, feeding: asyncio.Future[None]) -> None:
     session.cancel()
-    await asyncio.gather(feeding, return_exceptions=True)  # its thread is reading the upload
+    await asyncio.gather(feeding, return_exceptions=True)  # a thread may be reading the upload
 
 
 async def _text_events(

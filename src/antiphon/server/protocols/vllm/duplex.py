@@ -1,27 +1,20 @@
 """WebSocket /v1/duplex: vLLM-Omni's duplex dialect."""
 
 import asyncio
-import secrets
 from collections.abc import AsyncIterator
 from typing import Any, Literal
 
 import numpy as np
-from fastapi import APIRouter, WebSocket
 from pydantic import BaseModel, Field, StrictInt
 
+from antiphon.audio.format import AudioFormat
 from antiphon.audio.pcm import as_samples, to_pcm16
 from antiphon.core.errors import AntiphonError, BusyError
 from antiphon.core.events import Event, Frame, OutputEnded, Restarted, Samples
-from antiphon.core.inputs import DuplexOptions, Flush
-from antiphon.frontend.duplex import DuplexSession
-from antiphon.frontend.media import FrameInput
 from antiphon.server.errors import RequestError
 from antiphon.server.limits import SessionSettings
-from antiphon.server.service import check_model, client_of, running_client_of, voice_name
-from antiphon.server.transport import sockets
-from antiphon.server.transport.sockets import Json
-
-router = APIRouter()
+from antiphon.server.names import check_model, duplex_options
+from antiphon.server.protocol import Caller, Json, error_event, from_base64, new_id, to_base64, unknown_event
 
 _FORMATS = ("pcm16", "pcm_f32le")
 _MODE = "append_audio_chunk"
@@ -55,10 +48,10 @@ class _Append(BaseModel):
     final: bool = False
 
 
-class Call:
-    def __init__(self, socket: WebSocket) -> None:
-        self._socket, self._model = socket, client_of(socket).model("duplex")
-        self._id = sockets.new_id("sess")
+class DuplexHandler:
+    def __init__(self, caller: Caller) -> None:
+        self._service, self._model = caller.service, caller.sessions().model("duplex")
+        self._id = new_id("sess")
         self._started = asyncio.Event()
         self._settings = Settings()
         self._last_seq = -1
@@ -84,19 +77,18 @@ class Call:
                     raise RequestError("the payload must be a JSON object", "invalid_payload", "payload")
                 await self._append(_Append.model_validate(event | payload))
             case "input_audio_buffer.commit":
-                await self._session.apush([*self._intake.rest(), Flush()])
+                await self._session.aflush()
             case "response.cancel" | "input.cancel":
                 self._session.restart()
-                self._intake.rest()
                 self._epoch, self._last_seq = self._epoch + 1, -1
             case "session.close":
-                self._session.finish(self._intake.rest())
+                self._session.finish()
             case "session.heartbeat":
                 return [{"type": "session.heartbeat_ack", "session_id": self._id}]
             case "playback.ack" | "session.event_ack":
                 pass  # the model heard itself as it spoke, and nothing is kept to be sent again
             case _:
-                raise sockets.unknown_event(kind)
+                raise unknown_event(kind)
         return []
 
     async def output(self) -> AsyncIterator[Json]:
@@ -118,20 +110,16 @@ class Call:
             if any(getattr(settings, name) != getattr(self._settings, name) for name in settings.model_fields_set):
                 raise RequestError("a call's settings cannot change once it has started", "invalid_state", "session")
             return [self._describe("session.updated")]
-        model, client = self._model, await running_client_of(self._socket)
-        check_model(settings.model, client, "duplex")
+        model, sessions = self._model, await self._service.running_sessions()
+        check_model(settings.model, sessions, "duplex")
         settings.sample_rate_hz = settings.sample_rate_hz or (
             16_000 if settings.input_audio_format == "pcm16" else model.sample_rate
         )
         self._check_rate(settings.input_audio_format, settings.sample_rate_hz, settings.sample_rate_hz)
-        # Moshi would say its instructions aloud. PersonaPlex is greedy here, as in vLLM-Omni.
-        options = DuplexOptions(
-            True, settings.instructions if model.has_role_prompt else None, voice_name(settings.voice, model)
-        )
+        # PersonaPlex is greedy here, as in vLLM-Omni.
         temperature = 0 if settings.temperature is None and model.has_role_prompt else settings.temperature
-        options = options.sampled(temperature, secrets.randbits(32) if settings.seed is None else settings.seed)
-        self._intake = FrameInput(settings.sample_rate_hz, model)
-        self._session, self._settings = DuplexSession(client, options), settings
+        options = duplex_options(model, settings.instructions, settings.voice, temperature, settings.seed)
+        self._session, self._settings = sessions.duplex(options, AudioFormat(settings.sample_rate_hz)), settings
         self._started.set()
         await asyncio.sleep(0)  # the writer says that it has started before anything else is answered
         return []
@@ -146,9 +134,11 @@ class Call:
             return
         if append.mode != _MODE:
             raise RequestError(f"the input mode must be {_MODE}, not {append.mode!r}", "unsupported_input_mode", "mode")
-        items = [] if append.final and not append.audio else list(self._intake.items(self._samples(append)))
+        items = [] if append.final and not append.audio else list(self._session.intake.items(self._samples(append)))
         self._last_seq = self._last_seq if append.seq is None else append.seq
-        await self._session.apush([*items, *self._intake.rest(), Flush()] if append.final else items)
+        await self._session.apush_items(items)
+        if append.final:
+            await self._session.aflush()
 
     def _samples(self, append: _Append) -> Samples:
         coding, rate_hz = append.format or self._settings.input_audio_format, self._settings.sample_rate_hz
@@ -158,7 +148,7 @@ class Call:
             )
         if append.audio is None:
             raise RequestError("the append has no audio", "missing_required_parameter", "audio")
-        data = sockets.from_base64(append.audio)
+        data = from_base64(append.audio)
         self._check_rate(coding, rate_hz if append.sample_rate_hz is None else append.sample_rate_hz, rate_hz)
         frame = round(self._model.chunk_s * self._model.sample_rate)
         if len(data) % 2 if coding == "pcm16" else len(data) != 4 * frame:
@@ -195,7 +185,7 @@ class Call:
             return []
         told = []
         if self._response_id is None:
-            self._response_id = sockets.new_id("resp")
+            self._response_id = new_id("resp")
             told += [
                 self._response("created", response={"id": self._response_id, "status": "in_progress"}),
                 self._response("speak"),
@@ -203,9 +193,7 @@ class Call:
         coding = self._settings.output_audio_format
         data = to_pcm16(event.samples) if coding == "pcm16" else event.samples.astype("<f4").tobytes()
         told.append(
-            self._response(
-                "output_audio.delta", delta=sockets.to_base64(data), format=coding, sample_rate_hz=event.sample_rate
-            )
+            self._response("output_audio.delta", delta=to_base64(data), format=coding, sample_rate_hz=event.sample_rate)
         )
         return [*told, self._response("output_audio_transcript.delta", delta=event.text)] if event.text else told
 
@@ -223,13 +211,12 @@ class Call:
         return message
 
 
-def _complaint(error: AntiphonError, event_id: str | None) -> Json:
-    event = sockets.error_event(error, event_id)
+def format_error(error: AntiphonError, event_id: str | None) -> Json:
+    event = error_event(error, event_id)
     if isinstance(error, BusyError):
         event["error"]["code"] = "resource_exhausted"
     return event
 
 
-@router.websocket("/v1/duplex")
-async def duplex(socket: WebSocket) -> None:
-    await sockets.serve(socket, lambda: Call(socket), _complaint)
+async def start(caller: Caller) -> DuplexHandler:
+    return DuplexHandler(caller)

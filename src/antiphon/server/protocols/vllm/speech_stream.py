@@ -1,28 +1,26 @@
 """WebSocket /v1/audio/speech/stream: vLLM-Omni's protocol for text that arrives piece by piece."""
 
 import asyncio
-import contextlib
 from collections import deque
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Literal
 
-from fastapi import APIRouter, WebSocket
-from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from antiphon.core.errors import AntiphonError, InputError
 from antiphon.core.inputs import Flush, SpeakOptions, check_text
-from antiphon.frontend.media import TextInput
 from antiphon.frontend.session import TimeSlice
 from antiphon.frontend.speech import SpeechSession
 from antiphon.server.errors import RequestError, describe
+from antiphon.server.protocol import (
+    Caller,
+    Json,
+    Message,
+    unknown_event,
+)
 from antiphon.server.protocols.openai.speech import SAMPLE_RATE, AudioFormat, Speaker, Utterance
-from antiphon.server.service import client_of, running_client_of
-from antiphon.server.transport import sockets
-from antiphon.server.transport.sockets import Json, Message
 from antiphon.text.clauses import clause_length, sentence_length
-
-router = APIRouter()
 
 CONFIG_WAIT_S, IDLE_S = 10, 30
 _MAX_TEXT_CHARS = 128 << 10  # in one event; twice that may wait to be said
@@ -40,10 +38,10 @@ class _Text(BaseModel):
     text: str = Field(max_length=_MAX_TEXT_CHARS)
 
 
-class Call:
-    def __init__(self, socket: WebSocket) -> None:
-        self._socket = socket
-        client_of(socket)  # a server that is not ready says so at once
+class SpeechStreamHandler:
+    def __init__(self, caller: Caller) -> None:
+        self._service = caller.service
+        caller.sessions()  # a server that is not ready says so at once
         self._config, self._options = Config(), SpeakOptions()
         self._session: SpeechSession | None = None
         self._text = ""  # not cut yet
@@ -74,7 +72,7 @@ class Call:
             self._waiting.append({"type": "session.done", "total_sentences": self._sentences})
             self._sentences = 0
         else:
-            raise sockets.unknown_event(kind)
+            raise unknown_event(kind)
         self._heard.set()
         return []
 
@@ -94,13 +92,13 @@ class Call:
             self._session.cancel()
 
     async def _configure(self, config: Config) -> None:
-        client = await running_client_of(self._socket)
-        options = await run_in_threadpool(config.options, client)
+        sessions = await self._service.running_sessions()
+        options = await config.options(sessions)
         if self._text or self._waiting or self._speaking:
             raise RequestError("the settings can change only after session.done", "invalid_state", "type")
         if self._session is None or options != self._options:
-            with self._session.replaced() if self._session else contextlib.nullcontext():
-                self._session = SpeechSession(client, options, SAMPLE_RATE)
+            speak = partial(sessions.speak, options, SAMPLE_RATE)
+            self._session = self._session.replace_with(speak) if self._session else speak()
         self._config, self._options = config, options
 
     async def _add(self, text: str) -> None:
@@ -148,7 +146,7 @@ class Call:
         self._waiting_chars -= len(text)
         session.drop_events(lambda _: True)  # a cancel that came just as the last sentence ended
         self._speaking, utterance, size = True, Utterance(session), 0
-        for item in (*TextInput().items(text), Flush()):
+        for item in (*session.intake.items(text), Flush()):
             session.send(item)
         place = {"sentence_index": index}
         yield {"type": "audio.start", **place, "sentence_text": text, "format": coding, "sample_rate": SAMPLE_RATE}
@@ -164,11 +162,10 @@ class Call:
         yield {"type": "audio.done", **place, "total_bytes": size, "error": False, **warning}
 
 
-def _complaint(error: AntiphonError, _: str | None) -> Json:
+def format_error(error: AntiphonError, _: str | None) -> Json:
     described = describe(error)
     return {"type": "error", "message": described["message"], "code": described["code"]}
 
 
-@router.websocket("/v1/audio/speech/stream")
-async def speech_stream(socket: WebSocket) -> None:
-    await sockets.serve(socket, lambda: Call(socket), _complaint)
+async def start(caller: Caller) -> SpeechStreamHandler:
+    return SpeechStreamHandler(caller)

@@ -4,16 +4,14 @@ from collections.abc import AsyncIterator
 
 from pydantic import BaseModel
 
+from antiphon.audio.format import AudioFormat
 from antiphon.core.errors import AntiphonError
 from antiphon.core.events import Notice, TextDelta, Transcript
-from antiphon.core.inputs import Flush, TranscribeOptions
-from antiphon.frontend.client import EngineClient
-from antiphon.frontend.media import AudioInput
-from antiphon.frontend.session import Session
+from antiphon.core.inputs import TranscribeOptions
 from antiphon.server.errors import RequestError, describe
-from antiphon.server.service import check_model
-from antiphon.server.transport import sockets
-from antiphon.server.transport.sockets import Json
+from antiphon.server.names import check_model
+from antiphon.server.protocol import Json, from_base64, unknown_event
+from antiphon.sessions import Sessions
 
 SAMPLE_RATE = 16_000
 
@@ -36,27 +34,26 @@ def is_opening(event: Json) -> bool:
     return event.get("type") == "session.update" and "session" not in event and "model" in event
 
 
-class Call:
-    def __init__(self, client: EngineClient) -> None:
-        self._client, self._validated = client, False
-        self._intake = AudioInput(SAMPLE_RATE, client.model("asr").sample_rate)
-        self._session = Session(client, [("asr", TranscribeOptions())])
+class TranscriptionHandler:
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions, self._validated = sessions, False
+        self._session = sessions.transcribe(TranscribeOptions(), AudioFormat(SAMPLE_RATE))
 
     async def handle(self, event: Json) -> list[Json]:
         kind = event.get("type")
         if kind == "session.update":
             update = _Update.model_validate(event)
-            check_model(update.model, self._client, "asr")
-            await self._session.apush([TranscribeOptions(language=update.language)])
+            check_model(update.model, self._sessions, "asr")
+            await self._session.apush_items([TranscribeOptions(language=update.language)])
             self._validated = True
         elif kind not in ("input_audio_buffer.append", "input_audio_buffer.commit"):
-            raise sockets.unknown_event(kind)
+            raise unknown_event(kind)
         elif not self._validated:
             raise RequestError("send session.update with a loaded model first", "model_not_validated")
         elif kind == "input_audio_buffer.append":
-            await self._session.apush(self._intake.items(sockets.from_base64(_Append.model_validate(event).audio)))
+            await self._session.apush(from_base64(_Append.model_validate(event).audio))
         elif _Commit.model_validate(event).final:  # a plain commit starts vLLM's decoding; ours needs no start
-            await self._session.apush([*self._intake.rest(), Flush()])
+            await self._session.aflush()
         return []
 
     async def output(self) -> AsyncIterator[Json]:
@@ -74,7 +71,7 @@ class Call:
         self._session.cancel()
 
 
-def complaint(error: AntiphonError, _: str | None) -> Json:
+def format_error(error: AntiphonError, _: str | None) -> Json:
     described = describe(error)
     code = "invalid_audio" if described["param"] == "audio" else described["code"]
     return {"type": "error", "error": described["message"], "code": code}

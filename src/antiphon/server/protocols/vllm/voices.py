@@ -3,17 +3,15 @@
 from dataclasses import asdict
 from typing import Any
 
-from fastapi import APIRouter, Request
+from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
 from antiphon.core.inputs import MAX_STYLE_CHARS
 from antiphon.frontend.voices import MAX_CLIP_BYTES, NoSuchVoiceError, VoiceExistsError
 from antiphon.server.errors import RequestError
-from antiphon.server.service import client_of
+from antiphon.server.protocol import caller_of
 from antiphon.server.transport.forms import form_with_file
-
-router = APIRouter()
 
 
 class Fields(BaseModel):
@@ -22,11 +20,10 @@ class Fields(BaseModel):
     ref_text: str = ""
 
 
-@router.get("/v1/audio/voices")
 def list_voices(request: Request) -> dict[str, Any]:
-    client = client_of(request)
-    model = client.model("tts")
-    saved = client.voices.all() if model.clip_rate else []
+    sessions = caller_of(request).sessions()
+    model = sessions.model("tts")
+    saved = sessions.voices.all() if model.clip_rate else []
     return {
         "voices": [*model.voices, *(voice.name for voice in saved)],
         "uploaded_voices": list(map(asdict, saved)),
@@ -34,27 +31,25 @@ def list_voices(request: Request) -> dict[str, Any]:
     }
 
 
-@router.post("/v1/audio/voices")
 async def add_voice(request: Request) -> dict[str, Any]:
-    client = client_of(request)
-    if not (model := client.model("tts")).clip_rate:
+    sessions = caller_of(request).sessions()
+    if not (model := sessions.model("tts")).clip_rate:
         raise RequestError(f"{model.name} cannot clone a voice; serve --tts voxcpm2")
     async with form_with_file(request, "audio_sample", dict.fromkeys(Fields.model_fields, MAX_STYLE_CHARS)) as given:
         form, upload = given
         fields = Fields.model_validate(dict(form))
         clip = await upload.read(MAX_CLIP_BYTES + 1)
     try:
-        voice = await run_in_threadpool(client.voices.add, fields.name, clip, fields.ref_text, fields.consent)
+        voice = await run_in_threadpool(sessions.voices.add, fields.name, clip, fields.ref_text, fields.consent)
     except VoiceExistsError as error:
         raise RequestError(str(error), "voice_exists", "name", 409) from None
     openais = {"id": voice.name, "object": "audio.voice", "name": voice.name, "type": "audio_sample"}
     return {"success": True, "voice": asdict(voice), **openais, "created_at": voice.created_at}
 
 
-@router.delete("/v1/audio/voices/{name:path}")
 def delete_voice(name: str, request: Request) -> dict[str, Any]:
     try:
-        client_of(request).voices.delete(name)
+        caller_of(request).sessions().voices.delete(name)
     except NoSuchVoiceError as error:
         raise RequestError(str(error), "voice_not_found", "name", 404) from None
     return {"success": True}

@@ -1,4 +1,4 @@
-"""One Realtime session: what each of the client's events does. It knows no socket."""
+"""One Realtime session: what each of the client's events does."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -7,21 +7,20 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from antiphon.agent.cascade import Cascade
+from antiphon.agent.cascade import Cascade, CascadeOptions
 from antiphon.agent.history import History
 from antiphon.agent.responder import OutOfBandReply
 from antiphon.core.errors import AntiphonError, BusyError
 from antiphon.core.events import Transcript, TurnDropped, TurnEnded
-from antiphon.core.inputs import Clear, Flush
-from antiphon.frontend.client import EngineClient
-from antiphon.frontend.session import Session
+from antiphon.core.inputs import Clear, Flush, TranscribeOptions
+from antiphon.frontend.session import AudioSession
 from antiphon.server.errors import RequestError
+from antiphon.server.protocol import Json, error_event, from_base64, new_id, unknown_event
 from antiphon.server.protocols.openai.realtime.idle import IdleWatch
 from antiphon.server.protocols.openai.realtime.items import Items, NewItem, NewMessage, Reference
-from antiphon.server.protocols.openai.realtime.microphone import Microphone, transcribe
-from antiphon.server.protocols.openai.realtime.settings import SAMPLE_RATE, Label, ResponseParams, ServerVad, Settings
+from antiphon.server.protocols.openai.realtime.settings import Label, ResponseParams, ServerVad, Settings
 from antiphon.server.protocols.openai.realtime.translator import EventTranslator, ResponseTranslator, transcribed
-from antiphon.server.transport.sockets import Json, error_event, new_id, unknown_event
+from antiphon.sessions import Sessions
 
 _MAX_ASIDES = 4  # responses out of band at once; each takes slots from other callers
 
@@ -52,17 +51,15 @@ class _Respond(BaseModel):
     response: ResponseParams | None = None
 
 
-class Call:
-    def __init__(self, client: EngineClient, settings: Settings, max_items: int) -> None:
-        self._client, self._id, self._max_items = client, new_id("sess"), max_items
-        self._microphone = Microphone(client, settings.audio.input.format)
+class RealtimeHandler:
+    def __init__(self, sessions: Sessions, settings: Settings, options: CascadeOptions, max_items: int) -> None:
+        self._sessions, self._id, self._max_items = sessions, new_id("sess"), max_items
         self._turn_start_s = 0.0
         self._mark_told = asyncio.Event()
         self._asides: dict[OutOfBandReply, ResponseTranslator] = {}
         self._idle = IdleWatch()
         self._owes_cancel = False  # a truncate stopped the reply, and clients send their cancel after it
-        settings.check(client)
-        self._open(settings)
+        self._open(settings, options)
         self._greeting = self.describe("session.created")
 
     def describe(self, kind: str) -> Json:
@@ -77,8 +74,8 @@ class Call:
         yield self._greeting
         while True:
             session = self._session
-            await session.until(lambda: any(source.has_event() for source in (session, *self._asides)))  # noqa: B023
-            if not session.has_event():
+            await session.until(lambda: any(source.peek() for source in (session, *self._asides)))  # noqa: B023
+            if not session.peek():
                 for message in await self._tell_aside():
                     yield message
                 continue
@@ -89,10 +86,8 @@ class Call:
                 continue
             if isinstance(event, TurnEnded):
                 self._turn_start_s = event.at_s
-            self._idle.note(event, self._microphone.heard_s)
-            with session.lock:
-                messages = self._translator.tell(event)
-            for message in messages:
+            self._idle.note(event, self._heard_s)
+            for message in self._translator.tell(event):
                 yield message
             if isinstance(event, TurnDropped) or (isinstance(event, TurnEnded) and event.reason == "flush"):
                 self._mark_told.set()
@@ -108,15 +103,15 @@ class Call:
         match event.get("type"):
             case "input_audio_buffer.append":
                 self._prompt_if_idle()
-                await self._session.apush(self._microphone.items(_Append.model_validate(event).audio))
+                await self._session.apush(from_base64(_Append.model_validate(event).audio))
             case "input_audio_buffer.commit":
-                if self._microphone.heard_s - self._turn_start_s < 0.001:
+                if self._heard_s - self._turn_start_s < 0.001:
                     raise RequestError("the input audio buffer is empty", "input_audio_buffer_commit_empty")
                 await self._mark(Flush())
             case "input_audio_buffer.clear":
                 await self._mark(Clear())
             case "session.update":
-                self._update(self._translator.settings.updated(_Update.model_validate(event).session))
+                await self._update(self._translator.settings.updated(_Update.model_validate(event).session))
                 return [self.describe("session.updated")]
             case "response.create":
                 await self._respond(_Respond.model_validate(event).response or ResponseParams())
@@ -125,11 +120,14 @@ class Call:
             case "conversation.item.create":
                 return await self._create(_Create.model_validate(event))
             case "conversation.item.retrieve" | "conversation.item.delete" | "conversation.item.truncate":
-                with self._session.lock:
-                    return [self._edit(event["type"].rpartition(".")[2], event)]
+                return [self._edit(event["type"].rpartition(".")[2], event)]
             case other:
                 raise unknown_event(other)
         return []
+
+    @property
+    def _heard_s(self) -> float:
+        return self._session.intake.heard_s
 
     @property
     def _cascade(self) -> Cascade:
@@ -139,7 +137,7 @@ class Call:
 
     async def _tell_aside(self) -> list[Json]:
         for aside, translator in self._asides.items():
-            if aside.has_event():
+            if aside.peek():
                 try:
                     if (event := await aside.next_event()) is not None:
                         return translator.tell(event)
@@ -149,97 +147,103 @@ class Call:
                 break
         return []
 
-    def _open(self, settings: Settings) -> None:
-        self._session: Session
+    def _open(self, settings: Settings, options: CascadeOptions) -> None:
+        audio = settings.audio.input.format.audio
+        self._session: AudioSession
         if settings.type == "realtime":
-            self._session = Cascade(self._client, settings.cascade(self._client), SAMPLE_RATE)
+            self._session = self._sessions.converse(options, audio)
             self._items = Items(self._session.history)
         else:
-            self._session, self._items = Session(self._client, [("asr", settings.asr())]), Items(History())
+            self._session, self._items = self._sessions.transcribe(options.asr, audio), Items(History())
         self._items.history.max_entries = self._max_items
         self._translator = EventTranslator(self._items, settings)
 
-    def _update(self, settings: Settings) -> None:
-        settings.check(self._client)
+    async def _update(self, settings: Settings) -> None:
+        options = await settings.checked(self._sessions)
         before, session = self._translator.settings, self._session
         if settings.type != before.type:
-            if self._microphone.heard_s or self._items:
+            if self._heard_s or self._items:
                 raise RequestError("the session's type can change only before its first input", param="session.type")
-            with session.replaced():
-                self._open(settings)
+            session.replace_with(lambda: self._open(settings, options))
         elif isinstance(session, Cascade):
-            session.configure(settings.cascade(self._client))
-        elif settings.asr() != before.asr():
-            session.send(settings.asr())
-        for rest in self._microphone.switch_to(settings.audio.input.format):
-            self._session.send(rest)
+            session.configure(options)
+        elif options.asr != before.asr():
+            session.send(options.asr)
+        self._session.switch_to(settings.audio.input.format.audio)
         self._translator.settings = settings
 
     def _prompt_if_idle(self) -> None:
         vad, cascade = self._translator.settings.audio.input.turn_detection, self._session
-        if isinstance(vad, ServerVad) and vad.idle_timeout_ms and isinstance(cascade, Cascade):
-            with cascade.lock:
-                if not cascade.is_replying and (
-                    idle := self._idle.check(self._microphone.heard_s, vad.idle_timeout_ms)
-                ):
-                    cascade.history.add(idle.entry)
-                    cascade.emit(idle)
-                    if vad.create_response:
-                        cascade.respond(cascade.options.reply)
+        if (
+            isinstance(vad, ServerVad)
+            and isinstance(cascade, Cascade)
+            and (idle := self._idle.check(self._heard_s, vad.idle_timeout_ms))
+        ):
+            cascade.interject(idle.entry, idle, vad.create_response)
 
     async def _mark(self, mark: Flush | Clear) -> None:
         """Waits until it has been answered, so that the client's next event finds the item in its place."""
         self._mark_told.clear()
-        await self._session.apush([*self._microphone.rest(), mark])
+        await self._session.aflush(mark)
         await self._mark_told.wait()
-        self._turn_start_s = max(self._turn_start_s, self._microphone.heard_s)
+        self._turn_start_s = max(self._turn_start_s, self._heard_s)
 
     async def _respond(self, params: ResponseParams) -> None:
         cascade, settings = self._cascade, self._translator.settings.updated(params.overrides())
         await self._transcribe(params.input or ())
-        label = Label(settings.audio.output.format, params.metadata)
-        options = replace(settings.reply(self._client), script=params.script(), label=label)
+        label = Label(settings.audio.output.format.audio, params.metadata)
+        options = replace(await settings.reply(self._sessions), script=params.script(), label=label)
         if params.conversation == "none":
             await cascade.until(lambda: cascade.is_transcribed)
-        with cascade.lock:
-            if params.input is not None:
-                options = replace(options, context=self._items.context(params.input))
-            if params.conversation == "none":
-                if sum(aside.closed is None for aside in self._asides) >= _MAX_ASIDES:
-                    raise BusyError(f"{_MAX_ASIDES} responses out of band are in progress; wait for one to end")
-                self._asides[OutOfBandReply(cascade, options)] = ResponseTranslator()
-            elif cascade.is_replying:
-                raise RequestError("a response is in progress already", "conversation_already_has_active_response")
-            else:
-                cascade.respond(options)
+        if params.input is not None:
+            options = replace(options, context=self._items.context(params.input))
+        if params.conversation == "none":
+            if sum(aside.closed is None for aside in self._asides) >= _MAX_ASIDES:
+                raise BusyError(f"{_MAX_ASIDES} responses out of band are in progress; wait for one to end")
+            self._asides[OutOfBandReply(cascade, options)] = ResponseTranslator()
+        elif not cascade.respond(options, unless_replying=True):
+            raise RequestError("a response is in progress already", "conversation_already_has_active_response")
 
     def _cancel(self, response_id: object) -> None:
-        current = self._translator.response
-        with self._session.lock:
-            for aside, translator in self._asides.items():
-                if translator.response and translator.response.id == response_id:
-                    return aside.cancel_reply()
-            was_owed, self._owes_cancel = self._owes_cancel, False
-            if self._cascade.is_replying and (not response_id or (current and response_id == current.id)):
-                self._cascade.cancel_reply()
-            elif not was_owed:
-                raise RequestError("Cancellation failed: no active response found", "response_cancel_not_active")
+        for aside, translator in self._asides.items():
+            if translator.response and translator.response.id == response_id:
+                return aside.cancel_reply()
+        cascade, current = self._cascade, self._translator.response
+        was_owed, self._owes_cancel = self._owes_cancel, False
+        is_meant = not response_id or (current and response_id == current.id)
+        if not (is_meant and cascade.cancel_reply()) and not was_owed:
+            raise RequestError("Cancellation failed: no active response found", "response_cancel_not_active")
 
     async def _transcribe(self, items: Sequence[NewItem | Reference]) -> dict[int, Transcript]:
         """Fills in the text of their recordings. Returns it too, by the part's place in its item."""
-        settings, transcripts = self._translator.settings, {}
+        transcripts = {}
         for message in (item for item in items if isinstance(item, NewMessage)):
             for index, part in enumerate(message.content):
                 if part.type == "input_audio" and part.audio and not part.transcript:
-                    heard = await transcribe(self._client, part.audio, settings.audio.input.format, settings.asr())
+                    heard = await self._hear(from_base64(part.audio))
                     transcripts[index], part.transcript = heard, heard.text
         return transcripts
 
+    async def _hear(self, recording: bytes) -> Transcript:
+        """On a slot of its own."""
+        asr = self._translator.settings.asr()
+        session = self._sessions.transcribe(
+            TranscribeOptions(False, asr.language, asr.prompt), self._session.intake.format
+        )
+        try:
+            await session.apush(recording)
+            session.finish()
+            while (event := await session.next_event()) is not None:
+                if isinstance(event, Transcript):
+                    return event
+            return Transcript("", None, session.intake.heard_s)
+        finally:
+            session.cancel()
+
     async def _create(self, request: _Create) -> list[Json]:
         transcripts = await self._transcribe([request.item])
-        with self._session.lock:
-            item = self._items.create(request.item, request.previous_item_id)
-            told = [self._items.announce("added", item), self._items.announce("done", item)]
+        item = self._items.create(request.item, request.previous_item_id)
+        told = [self._items.announce("added", item), self._items.announce("done", item)]
         settings = self._translator.settings
         return told + [transcribed(item.id, index, heard, settings) for index, heard in transcripts.items()]
 
@@ -255,8 +259,6 @@ class Call:
             raise RequestError("only the assistant's audio can be truncated", "unsupported_content_type", "item_id")
         if end_ms > length_ms + 1:
             raise RequestError(f"audio_end_ms is past the item's {length_ms} ms of audio", param="audio_end_ms")
-        if self._cascade.is_saying(item.entry):
-            self._cascade.cancel_reply()
-            self._owes_cancel = True
-        item.entry.truncate(end_ms / 1000 if end_ms < length_ms - 1 else item.entry.audio_s)  # clients round either way
+        played_s = end_ms / 1000 if end_ms < length_ms - 1 else item.entry.audio_s  # clients round either way
+        self._owes_cancel |= self._cascade.played(played_s, item.entry)
         return {"type": "conversation.item.truncated", "item_id": item.id, "content_index": 0, "audio_end_ms": end_ms}

@@ -34,8 +34,9 @@ class IdleWatch:
                 self._playout.add(0, heard_s)
                 self._is_armed = True
 
-    def check(self, heard_s: float, timeout_ms: int) -> TimedOut | None:
-        if not self._is_armed or self._is_in_turn or heard_s - self._playout.runs_dry < timeout_ms / 1000:
+    def check(self, heard_s: float, timeout_ms: int | None) -> TimedOut | None:
+        quiet_ms = 1000 * (heard_s - self._playout.runs_dry)
+        if not timeout_ms or not self._is_armed or self._is_in_turn or quiet_ms < timeout_ms:
             return None
         self._is_armed = False
         return TimedOut(Entry("user", _SILENCE), self._playout.runs_dry, heard_s)

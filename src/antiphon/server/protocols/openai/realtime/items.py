@@ -9,7 +9,7 @@ from antiphon.agent.history import Entry, History
 from antiphon.core.events import ToolCall
 from antiphon.core.inputs import check_prompt
 from antiphon.server.errors import RequestError
-from antiphon.server.transport.sockets import Json, new_id
+from antiphon.server.protocol import Json, new_id
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 
@@ -96,10 +96,10 @@ class Items:
     def create(self, new: NewItem, previous_id: str | None) -> Item:
         if any(item.id == new.id for item in self._in_order()):
             raise RequestError(f"there is an item {new.id!r} already", "item_create_duplicate_item_id", "item.id")
-        index = None if previous_id is None else 0
-        if previous_id not in (None, "root"):
-            index = self.history.index(self.find(previous_id or "", "create").entry) + 1
-        entry = self.history.add(_entry(new, self.history), index)
+        after: Entry | Literal["root"] | None = None
+        if previous_id is not None:
+            after = "root" if previous_id == "root" else self.find(previous_id, "create").entry
+        entry = self.history.add(_entry(new, self.history), after)
         is_spoken = isinstance(new, NewMessage) and new.role == "user" and any(part.audio for part in new.content)
         return self.register(Item(entry, is_spoken, id=new.id or new_id("item")))
 

@@ -5,9 +5,9 @@ from typing import Any
 from antiphon.agent.responder import CallAdded, ReplyAdded, ReplyUsage
 from antiphon.core import events
 from antiphon.server.errors import describe
+from antiphon.server.protocol import Json, new_id, to_base64
 from antiphon.server.protocols.openai.realtime.items import Item, Items
 from antiphon.server.protocols.openai.realtime.settings import Label
-from antiphon.server.transport.sockets import Json, new_id, to_base64
 
 _STATUS = {
     "completed": ("completed", None),

@@ -13,15 +13,15 @@ from antiphon.agent.cascade import CascadeOptions
 from antiphon.agent.history import MAX_ENTRIES
 from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyOptions
 from antiphon.audio import g711
-from antiphon.audio.pcm import to_pcm16
-from antiphon.core.events import Samples
+from antiphon.audio.format import AudioFormat
 from antiphon.core.inputs import SpeakOptions, Tools, TranscribeOptions, check_prompt
-from antiphon.frontend.client import EngineClient, checked
+from antiphon.frontend.client import checked
 from antiphon.server.errors import RequestError
 from antiphon.server.limits import SessionSettings
+from antiphon.server.names import check_model, with_voice
 from antiphon.server.protocols.openai.realtime import beta
 from antiphon.server.protocols.openai.realtime.items import Name, NewItem, NewMessage, Reference
-from antiphon.server.service import check_model, with_wire_voice
+from antiphon.sessions import CASCADE, Sessions
 
 SAMPLE_RATE = 24_000
 LAWS = {"audio/pcmu": g711.MU_LAW, "audio/pcma": g711.A_LAW}
@@ -50,27 +50,20 @@ class Format(BaseModel):
 
     @model_validator(mode="after")
     def _check_rate(self) -> Self:
-        if self.rate not in (None, self.sample_rate):
-            raise ValueError(f"the rate of {self.type} is {self.sample_rate}")
-        self.rate = self.sample_rate
+        if self.rate not in (None, rate := self.audio.sample_rate):
+            raise ValueError(f"the rate of {self.type} is {rate}")
+        self.rate = rate
         return self
 
     @property
-    def law(self) -> g711.Law | None:
-        return LAWS.get(self.type)
-
-    @property
-    def sample_rate(self) -> int:
-        return g711.SAMPLE_RATE if self.law else SAMPLE_RATE
-
-    def encode(self, samples: Samples) -> bytes:
-        return self.law.encode(samples) if self.law else to_pcm16(samples)
+    def audio(self) -> AudioFormat:
+        return AudioFormat(g711.SAMPLE_RATE, LAWS[self.type]) if self.type in LAWS else AudioFormat(SAMPLE_RATE)
 
 
 class Label(NamedTuple):
     """What a reply carries through the engine, for its response."""
 
-    format: Format
+    format: AudioFormat
     metadata: dict[str, str] | None = None
 
 
@@ -193,13 +186,24 @@ class Settings(SessionSettings):
     def wants_logprobs(self) -> bool:
         return "item.input_audio_transcription.logprobs" in (self.include or ())
 
-    def check(self, client: EngineClient) -> None:
-        check_model(self.model, client, "asr", "llm", "tts")
+    @classmethod
+    def default(cls, sessions: Sessions, intent: str | None = None, model: str | None = None) -> Self:
+        transcribes = intent == "transcription" or not sessions.client.has("llm", "tts")
+        return cls(type="transcription" if transcribes else "realtime", model=model)
+
+    async def checked(self, sessions: Sessions) -> CascadeOptions:
+        """What they mean to the engine. A transcription session uses only `asr` of it."""
+        check_model(self.model, sessions, *CASCADE)
         if self.audio.input.transcription:
-            check_model(self.audio.input.transcription.model, client, "asr")
-        checked(self.asr(), client.model("asr"))
-        if self.type == "realtime" and (voice := self.reply(client).voice):
-            checked(voice, client.model("tts"))
+            check_model(self.audio.input.transcription.model, sessions, "asr")
+        checked(self.asr(), sessions.model("asr"))
+        if self.type == "transcription":
+            return CascadeOptions(self.asr())
+        reply, vad = await self.reply(sessions), self.audio.input.turn_detection
+        if reply.voice:
+            checked(reply.voice, sessions.model("tts"))
+        answers = bool(vad and vad.create_response)
+        return CascadeOptions(self.asr(), reply, ("silence",) if answers else (), bool(vad and vad.interrupt_response))
 
     def updated(self, update: dict[str, Any]) -> Self:
         return self.model_validate(_merged(self.model_dump(), beta.renamed(update)))
@@ -224,16 +228,16 @@ class Settings(SessionSettings):
             vad_threshold=vad.threshold if isinstance(vad, ServerVad) else TranscribeOptions.vad_threshold,
         )
 
-    def reply(self, client: EngineClient) -> ReplyOptions:
-        voice = with_wire_voice(SpeakOptions(speed=self.audio.output.speed), client, self.audio.output.voice)
+    async def reply(self, sessions: Sessions) -> ReplyOptions:
+        voice = await with_voice(SpeakOptions(speed=self.audio.output.speed), sessions, self.audio.output.voice)
         return ReplyOptions(
             self.instructions,
             voice=voice if "audio" in self.output_modalities else None,
             max_tokens=1024 if self.max_output_tokens == "inf" else self.max_output_tokens,
             tools=self._tools(),
             parallel_calls=self.parallel_tool_calls,
-            sample_rate=self.audio.output.format.sample_rate,
-            label=Label(self.audio.output.format),
+            sample_rate=self.audio.output.format.rate,
+            label=Label(self.audio.output.format.audio),
         )
 
     def _tools(self) -> Tools:
@@ -246,15 +250,6 @@ class Settings(SessionSettings):
         if chosen := tuple(function for function in functions if function["name"] == choice.name):
             return Tools(chosen, "required")
         raise RequestError(f"tool_choice names {choice.name!r}, which is not among the tools", param="tool_choice")
-
-    def cascade(self, client: EngineClient) -> CascadeOptions:
-        vad = self.audio.input.turn_detection
-        return CascadeOptions(
-            self.asr(),
-            self.reply(client),
-            answers=("silence",) if vad and vad.create_response else (),
-            interruptible=bool(vad and vad.interrupt_response),
-        )
 
 
 def _merged(old: dict[str, Any], update: dict[str, Any]) -> dict[str, Any]:

@@ -3,12 +3,12 @@
 from antiphon.agent.history import Entry, EntryAdded
 from antiphon.agent.responder import ReplyAdded
 from antiphon.core import events
+from antiphon.server.protocol import Json
 from antiphon.server.protocols.openai.logprobs import logprobs_of
 from antiphon.server.protocols.openai.realtime.idle import TimedOut
 from antiphon.server.protocols.openai.realtime.items import Item, Items
 from antiphon.server.protocols.openai.realtime.response import Response
 from antiphon.server.protocols.openai.realtime.settings import ServerVad, Settings
-from antiphon.server.transport.sockets import Json
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 

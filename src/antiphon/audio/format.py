@@ -1,0 +1,15 @@
+"""How a caller's audio is coded when it comes or goes as bytes."""
+
+from typing import NamedTuple
+
+from antiphon.audio.g711 import Law
+from antiphon.audio.pcm import to_pcm16
+from antiphon.core.events import Samples
+
+
+class AudioFormat(NamedTuple):
+    sample_rate: int
+    law: Law | None = None  # None: PCM16
+
+    def encode(self, samples: Samples) -> bytes:
+        return self.law.encode(samples) if self.law else to_pcm16(samples)

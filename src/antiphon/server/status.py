@@ -1,0 +1,25 @@
+"""GET /health and /metrics"""
+
+from fastapi import Request, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from antiphon.core.errors import BusyError
+from antiphon.server.protocol import caller_of
+
+
+async def health(request: Request) -> Response:
+    service = caller_of(request).service
+    try:
+        client = service.sessions().client
+    except BusyError:
+        return JSONResponse({"status": service.status()}, 503)
+    taken = client.admission.taken
+    streams = {model.role: taken[key] for key, model in client.models.items()}
+    # It stays 200 when the endpoint is down, since a restart here would not help and the other jobs go on.
+    endpoint = {"llm_endpoint": state} if (state := client.endpoint_state) else {}
+    return JSONResponse({"status": "ok", "streams": streams, **endpoint})
+
+
+async def metrics(request: Request) -> Response:
+    return Response(await caller_of(request).service.metrics.page(), media_type=CONTENT_TYPE_LATEST)
