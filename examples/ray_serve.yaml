@@ -9,6 +9,7 @@ controller_options:
     env_vars:
       # Without it, the callers of a dead replica are cut off with no error event.
       RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: antiphon.cluster.middlewares
+      RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S: "30"  # or a proxy that starts slowly is killed
 applications:
   - name: antiphon
     route_prefix: /

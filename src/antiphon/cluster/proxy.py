@@ -18,7 +18,10 @@ from antiphon.server.transport.exchange import close_code
 from antiphon.server.transport.resume import holder_of, token_of
 from antiphon.server.transport.websocket import subprotocol
 
-VARIABLES = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "antiphon.cluster.middlewares"}
+VARIABLES = {
+    "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "antiphon.cluster.middlewares",
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "30",  # by default Ray kills a proxy that is slow to start on a busy node
+}
 _MAX_OPENING_CHARS = 4096
 _HANDSHAKE_S = 5
 _NO_REPLICA = "no replica is running; try again shortly"

@@ -105,13 +105,12 @@ async def speak(request: Request) -> Response:
     caller.sessions()  # a server that is not ready says so before the body is sent
     limits = caller.limits
     body = Body.model_validate(await limits.aparse(await request.body()))
-    sessions = await caller.service.running_sessions()
-    model = sessions.model("tts")
     if len(body.input) > limits.text_chars:
         raise RequestError(
             f"input has {len(body.input)} characters, and the limit is {limits.text_chars}", param="input"
         )
-    options = await body.options(sessions)
+    sessions = await caller.service.running_sessions()
+    model, options = sessions.model("tts"), await body.options(sessions)
     if not body.input.strip():
         raise RequestError("there is no text to speak", param="input")
     # These two state their length in the header, so they are streamed only on request.
