@@ -1,4 +1,4 @@
-# This image has never been built. See docs/deployment.md.
+# This image has never been built. See docs/guides/deploy.md.
 FROM python:3.11 AS build
 COPY . /source
 RUN pip wheel --no-deps --wheel-dir /wheels /source

@@ -44,7 +44,9 @@ def test_a_bad_limit_is_named(setting):
 
 def test_the_manual_has_every_limit_with_its_default():
     rows = dict(
-        re.findall(r"^\| `(\w+)` \| ([\d,]+)", (Path(__file__).parents[2] / "docs/server.md").read_text(), re.M)
+        re.findall(
+            r"^\| `(\w+)` \| ([\d,]+)", (Path(__file__).parents[2] / "docs/reference/server.md").read_text(), re.M
+        )
     )
     assert {name: int(value.replace(",", "")) for name, value in rows.items()} == Limits().model_dump()
 

@@ -18,7 +18,7 @@ from antiphon.audio.pcm import to_pcm16
 def test_the_readmes_example_runs(request, tmp_path, monkeypatch, capsys, steady_voice):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(antiphon.Engine.__init__.__kwdefaults__, "tts", steady_voice())
-    for page in ("README.md", "docs/library.md"):
+    for page in ("README.md", "docs/reference/library.md"):
         for example in re.findall(r"```python\n(.*?)```", (request.config.rootpath / page).read_text(), re.DOTALL):
             exec(example, {})
             assert "France" in capsys.readouterr().out

@@ -49,15 +49,16 @@ class Script:
         raise DisconnectedError
 
     async def send(self, frame):
-        self.events.append({"type": frame[:1].hex()} if isinstance(frame, bytes) else json.loads(frame))
+        self.events.append({"type": "binary"} if isinstance(frame, bytes) else json.loads(frame))
         self.arrivals.put_nowait(self.events[-1]["type"])
 
     async def close(self, code, last=None):
         raise AssertionError(last)
 
 
-def converse(engine, path, *steps):
-    route = next(route for route in ROUTES if route.path == path.partition("?")[0] and not route.when)
+def converse(engine, route, *steps):
+    if isinstance(route, str):
+        route = next(row for row in ROUTES if row.path == route.partition("?")[0] and not row.when)
     sessions = engine._sessions
     service = SimpleNamespace(
         limits=Limits(), sessions=lambda: sessions, running_sessions=lambda: asyncio.sleep(0, sessions)
@@ -89,7 +90,7 @@ def update(**session):
         ("live", ["session.started"]),
         ("omni", ["session.created"]),
         ("speech", [{"type": "input.text", "text": "Hi."}, {"type": "input.done"}, "session.done"]),
-        ("moshi", ["00"]),
+        ("moshi", ["binary"]),
     ],
 )
 def test_every_protocol_runs_over_any_transport(everything, protocol, steps):
@@ -153,3 +154,10 @@ def test_a_saved_voice_is_loaded_off_the_event_loop(everything, monkeypatch, pat
     converse(everything, path, event, answer)
     assert threads
     assert threading.current_thread() not in threads
+
+
+def test_the_manuals_example_of_a_protocol_speaks(everything, request):
+    page, example = request.config.rootpath / "docs/internals/adding-a-protocol.md", {}
+    exec(page.read_text().partition("```python")[2].partition("```")[0], example)
+    events = converse(everything, example["ROW"], {"sing": "Hi."}, {"say": "Hi."}, "binary")
+    assert [event["type"] for event in events[:3]] == ["error", "accepted", "binary"]

@@ -42,7 +42,9 @@ class Cascade(Responder, AudioSession):
         self._unanswered: tuple[Entry, Heard] | None = None  # the last turn, until audio has followed it
         voice = options.reply.voice or SpeakOptions()
         wanted: list[tuple[Role, Options]] = [("asr", options.asr), ("llm", options.reply.chat), ("tts", voice)]
-        super().__init__(client, wanted, audio.sample_rate, AudioInput(audio, client.model("asr")))
+        super().__init__(
+            client, wanted, options.reply.sample_rate or audio.sample_rate, AudioInput(audio, client.model("asr"))
+        )
 
     @property
     def _asr(self) -> Channel:

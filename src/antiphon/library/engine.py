@@ -36,7 +36,7 @@ from antiphon.frontend.endpoint.settings import ChatEndpoint, ExtraBody
 from antiphon.frontend.speech import SpeechSession, check_said
 from antiphon.frontend.voices import VoiceStore
 from antiphon.library.stream import DuplexStream, Stream
-from antiphon.sessions import Sessions
+from antiphon.sessions import CASCADE, Sessions
 from antiphon.sessions.config import EngineConfig, ModelName, ModelSource
 from antiphon.sessions.files import Progress, run_file
 from antiphon.sessions.speakers import with_clip, with_persona, with_voice
@@ -83,7 +83,8 @@ class Engine:
         llm_timeout_s: float = ChatEndpoint.timeout_s,
         llm_extra_body: ExtraBody = None,
     ) -> None:
-        self._config = EngineConfig(**{name: value for name, value in locals().items() if name != "self"})
+        arguments = dict(locals())
+        self._config = EngineConfig(**{name: value for name, value in arguments.items() if name != "self"})
         self._config.check()
         self._loading, self._loaded = threading.Lock(), dict[Role, ModelSource]()
         self._client = EngineClient(Host, Admission(allow_slow, max_streams), VoiceStore(voices_dir))
@@ -93,8 +94,7 @@ class Engine:
 
     def load(self) -> Self:
         """Loads, warms and measures every model now, so that no stream has to wait for it."""
-        for role in self._config.names:
-            self._load(role)
+        self._load(*self._config.names)
         return self
 
     def close(self) -> None:
@@ -154,6 +154,7 @@ class Engine:
     ) -> Stream:
         """Audio in. Out: a transcription's events, and `ReplyStarted`, `ReplyDelta`s, `Audio` and `ReplyEnded`."""
         asr = TranscribeOptions(language=language, turn_silence_ms=turn_silence_ms)
+        self._load(*CASCADE)
         speaker = with_voice(SpeakOptions(seed=seed), self._sessions, voice)
         reply = ReplyOptions(prompt, ChatOptions(temperature, seed=seed), speaker)
         return Stream(self._sessions.converse(CascadeOptions(asr, reply), AudioFormat(sample_rate)))
@@ -266,6 +267,7 @@ class Engine:
         chat: ChatOptions,
         progress: Progress | None,
     ) -> Reply:
+        self._load(*CASCADE)
         speaker = with_voice(SpeakOptions(live=False, seed=chat.seed), self._sessions, voice)
         sample_rate = self._sessions.model("tts").sample_rate
         reply = ReplyOptions(DEFAULT_INSTRUCTIONS if prompt is None else prompt, chat, speaker, sample_rate=sample_rate)
@@ -292,8 +294,8 @@ class Engine:
         options = with_clip(options, self._sessions.model("tts"), ref_audio, ref_text)
         return self._sessions.speak(with_voice(options, self._sessions, voice), sample_rate)
 
-    def _load(self, role: Role) -> None:
-        if role in self._config.names and role not in self._loaded:
+    def _load(self, *roles: Role) -> None:
+        for role in (role for role in roles if role not in self._loaded and role in self._config.names):
             with self._loading:
                 if role not in self._loaded and not self._client.error:
                     self._client.load(source := self._config.source(role), self._config.settings(role))
