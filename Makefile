@@ -68,6 +68,7 @@ constraints: .venv/installed-dev
 .venv/installed-dev: .venv/torch $(SOURCES)
 	$(INSTALL) -e ".[dev]"
 	$(INSTALL) --no-deps moshi==0.2.13 voxcpm==2.0.3  # oracles; they pin more than they need
+	$(INSTALL) --no-deps pipecat-ai==1.15.0  # for the end-of-turn model in its wheel
 	touch .venv/installed $@
 
 .venv-clients/installed: tests/e2e/clients/requirements.txt

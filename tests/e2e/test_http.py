@@ -68,6 +68,15 @@ def test_a_cut_off_upload_is_transcribed_with_a_warning(server, say):
     assert "cut off" in done.warning
 
 
+def test_a_file_chooses_its_beam_and_the_detectors_threshold(server, say):
+    data = wav(say(FRANCE))
+    assert transcribe(server, data, extra_body={"beam_size": 4}).text == FRANCE
+    with pytest.raises(openai.BadRequestError, match="beam_size must be a whole number from 1 to 8"):
+        transcribe(server, data, extra_body={"beam_size": 9})
+    with pytest.raises(openai.BadRequestError, match="threshold must be between 0 and 1"):
+        transcribe(server, data, chunking_strategy={"type": "server_vad", "threshold": 2})
+
+
 def test_keywords_languages_and_logprobs(server, say):
     data = wav(say("Yesterday I met Catherine at the station."))
     hints = {"keywords": ["Kathryn", "Kathryn Jones"], "languages": ["en"]}

@@ -248,3 +248,17 @@ def test_a_message_too_long_for_the_chat_model_fails_that_response_only(server):
         caller.write(FRANCE)
         caller.send("response.create")
         assert "Paris" in str(caller.until("response.done")[-1])
+
+
+def test_under_semantic_vad_a_nod_is_not_told_and_an_objection_is(server, say):
+    with call(server) as caller:
+        caller.update(type="realtime", audio={"input": {"turn_detection": {"type": "semantic_vad"}}})
+        script = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": STORY}]}
+        caller.connection.response.create(response={"instructions": "Read this verbatim.", "input": [script]})
+        caller.until("response.done")
+        caller.speak(say("Okay.", RATE), then_silence_s=3)
+        caller.speak(say("Stop.", RATE), then_silence_s=3)
+        events = caller.until(COMPLETED)
+        assert events[0]["type"] == "input_audio_buffer.speech_started"
+        assert events[0]["audio_start_ms"] > 3000
+        assert words(events[-1]["transcript"]) == ["stop"]

@@ -7,7 +7,7 @@ import pytest
 from support.driver import Driver
 from support.sound import FRANCE, silence
 
-from antiphon import SpeechStarted, TurnEnded, registry
+from antiphon import SpeechStarted, TurnEnded, Word, registry
 from antiphon.core.events import Draft, SpeechResumed
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.core.settings import ModelSettings
@@ -28,7 +28,7 @@ def hear(*script, text="That is all.", **options):
     endpointer = Endpointer(TranscribeOptions(**{"turn_silence_ms": 480, **options}))
     for _ in probabilities:
         events += endpointer.on_frame(audio, endpointer.in_turn)
-        events += endpointer.on_pause(text) if endpointer.silence == PAUSE else []
+        events += endpointer.on_pause([Word(text, 0, 0, 1)]) if endpointer.silence == PAUSE else []
         if endpointer.wants_text and (ending := endpointer.judge(audio, text, "en")):
             endpointer.finish_turn(ending)
             events.append(ending)

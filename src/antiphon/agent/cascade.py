@@ -1,14 +1,17 @@
 """Listens all the time, starts to answer during the end-of-turn silence, and stops when spoken over."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from antiphon.agent.history import Entry, EntryAdded
-from antiphon.agent.responder import ReplyOptions, Responder, messages_for
+from antiphon.agent.barge_in import BargeIn, rest_of
+from antiphon.agent.history import Entry, EntryAdded, History
+from antiphon.agent.responder import Reply, ReplyOptions, Responder, messages_for
 from antiphon.agent.stopwatch import Arrivals, Heard
+from antiphon.audio.echo import EchoCanceller
 from antiphon.audio.format import AudioFormat
 from antiphon.core import events
 from antiphon.core.events import Audio, Event
@@ -40,11 +43,13 @@ class Cascade(Responder, AudioSession):
         self._turns: deque[_Turn] = deque()  # ended but not transcribed
         self._arrivals = Arrivals()
         self._unanswered: tuple[Entry, Heard] | None = None  # the last turn, until audio has followed it
+        self._spoken: Reply | None = None  # the latest that was let out with a voice
+        self._echo = EchoCanceller(client.model("asr").sample_rate)
+        self._barge_in = BargeIn(self._echo)
         voice = options.reply.voice or SpeakOptions()
         wanted: list[tuple[Role, Options]] = [("asr", options.asr), ("llm", options.reply.chat), ("tts", voice)]
-        super().__init__(
-            client, wanted, options.reply.sample_rate or audio.sample_rate, AudioInput(audio, client.model("asr"))
-        )
+        intake = AudioInput(audio, client.model("asr"), echo=self._echo)
+        super().__init__(client, wanted, options.reply.sample_rate or audio.sample_rate, intake)
 
     @property
     def _asr(self) -> Channel:
@@ -69,6 +74,8 @@ class Cascade(Responder, AudioSession):
         if options.asr != self.options.asr:
             self._asr.push(options.asr)
         self.options = options
+        for event in self._barge_in.release() if not options.asr.eagerness else ():
+            self._hear(event)
 
     @atomic
     def respond(self, options: ReplyOptions, unless_replying: bool = False) -> bool:
@@ -109,6 +116,8 @@ class Cascade(Responder, AudioSession):
         has_stopped = self._reply is not None and self._reply.entry is entry and self.cancel_reply()
         if entry:
             entry.truncate(seconds)
+        if self._spoken and self._spoken.entry is entry:
+            self._echo.played.stop()
         return has_stopped
 
     @atomic
@@ -118,12 +127,19 @@ class Cascade(Responder, AudioSession):
             self._arrivals.add(item.size / self._asr.model.sample_rate)
 
     def handle(self, channel: Channel, event: Event) -> None:
-        self._hear(event) if channel is self._asr else super().handle(channel, event)
+        if channel is not self._asr:
+            return super().handle(channel, event)
+        is_being_made = self._is_speaking and self._reply is self._spoken
+        for own in self._barge_in.filter(event, self._spoken if self.options.asr.eagerness else None, is_being_made):
+            self._hear(own)
 
     def on_taken(self, queued: Event, event: Event | None) -> None:
         if isinstance(event, Audio) and self._reply and not self._reply.entry.audio_s:
             self._unanswered = None
         super().on_taken(queued, event)
+
+    def _on_played(self, audio: Audio) -> None:
+        self._echo.played.add(audio)
 
     def _on_reply_read(self) -> None:
         self._proceed()
@@ -144,19 +160,36 @@ class Cascade(Responder, AudioSession):
             case events.TurnEnded(reason=reason):
                 self._turns.append(_Turn(self.history.add(Entry("user")), event, reason in options.answers))
                 self.emit(EntryAdded(self._turns[-1].entry))
-        if not isinstance(event, events.Draft | events.SpeechResumed | events.Closed):
+        if not isinstance(event, events.Draft | events.SpeechResumed | events.SpeechSustained | events.Closed):
             self.emit(event)
         match event:
-            case events.SpeechStarted() if options.interruptible and options.asr.turn_silence_ms is not None:
-                self._stop("interrupted")
+            case events.SpeechStarted() if options.interruptible and options.asr.detects_turns:
+                self._interrupt()
             case events.Transcript(text):
                 turn = self._turns.popleft()
                 turn.entry.text = text
                 self._unanswered = turn.entry, self._arrivals.of_turn(turn.ending, options.asr.turn_silence_ms)
-                self._wanted = self._wanted or (options.reply if turn.is_answered and text else None)
+                stopped = self._barge_in.stopped_for_nothing(event) if options.interruptible else None
+                answer = (self._resumed(stopped) if stopped else None) or (options.reply if text else None)
+                self._wanted = self._wanted or (answer if turn.is_answered else None)
                 if guessing and not self._wanted:
                     self._stop("interrupted")
         self._proceed()
+
+    def _interrupt(self) -> None:
+        self._stop("interrupted")
+        reply = self._spoken if self.options.asr.eagerness else None
+        if reply and (played_s := self._barge_in.played_s(reply)) < reply.entry.audio_s:
+            reply.entry.keep_words_until(played_s)  # also if it was sent to its end, since it may go on from there
+        self._echo.played.stop()
+
+    def _resumed(self, reply: Reply) -> ReplyOptions | None:
+        """One whose text or function calls were still to come is asked for again."""
+        if reply.is_written and all(any(entry.call == call for entry in self.history) for call in reply.calls[:1]):
+            rest = rest_of(reply) if reply.entry.text.strip() != reply.written.strip() else ""
+            return replace(reply.options, script=rest) if rest else None
+        before = History(takewhile(lambda entry: entry is not reply.entry, self.history))
+        return replace(reply.options, context=reply.options.context or before)
 
     def _proceed(self) -> None:
         if self._turns or self._is_speaking:
@@ -177,4 +210,5 @@ class Cascade(Responder, AudioSession):
             reply = self._start(options, messages)
         if self._unanswered and self._unanswered[0] is self.history.last("user"):
             reply.stopwatch.count_from(self._unanswered[1])
+        self._spoken = reply if options.voice else self._spoken
         self._release(reply, options)

@@ -87,7 +87,9 @@ class Reply:
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     held: list[Event] | None = field(default_factory=list)  # output, while the person may still go on
     unread: dict[int, Event] = field(default_factory=dict)  # by id: output that waits in the session's queue
-    text: str = ""
+    written: str = ""  # by the chat model
+    is_written: bool = False
+    text: str = ""  # what the voice has reached of that
     has_audio: bool = False
     playout: Playout = field(default_factory=Playout)  # of what was handed out
     calls: list[ToolCall] = field(default_factory=list)
@@ -133,6 +135,7 @@ class Responder(Session):
             duration_s = event.samples.size / event.sample_rate
             reply.entry.audio_s += duration_s
             reply.playout.add(duration_s, time.monotonic())
+            self._on_played(event)
         elif isinstance(event, CallAdded):
             self.history.add(event.entry)
         elif isinstance(event, ReplyEnded):
@@ -145,6 +148,9 @@ class Responder(Session):
         if error:
             self._stop("failed", error)
         super().end(error)
+
+    def _on_played(self, audio: Audio) -> None:
+        raise NotImplementedError
 
     def _on_reply_read(self) -> None:
         raise NotImplementedError
@@ -193,13 +199,14 @@ class Responder(Session):
 
     def _think(self, reply: Reply, event: Event) -> None:
         if isinstance(event, events.TextDelta):
+            reply.written += event.text
             reply.stopwatch.wrote(len(event.text))
             self._stages["tts"].push(event.text) if reply.output else self._say(reply, event.text)
         elif isinstance(event, ToolCall):
             reply.calls.append(event)
         elif isinstance(event, OutputEnded | events.Refused):  # what was written before a failure is still said
             if isinstance(event, OutputEnded):
-                reply.usage = event
+                reply.usage, reply.is_written = event, True
             else:
                 reply.error = event.error
             reply.stopwatch.wrote(1)
@@ -278,6 +285,9 @@ class OutOfBandReply(Responder):
     def on_room(self) -> None:
         super().on_room()
         self._conversation.on_room()  # one reader waits for both
+
+    def _on_played(self, audio: Audio) -> None:
+        self._conversation._on_played(audio)
 
     def _on_reply_read(self) -> None:
         self.end()

@@ -17,7 +17,7 @@ from antiphon.cli.flags import flag
 from antiphon.cli.mic import dictate, talk
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Event, Notice, TextDelta, Transcript
-from antiphon.core.inputs import DuplexOptions, SpeakOptions, check_text
+from antiphon.core.inputs import DuplexOptions, Eagerness, SpeakOptions, TranscribeOptions, check_text
 from antiphon.frontend.speech import check_said
 from antiphon.library.engine import Engine
 from antiphon.library.stream import Stream
@@ -28,6 +28,7 @@ from antiphon.text.files import decode_text
 Format = Literal["text", "json", "srt", "vtt"]
 Mic = Annotated[bool, flag("mic", "Listen to the microphone until Ctrl-C. It needs the mic extra.")]
 AllowSlow = Annotated[bool, flag("allow-slow", "With --mic, use a model that this machine cannot keep in real time.")]
+Keywords = Annotated[list[str] | None, flag("keyword", "A name or term that may be said. Repeatable.")]
 
 _LINE_SILENCE_MS = 800  # of dictation, after which a new line starts
 
@@ -44,6 +45,11 @@ def transcribe(
     format: Annotated[Format, flag("format", "text and json print one line for each file.")] = "text",
     delay_ms: Annotated[int | None, flag("delay-ms", "How far Voxtral looks ahead: 80 to 1200, or 2400.")] = None,
     track: flags.Track = None,
+    keyword: Keywords = None,
+    beam_size: Annotated[int, flag("beam-size", "For files. At 1, only unclear passages get a beam.")] = 1,
+    vad_threshold: Annotated[
+        float, flag("vad-threshold", "For files: how surely a sound must be speech to be read. 0 reads everything.")
+    ] = TranscribeOptions.vad_threshold,
     allow_slow: AllowSlow = False,
     **config: Any,
 ) -> None:
@@ -63,6 +69,7 @@ def transcribe(
                 prompt=prompt,
                 delay_ms=delay_ms,
                 turn_silence_ms=silence_ms,
+                keywords=keyword or (),
             )
             dictate(stream, microphone, partial(_print_dictated, format))
         for file in files or ():
@@ -75,6 +82,9 @@ def transcribe(
                         delay_ms=delay_ms,
                         track=track,
                         progress=progress,
+                        keywords=keyword or (),
+                        beam_size=beam_size,
+                        vad_threshold=vad_threshold,
                     )
             except InputError as error:  # one bad file does not stop the rest
                 complain("error", error)
@@ -160,6 +170,7 @@ def converse(
         float, flag("tail-s", "Seconds of silence after the recording, for a duplex model to answer in.")
     ] = 0,
     track: flags.Track = None,
+    eagerness: Annotated[Eagerness, flag("eagerness", "With --mic, how soon the cascade takes its turn.")] = "medium",
     allow_slow: AllowSlow = False,
     **config: Any,
 ) -> None:
@@ -177,10 +188,12 @@ def converse(
             settings |= {} if prompt is None else {"prompt": prompt}
             if duplex:
                 sampled = DuplexOptions().sampled(temperature, seed)
-                stream: Stream = engine.open_duplex(**settings, text=sampled.text, audio=sampled.audio)
+                stream: Stream = engine.open_duplex(
+                    **settings, text=sampled.text, audio=sampled.audio, cancel_echo=True
+                )
             else:
                 stream = engine.open_conversation(
-                    **settings, language=language, temperature=temperature or 0, seed=seed
+                    **settings, language=language, temperature=temperature or 0, seed=seed, eagerness=eagerness
                 )
             return talk(stream, microphone, loudspeaker)
     with engine, progress_bar(Path(recording).name) as progress:

@@ -18,26 +18,23 @@ log = logging.getLogger(__name__)
 def dictate(stream: Stream, microphone: Microphone, show: Callable[[events.Event], None]) -> None:
     """The words that were under way at Ctrl-C are still shown."""
     with stream:
-        ended = _listen(stream, microphone, show, "listening; Ctrl-C ends it")
+        ended = _listen(stream, microphone, show)
         stream.finish()
         ended.result()
 
 
 def talk(stream: Stream, microphone: Microphone, loudspeaker: Loudspeaker) -> None:
-    greeting = "listening; Ctrl-C ends it. Wear headphones, or it will hear itself"
     with loudspeaker.playing(), stream:
-        ended = _listen(stream, microphone, _Conversation(stream, loudspeaker).take, greeting)
+        ended = _listen(stream, microphone, _Conversation(stream, loudspeaker).take)
         stream.cancel()
         ended.result()
     print()
 
 
-def _listen(
-    stream: Stream, microphone: Microphone, take: Callable[[events.Event], None], greeting: str
-) -> Future[None]:
+def _listen(stream: Stream, microphone: Microphone, take: Callable[[events.Event], None]) -> Future[None]:
     ended = stream.on_event(lambda e: complain("warning", e.message) if isinstance(e, events.Notice) else take(e))
     with microphone.recording() as packets, contextlib.suppress(KeyboardInterrupt):
-        log.info(greeting)
+        log.info("listening; Ctrl-C ends it")
         for samples in packets:
             try:
                 stream.push(samples)

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from antiphon.core.folders import CACHE_VARIABLE
+from antiphon.core.folders import CACHE_VARIABLE, TURN_MODEL_VARIABLE
 
 _PREFIX = "ANTIPHON_"
-_WITHOUT_FLAGS = {CACHE_VARIABLE, "ANTIPHON_KERNELS", "ANTIPHON_URL"}  # the last is the examples'
+_WITHOUT_FLAGS = {CACHE_VARIABLE, TURN_MODEL_VARIABLE, "ANTIPHON_KERNELS", "ANTIPHON_URL"}  # the URL: examples
 
 
 def warnings_about_unknown(root: Any) -> Iterator[str]:

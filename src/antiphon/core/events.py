@@ -147,11 +147,17 @@ class Draft(Internal):
     """The person paused: this is the turn's final text unless they go on."""
 
     text: str
+    words: tuple[Word, ...] = field(default=(), repr=False, compare=False)  # as the model heard them
 
 
 @dataclass(frozen=True)
 class SpeechResumed(Internal):
     """The person went on, so the last `Draft` is void."""
+
+
+@dataclass(frozen=True)
+class SpeechSustained(Internal):
+    """With an `eagerness`: the person has talked for longer than a nod takes."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 CACHE_VARIABLE = "ANTIPHON_CACHE_DIR"
+TURN_MODEL_VARIABLE = "ANTIPHON_TURN_MODEL"
 
 
 def cache_folder() -> Path:

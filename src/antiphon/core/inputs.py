@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from antiphon.core.events import Codes, Samples, ToolCall
 MAX_PROMPT_CHARS = 32_768
 MAX_STYLE_CHARS = 2048  # of a voice's description, and of what its recording says
 MAX_SOLVER_STEPS = 50
+MAX_BEAM_SIZE = 8
+
+Eagerness = Literal["low", "medium", "high"]
 
 
 @dataclass(frozen=True)
@@ -102,15 +105,29 @@ class TranscribeOptions:
     temperature: float = 0.0
     delay_ms: int | None = None  # how far the text may trail the speech; None: the model's default
     turn_silence_ms: int | None = None  # None: only a flush ends a turn
-    vad_threshold: float = 0.5
+    vad_threshold: float = 0.5  # 0: everything counts as speech
     patience: float = 2.0  # after an unfinished sentence the silence must be this many times as long
     translate: bool = False  # into English
+    keywords: Sequence[str] = ()  # names and terms that may be said, as they are to be written
+    beam_size: int = 1  # for a file. At 1, Whisper searches only where it is unsure
+    eagerness: Eagerness | None = None  # with one, voice and words end a turn, in place of the silence and the patience
+
+    @property
+    def detects_turns(self) -> bool:
+        return self.turn_silence_ms is not None or self.eagerness is not None
 
     def __post_init__(self) -> None:
         check_prompt("prompt", self.prompt)
+        if isinstance(self.keywords, str) or not all(isinstance(keyword, str) for keyword in self.keywords):
+            raise InputError("keywords must be a list of texts")
+        check_prompt("keywords", "".join(self.keywords))
+        if self.beam_size not in range(1, MAX_BEAM_SIZE + 1):
+            raise InputError(f"beam_size must be a whole number from 1 to {MAX_BEAM_SIZE}, not {self.beam_size!r}")
         check_range("temperature", self.temperature, 0, 2)
         if self.delay_ms is not None:
             check_range("delay_ms", self.delay_ms, 80, 10_000)
+        if self.eagerness not in (None, *get_args(Eagerness)):
+            raise InputError(f"eagerness must be low, medium or high, not {self.eagerness!r}")
         check_range("patience", self.patience, 1, 10)
         check_range("the voice detector's threshold", self.vad_threshold, 0, 1)
         if self.turn_silence_ms is not None:

@@ -2,6 +2,7 @@
 
 from array import array
 
+from antiphon.audio.echo import EchoCanceller
 from antiphon.audio.format import AudioFormat
 from antiphon.core.events import Event, Frame, OutputEnded
 from antiphon.core.inputs import DuplexOptions, End, Item
@@ -11,10 +12,18 @@ from antiphon.frontend.session import AudioSession, atomic
 
 
 class DuplexSession(AudioSession):
-    def __init__(self, client: EngineClient, options: DuplexOptions, audio: AudioFormat) -> None:
+    def __init__(
+        self, client: EngineClient, options: DuplexOptions, audio: AudioFormat, cancel_echo: bool = False
+    ) -> None:
         self.text_tokens = array("i")
         self._at_limit = False
-        super().__init__(client, [("duplex", options)], FrameInput(audio, client.model("duplex")))
+        model = client.model("duplex")
+        echo = EchoCanceller(model.sample_rate) if cancel_echo else None
+        super().__init__(client, [("duplex", options)], FrameInput(audio, model, echo=echo))
+
+    def on_taken(self, queued: Event, event: Event | None) -> None:
+        if isinstance(event, Frame) and self.intake.echo:
+            self.intake.echo.played.add(event)
 
     def handle(self, channel: Channel, event: Event) -> None:
         if isinstance(event, Frame):

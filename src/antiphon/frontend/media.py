@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
+from antiphon.audio.echo import EchoCanceller
 from antiphon.audio.format import AudioFormat
 from antiphon.audio.pcm import EMPTY, Pcm16Reader, as_samples, without_spikes
 from antiphon.audio.resample import Resampler
@@ -33,8 +34,10 @@ class Intake:
 
 
 class AudioInput(Intake):
-    def __init__(self, audio: AudioFormat, model: ModelInfo, heard_s: float = 0) -> None:
-        self.format, self.is_muted = audio, False
+    def __init__(
+        self, audio: AudioFormat, model: ModelInfo, heard_s: float = 0, echo: EchoCanceller | None = None
+    ) -> None:
+        self.format, self.is_muted, self.echo = audio, False, echo
         self._resampler, self._pcm = Resampler(audio.sample_rate, model.sample_rate), Pcm16Reader()
         self._before_s, self._heard = heard_s, 0
 
@@ -61,17 +64,20 @@ class AudioInput(Intake):
         return [tail] if tail.size else []
 
     def _passed_on(self, piece: Samples, final: bool = False) -> Samples:
-        return piece
+        return self.echo.process(piece, final) if self.echo else piece
 
 
 class FrameInput(AudioInput):
     """For a duplex model. It can do nothing with less than a frame, so smaller packets need not travel to it."""
 
-    def __init__(self, audio: AudioFormat, model: ModelInfo, heard_s: float = 0) -> None:
-        super().__init__(audio, model, heard_s)
+    def __init__(
+        self, audio: AudioFormat, model: ModelInfo, heard_s: float = 0, echo: EchoCanceller | None = None
+    ) -> None:
+        super().__init__(audio, model, heard_s, echo)
         self._frame_samples, self._partial = round(model.chunk_s * model.sample_rate), EMPTY
 
     def _passed_on(self, piece: Samples, final: bool = False) -> Samples:
+        piece = super()._passed_on(piece, final)
         joined = np.concatenate([self._partial, piece]) if self._partial.size else piece
         whole = joined.size if final else joined.size - joined.size % self._frame_samples
         self._partial = joined[whole:]

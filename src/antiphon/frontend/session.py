@@ -293,7 +293,7 @@ class AudioSession(Session):
         if audio != self.intake.format:
             for rest in self.intake.rest():
                 self.send(rest)
-            self.intake = type(self.intake)(audio, self.channels[0].model, self.intake.heard_s)
+            self.intake = type(self.intake)(audio, self.channels[0].model, self.intake.heard_s, self.intake.echo)
 
 
 def _wake(sleeper: asyncio.Future[None]) -> None:

@@ -5,7 +5,7 @@ import os
 import threading
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +23,7 @@ from antiphon.core.inputs import (
     ChatOptions,
     CodecOptions,
     DuplexOptions,
+    Eagerness,
     Sampling,
     SpeakOptions,
     TranscribeOptions,
@@ -118,9 +119,12 @@ class Engine:
         live: bool = True,
         delay_ms: int | None = None,
         turn_silence_ms: int | None = None,
+        eagerness: Eagerness | None = None,
+        keywords: Sequence[str] = (),
     ) -> Stream:
         """Audio in. Out, for each turn: `SpeechStarted`, `TextDelta`s, `TurnEnded` and the `Transcript`."""
         options = TranscribeOptions(live, language, prompt, delay_ms=delay_ms, turn_silence_ms=turn_silence_ms)
+        options = replace(options, eagerness=eagerness, keywords=keywords)
         return Stream(self._sessions.transcribe(options, AudioFormat(sample_rate)))
 
     def open_speech(
@@ -151,9 +155,13 @@ class Engine:
         temperature: float = 0.0,
         seed: int = 0,
         turn_silence_ms: int | None = 500,
+        eagerness: Eagerness | None = None,
+        keywords: Sequence[str] = (),
     ) -> Stream:
         """Audio in. Out: a transcription's events, and `ReplyStarted`, `ReplyDelta`s, `Audio` and `ReplyEnded`."""
-        asr = TranscribeOptions(language=language, turn_silence_ms=turn_silence_ms)
+        asr = TranscribeOptions(
+            language=language, turn_silence_ms=turn_silence_ms, eagerness=eagerness, keywords=keywords
+        )
         self._load(*CASCADE)
         speaker = with_voice(SpeakOptions(seed=seed), self._sessions, voice)
         reply = ReplyOptions(prompt, ChatOptions(temperature, seed=seed), speaker)
@@ -169,11 +177,12 @@ class Engine:
         audio: Sampling = DuplexOptions.audio,
         max_steps: int | None = None,
         live: bool = True,
+        cancel_echo: bool = False,
     ) -> DuplexStream:
         """Audio in. Out: a `Frame` for every 80 ms of it. `voice` is a preset's name or a recording."""
         options = DuplexOptions(live, prompt, text=text, audio=audio, max_steps=max_steps)
         options = with_persona(options, voice, self._sessions.model("duplex"))
-        return DuplexStream(self._sessions.duplex(options, AudioFormat(sample_rate)))
+        return DuplexStream(self._sessions.duplex(options, AudioFormat(sample_rate), cancel_echo))
 
     def open_encoder(self, *, sample_rate: int, codebooks: int = CodecOptions.codebooks) -> Stream:
         """Audio in. Out: `Codes`."""
@@ -203,9 +212,13 @@ class Engine:
         delay_ms: int | None = None,
         track: int | None = None,
         progress: Progress | None = None,
+        keywords: Sequence[str] = (),
+        beam_size: int = 1,
+        vad_threshold: float = TranscribeOptions.vad_threshold,
     ) -> Transcript:
         """A recording of any length: a path, a file's bytes, or a binary file or pipe."""
         options = TranscribeOptions(live=False, language=language, prompt=prompt, delay_ms=delay_ms)
+        options = replace(options, keywords=keywords, beam_size=beam_size, vad_threshold=vad_threshold)
         with AudioReader(source, track=track) as reader:
             events = run_file(reader, self._sessions.transcribe(options, AudioFormat(reader.sample_rate)), progress)
         return next(event for event in _warned(events) if isinstance(event, Transcript))

@@ -37,3 +37,18 @@ class Mel:
         spectrum = torch.fft.rfft(torch.from_numpy(windows * self._window))
         power = (spectrum.real.square() + spectrum.imag.square()).flatten(0, -2)
         return self._filters(power).clamp_(min=1e-10).log10_().unflatten(0, windows.shape[:-1])
+
+
+class LogMel:
+    """Whisper's input, which the end-of-turn model takes too."""
+
+    def __init__(self, mels: int) -> None:
+        self._mel = Mel(mels)
+
+    def __call__(self, samples: NDArray[np.float32], frames: int) -> Tensor:
+        """[frames, mels] of `samples` followed by zeros. The zeros' frames are filled in, not transformed."""
+        audible = min(frames, (samples.size + FFT_SAMPLES) // HOP_SAMPLES + 1)
+        padded = np.pad(samples, (0, audible * HOP_SAMPLES - samples.size))
+        log_mel = self._mel(np.pad(padded, FFT_SAMPLES // 2, "reflect"))[:audible]
+        log_mel = torch.cat([log_mel, log_mel.new_full((frames - audible, log_mel.shape[1]), -10)])
+        return log_mel.clamp_(min=log_mel.max() - 8).add_(4).div_(4)

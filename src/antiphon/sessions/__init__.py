@@ -39,9 +39,9 @@ class Sessions:
             self._load(role)
         return Cascade(self.client, options, audio)
 
-    def duplex(self, options: DuplexOptions, audio: AudioFormat) -> DuplexSession:
+    def duplex(self, options: DuplexOptions, audio: AudioFormat, cancel_echo: bool = False) -> DuplexSession:
         self._load("duplex")
-        return DuplexSession(self.client, options, audio)
+        return DuplexSession(self.client, options, audio, cancel_echo)
 
     def chat(self, options: ChatOptions) -> Session:
         self._load("llm")

@@ -33,6 +33,18 @@ _OPENERS = _words("so well then also in on")  # after a conjunction or "is": "an
 _JOINERS = _words("and but or is are was were")
 _WANTING = _words("want need wonder wondering")
 _SHORT_ANSWER = re.compile(r"\b(?:love|like|happy|glad|have|not|don't want) to$")  # "I'd love to."
+_OPENING = re.compile(
+    r"\W*(?:hi|hello|hey|good \w+)\b\W*(?:(?:my name is|my name's|this is|it's|i'm)(?: [\w'-]+){1,3})?[.!]?", re.I
+)
+
+
+def is_opening(text: str) -> bool:
+    """A greeting, perhaps with a name. The reason for the call usually follows."""
+    return len(text) < 100 and _OPENING.fullmatch(text.strip().replace("’", "'")) is not None
+
+
+def is_question(text: str) -> bool:
+    return text.rstrip(" \n\"'”’»」)").endswith(_QUESTION_MARKS)
 
 
 def is_unfinished(text: str, language: str | None = "en") -> bool:
@@ -48,7 +60,7 @@ def is_unfinished(text: str, language: str | None = "en") -> bool:
     words = [word.lower() for word in spelled]
     if words[-1] in _NEVER_LAST.get(language or "en", ()):
         return True
-    return (language or "en") == "en" and _dangles(words, asks=text.endswith(_QUESTION_MARKS))
+    return (language or "en") == "en" and _dangles(words, asks=is_question(text))
 
 
 def _dangles(words: list[str], asks: bool) -> bool:

@@ -46,7 +46,8 @@ def test_no_audio_is_in_two_decodings_whose_words_are_kept_however_wrong_their_t
             text = f" {request.start}to{request.end}no{len(kept)}"
             kept[text.strip()] = request
             heard = [
-                Heard(Word(text, *time, 1), end, dice.randint(0, 99)) for time, end in zip(times, ends, strict=True)
+                Heard(Word(text, *time, 1), end, end, dice.randint(0, 99))
+                for time, end in zip(times, ends, strict=True)
             ]
             chunker.take(heard, "en")
             chunker.advance(caught_up=True)

@@ -4,12 +4,13 @@ The text trails the speech, so when a turn may have ended the run is cut and flu
 a cut is heard until that is done.
 """
 
-from antiphon.core.events import Event, Notice, Transcript, TurnEnded
+from antiphon.core.events import Event, Notice, TurnEnded
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.models.voxtral.config import BLANK, nearest_delay
 from antiphon.models.voxtral.level import Leveller
 from antiphon.models.voxtral.run import Cut, Run
 from antiphon.models.voxtral.writer import STALL_S, Writer
+from antiphon.streaming.asr.dictation import Dictation
 from antiphon.streaming.asr.endpointer import PAUSE, Endpointer
 from antiphon.streaming.asr.vad import FRAME_SAMPLES
 from antiphon.streaming.asr.vad_buffer import VadBuffer
@@ -46,6 +47,7 @@ class Listener:
         self._endpointer.restart(self.buffer)
         self.leveller.released, self._drafted = 0, (0, "")  # the speech's end and its text, at the last draft
         self._flush: TurnEnded | None = None
+        self._dictation = Dictation()
 
     def configure(self, options: TranscribeOptions) -> None:
         self._endpointer.options = options
@@ -75,16 +77,19 @@ class Listener:
                 Notice(f"the model wrote nothing for {STALL_S} s of speech, and was restarted from {at_s:.1f} s")
             )
         self.buffer.forget_before(self._writer.written_to - 1)
-        return events
+        return self._rewritten(events)
+
+    def _rewritten(self, events: list[Event]) -> list[Event]:
+        return self._dictation.rewrite(events, is_on=self.options.eagerness is not None)
 
     def _draft(self) -> list[Event]:
         """Once the text has caught up with a pause by itself. A flush at each pause would restart the run each time."""
         endpointer = self._endpointer
         has_caught_up = endpointer.silence >= PAUSE and self.run.said_to_sample > endpointer.speech_end * FRAME_SAMPLES
-        if not has_caught_up or self._flush or self.options.turn_silence_ms is None or not endpointer.in_turn:
+        if not has_caught_up or self._flush or not self.options.detects_turns or not endpointer.in_turn:
             return []
         before, self._drafted = self._drafted, (endpointer.speech_end, self._writer.text)
-        return [] if before == self._drafted else endpointer.on_pause(self._writer.text)
+        return [] if before == self._drafted else endpointer.on_pause(self._writer.words)
 
     def _cut(self, cut: Cut) -> None:
         self.leveller.release(self.buffer, self._endpointer.cursor)
@@ -102,15 +107,15 @@ class Listener:
         endpointer = self._endpointer
         self.run = Run(endpointer.cursor, self._delay)
         if self._flush:
-            transcript = self._transcript(self._flush)
+            last = self._transcript(self._flush)
             self.drop()
-            return [transcript]
+            return last
         if endpointer.wants_text and (
             ending := endpointer.judge(self.buffer, self._writer.text, self.options.language)
         ):
-            return [ending, self._transcript(ending)]
+            return [ending, *self._transcript(ending)]
         return []
 
-    def _transcript(self, ending: TurnEnded) -> Transcript:
+    def _transcript(self, ending: TurnEnded) -> list[Event]:
         writer, self._writer = self._writer, Writer(self._endpointer.cursor)
-        return writer.transcript(self.options.language, self._endpointer.finish_turn(ending))
+        return self._rewritten([writer.transcript(self.options.language, self._endpointer.finish_turn(ending))])

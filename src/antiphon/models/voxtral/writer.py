@@ -17,7 +17,7 @@ _LONGEST_RETRY = frames_in(30)
 class Writer:
     def __init__(self, start: int) -> None:
         self.written_to = start  # the buffer's frame before which nothing is needed any more
-        self._words: list[Word] = []
+        self.words: list[Word] = []
         self._bytes = b""  # of a character that is not complete
         self._tokens: tuple[int, ...] = ()  # those that they came in
         self._word_end: int | None = None  # from a word marker, for the token after it
@@ -26,7 +26,7 @@ class Writer:
 
     @property
     def text(self) -> str:
-        return "".join(word.text for word in self._words)
+        return "".join(word.text for word in self.words)
 
     def write(self, token: int, spelling: bytes, probability: float, buffer: VadBuffer, end_sample: int) -> list[Event]:
         """The model writes a word once it has ended, so `end_sample` is its end and the detector finds its start."""
@@ -40,14 +40,14 @@ class Writer:
         text, used = codecs.utf_8_decode(self._bytes + spelling, "ignore", False)
         self._bytes, self._tokens = (self._bytes + spelling)[used:], (*self._tokens, token)
         text = text.replace("\ufffd", "")
-        text = text if self._words else text.lstrip()
+        text = text if self.words else text.lstrip()
         if not text:
             return []
-        if not self._words or self._word_end is not None or text[0].isspace():
+        if not self.words or self._word_end is not None or text[0].isspace():
             self._begin_word(buffer, end_sample if self._word_end is None else self._word_end)
-        last = self._words[-1]
+        last = self.words[-1]
         trace = WordTrace((*last._trace.tokens, *self._tokens))
-        self._words[-1] = replace(
+        self.words[-1] = replace(
             last, text=last.text + text, probability=min(last.probability, probability), _trace=trace
         )
         self._tokens, self._word_end, self._unwritten_speech = (), None, 0
@@ -63,8 +63,8 @@ class Writer:
 
     def transcript(self, language: str | None, duration_s: float) -> Transcript:
         turn = TurnText()
-        turn.commit(self._words, "")
-        return replace(turn.transcript(duration_s), language=language if self._words else None)
+        turn.commit(self.words, "")
+        return replace(turn.transcript(duration_s), language=language if self.words else None)
 
     def _begin_word(self, buffer: VadBuffer, end_sample: int) -> None:
         end = max(self.written_to, end_sample // FRAME_SAMPLES)
@@ -75,5 +75,5 @@ class Writer:
         start = first + len(speech) if speech else max(first, end - _SHORT_WORD)
         while speech and speech.pop():
             start -= 1
-        self._words.append(Word("", buffer.seconds(start), buffer.seconds(end), 1.0))
+        self.words.append(Word("", buffer.seconds(start), buffer.seconds(end), 1.0))
         self.written_to = end

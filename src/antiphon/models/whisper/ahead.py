@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from antiphon.models.whisper.chunks import Request
 from antiphon.models.whisper.decoding import Decoding
+from antiphon.models.whisper.language import Language
 
 MOST_AHEAD = 3
 
@@ -17,7 +18,7 @@ MOST_AHEAD = 3
 class Guess(NamedTuple):
     buffer_origin: int
     request: Request
-    language: str | None  # heard last before it
+    language: Language  # of the call before it
 
 
 class Spares:

@@ -2,8 +2,7 @@
 
 Speech is cut at pauses into chunks that fit the window, and silence between them is never read. A live chunk is
 read again as it grows: words on which two decodings in a row agree are committed, and forced in every later decoding.
-No stretch of audio is in two chunker, so none is transcribed twice.
-Earlier chunks are not given as a prompt, since Whisper may then continue their text and ignore the audio.
+No stretch of audio is in two chunks, so none is transcribed twice.
 """
 
 import copy
@@ -13,15 +12,19 @@ from typing import NamedTuple
 
 from antiphon.core.events import Event, TurnEnded
 from antiphon.core.inputs import TranscribeOptions
+from antiphon.models.whisper.language import Language
 from antiphon.models.whisper.words import Heard
+from antiphon.streaming.asr.dictation import Dictation
 from antiphon.streaming.asr.endpointer import ONSET, PAUSE, Endpointer
 from antiphon.streaming.asr.transcript import TurnText
+from antiphon.streaming.asr.vad import FRAME_S
 from antiphon.streaming.asr.vad_buffer import VadBuffer, frames_in
 
 _LEAD_IN = frames_in(0.5)  # the detector is late on soft beginnings
+_FILE_MARGIN = frames_in(1.9)  # it misses whole phrases on a bad line, so a file's chunks take in what is beside them
 _FILE_GAP, _LIVE_GAP = frames_in(2.0), frames_in(0.8)  # the silence that ends a chunk
 _LONG_LIVE = frames_in(10)  # reading costs more as a chunk grows, so from here any pause ends it
-_LONGEST, _SHORTEST_CUT = frames_in(28), frames_in(12)
+_LONGEST, _SHORTEST_CUT = frames_in(29.98), frames_in(12)
 _UNREAD_SPEECH = frames_in(2.0)  # this much after the last word means that the decoder stopped early
 _WORDLESS = frames_in(0.5)  # of speech: room for a word or two
 _PROGRESS = frames_in(1.0)  # the rest is read again only after this much, which bounds the decodings
@@ -29,6 +32,8 @@ _WORD_MARGIN = frames_in(0.3)  # by which a word may outlast its time
 _LOST_WORDS = 5  # more than a change of mind about the last ones
 _DELAY_MS = 800  # how much new speech is gathered before the text is brought up to date
 _MAX_FORCED_TOKENS = 160  # leaves the decoder room, whatever the prompt
+_CONTEXT_WORDS = 32
+_SURE_PROBABILITY, _DOUBT = 0.4, frames_in(2.5)  # a less likely word waits for so much more audio, which often mends it
 
 
 class Purpose(Enum):
@@ -48,9 +53,13 @@ class SpeechChunk:
     start: int
     read_to: int
     committed_to: int
-    forced: list[int] = field(default_factory=list)
+    committed: list[Heard] = field(default_factory=list)
     guess: list[Heard] = field(default_factory=list)  # the last decoding's words after the committed ones
     settled: bool = False  # the guess comes from a pause that is still going on
+
+    @property
+    def forced(self) -> list[int]:
+        return [token for heard in self.committed for token in heard.tokens]
 
 
 class Chunker:
@@ -58,8 +67,9 @@ class Chunker:
 
     def __init__(self, options: TranscribeOptions) -> None:
         self.endpointer = Endpointer(options)
-        self.language: str | None = None  # of the last committed words
-        self._heard_language = "en"  # of the last decoding
+        self.language = Language()  # of the finished chunks
+        self.context: list[Heard] = []  # their last words
+        self.heard_language = "en"  # of the last decoding
         self._events: list[Event] = []
         self.buffer = VadBuffer()
         self.drop_turn()
@@ -69,6 +79,10 @@ class Chunker:
         return self.endpointer.options
 
     def drop_turn(self, skipped_samples: int = 0) -> None:
+        self._dictation = Dictation()
+        self._next_buffer(skipped_samples)
+
+    def _next_buffer(self, skipped_samples: int = 0) -> None:
         self.buffer = self.buffer.successor(skipped_samples)
         self.endpointer.restart(self.buffer)
         self.request: Request | None = None
@@ -102,16 +116,16 @@ class Chunker:
                     self._keep_up(self.chunk)
                 break
         self.buffer.forget_before(
-            self.chunk.start if self.chunk else self.endpointer.cursor - self.endpointer.speech_run - _LEAD_IN
+            self.chunk.start if self.chunk else self.endpointer.cursor - self.endpointer.speech_run - self._lead_in
         )
         events, self._events = self._events, []
-        return events
+        return self._dictation.rewrite(events, is_on=self.options.eagerness is not None)
 
     def take(self, words: list[Heard], language: str) -> None:
         """The answer to `request`."""
         request, chunk, self.request = self.request, self.chunk, None
         assert request is not None and chunk is not None
-        self._heard_language = language
+        self.heard_language = language
         if cut := self._cut_after_loss(request, chunk, words):
             self.request, chunk.guess = Request(request.start, cut, Purpose.FINAL), []
             return None
@@ -120,15 +134,12 @@ class Chunker:
                 self.request = request._replace(end=cut)
                 return None
             return self._finish_chunk(chunk, words, request.end)
-        agreed = 0
-        # The last word may be cut in half, however well it matches.
-        while agreed < min(len(words) - 1, len(chunk.guess)) and words[agreed].letters == chunk.guess[agreed].letters:
-            agreed += 1
+        agreed = _agreed(words, chunk.guess, request.end)
         self._commit(chunk, words[:agreed])
         chunk.guess, chunk.read_to = words[agreed:], request.end
         chunk.settled = request.purpose is Purpose.PAUSE
         if chunk.settled:
-            self._events += self.endpointer.on_pause(self._text(chunk.guess))
+            self._events += self.endpointer.on_pause([*self._turn.words, *(heard.word for heard in chunk.guess)])
 
     def leaves_speech_unread(self, words: list[Heard]) -> bool:
         """Whether the answer to `request` has too few words for a stretch of its speech."""
@@ -141,9 +152,9 @@ class Chunker:
         """The requests that will follow the current one in the audio so far, unless the words change them."""
         ghost, requests = copy.copy(self), list[Request]()
         ghost.buffer, ghost._turn, ghost._events = self.buffer.view(), TurnText(), []
-        ghost.chunk, ghost.endpointer = copy.copy(self.chunk), copy.copy(self.endpointer)
+        ghost.chunk, ghost.endpointer, ghost._dictation = copy.copy(self.chunk), copy.copy(self.endpointer), Dictation()
         while ghost.request and len(requests) < count:
-            ghost.take([], self._heard_language)
+            ghost.take([], self.heard_language)
             ghost.advance(caught_up=False)
             if ghost.request is None and ghost.chunk and then_flush:
                 ghost.flush()
@@ -156,7 +167,7 @@ class Chunker:
         self._events += endpointer.on_frame(self.buffer, is_mid_speech=self.chunk is not None)
         if not endpointer.silence:
             onset = endpointer.cursor - endpointer.speech_run
-            start = max(onset - _LEAD_IN, self._read_end)
+            start = max(onset - self._lead_in, self._read_end, self.buffer.first)
             self.chunk = self.chunk or SpeechChunk(start, read_to=onset, committed_to=start)
             self.chunk.settled = False
         if (chunk := self.chunk) is None or endpointer.wants_text:
@@ -178,8 +189,12 @@ class Chunker:
             self._end_turn(ending)
 
     @property
+    def _lead_in(self) -> int:
+        return _LEAD_IN if self.options.live else _FILE_MARGIN
+
+    @property
     def _text_language(self) -> str:
-        return "en" if self.options.translate else self._heard_language
+        return "en" if self.options.translate else self.heard_language
 
     def _text(self, rest: list[Heard]) -> str:
         return (self._turn.text + "".join(heard.word.text for heard in rest)).lstrip()
@@ -187,7 +202,9 @@ class Chunker:
     def _closing_silence(self, chunk: SpeechChunk) -> int:
         if not self.options.live or self.endpointer.is_hesitating:  # both halves of a sentence are best read together
             return _FILE_GAP
-        return PAUSE if self.endpointer.cursor - chunk.start > _LONG_LIVE else _LIVE_GAP
+        if self.endpointer.cursor - chunk.start > _LONG_LIVE:
+            return PAUSE
+        return _FILE_GAP if self.options.eagerness else _LIVE_GAP
 
     def _keep_up(self, chunk: SpeechChunk) -> None:
         silence = self.endpointer.silence
@@ -199,7 +216,7 @@ class Chunker:
             self.request = Request(chunk.start, self.endpointer.cursor, Purpose.UPDATE)
 
     def _close(self, chunk: SpeechChunk) -> None:
-        end = min(self.endpointer.cursor, self.endpointer.speech_end + (PAUSE if self.options.live else _LEAD_IN))
+        end = min(self.endpointer.cursor, self.endpointer.speech_end + (PAUSE if self.options.live else _FILE_MARGIN))
         if chunk.settled:
             self._finish_chunk(chunk, chunk.guess, end)
         else:
@@ -234,19 +251,22 @@ class Chunker:
             self.request, chunk.guess, chunk.settled = Request(chunk.start, cut, Purpose.FINAL), [], False
             return
         self._commit(chunk, words)
+        if chunk.committed:
+            before = self.context if self.heard_language == self.language.code else []
+            self.context = [*before, *chunk.committed][-_CONTEXT_WORDS:]
+            self.language = self.language.after(self.heard_language, (end - chunk.start) * FRAME_S)
         self._read_end = end
         unread = sum(self.buffer.speech(end, self.endpointer.cursor)) >= (1 if self.endpointer.speech_run else ONSET)
         self.chunk = SpeechChunk(end, read_to=end, committed_to=end) if unread else None
         if self.chunk is None and self._turn_end is None:
-            self._events += self.endpointer.on_pause(self._text([]))
+            self._events += self.endpointer.on_pause(self._turn.words)
 
     def _commit(self, chunk: SpeechChunk, words: list[Heard]) -> None:
         if not words:
             return
         self._events += self.endpointer.on_words()
-        self.language = self._heard_language
-        self._events += self._turn.commit([heard.word for heard in words], self._heard_language)
-        chunk.forced += [token for heard in words for token in heard.tokens]
+        self._events += self._turn.commit([heard.word for heard in words], self.heard_language)
+        chunk.committed = chunk.committed + words
         chunk.committed_to = max(chunk.committed_to, words[-1].end_frame)
 
     def _end_turn(self, ending: TurnEnded) -> None:
@@ -257,4 +277,13 @@ class Chunker:
         self._events.append(self._turn.transcript(self.endpointer.finish_turn(ending)))
         self._turn, self._turn_end = TurnText(), None
         if ending.reason == "flush":
-            self.drop_turn()
+            self._next_buffer()
+
+
+def _agreed(words: list[Heard], before: list[Heard], end: int) -> int:
+    """How many words can be committed. The last may be cut in half, however well it matches."""
+    for count, (heard, earlier) in enumerate(zip(words[:-1], before, strict=False)):
+        is_early = heard.word.probability < _SURE_PROBABILITY and end - heard.end_frame < _DOUBT
+        if is_early or heard.letters != earlier.letters:
+            return count
+    return min(len(words[:-1]), len(before))

@@ -1,8 +1,10 @@
 """One decoding of up to 30 s of audio: encode, detect the language, decode, and try again if that went wrong."""
 
 import math
+import operator
 import zlib
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,8 @@ from torch import Tensor
 
 from antiphon.audio.pcm import peak_without_spikes
 from antiphon.core.events import Samples
+from antiphon.models.whisper.beam import Beam
+from antiphon.models.whisper.language import Language
 from antiphon.models.whisper.net import POSITION_SAMPLES
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.streaming.asr.vad import SAMPLE_RATE
@@ -20,10 +24,10 @@ _CHUNK_TOKENS = 64  # fed in one step
 _TOKENS_PER_S = 16  # more than anyone says, in any script
 _RETRY_TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
 # OpenAI's thresholds for a failed decode and for silence.
-_MAX_COMPRESSION, _MIN_MEAN_LOGPROB, _NO_SPEECH = 2.4, -1.0, 0.6
+_MAX_COMPRESSION, _MIN_MEAN_LOGPROB, NO_SPEECH = 2.4, -1.0, 0.6
 _LOOP_TOKENS, _LOOP_REPEATS = 32, 4
-# A word or two says little about the language, so changing it takes confidence and some audio.
-_SWITCH_PROBABILITY, _SWITCH_S = 0.7, 2.0
+_DISPUTE_S = 4.0  # for so long a chunk that sounds like another language commits no words in this one
+_SEARCH_LOGPROB, _SEARCH_SIZE = -0.4, 4
 _QUIET_PEAK = 0.25
 
 
@@ -60,7 +64,11 @@ class Decoding:
     temperature: float
     careful: bool  # worth a retry. A live update is not, since another follows
     translate: bool = False  # the text is English, whatever `language` is
+    language_heard_s: float = 0.0
+    beam_size: int = 1
+    may_search: bool = False  # with a beam, if the greedy text scores low
 
+    beam: Beam | None = None  # while it searches; `sequence` then holds its current hypothesis
     positions: int = 0
     stage: int = 0  # of the encoder
     hidden: Tensor | None = None  # [positions, dim], between stages
@@ -103,17 +111,36 @@ class Decoding:
         if not vocabulary.languages:
             self.language = "en"
         elif self.detect_language:
-            probability, index = logits[list(vocabulary.languages.values())].softmax(0).max(0)
-            heard = list(vocabulary.languages)[int(index)]
-            sure = probability > _SWITCH_PROBABILITY and self.duration_s > _SWITCH_S
-            if heard != self.language and (self.language is None or sure):
+            scores = dict(zip(vocabulary.languages, logits[list(vocabulary.languages.values())].tolist(), strict=True))
+            heard = Language(self.language, self.language_heard_s).choose(scores, self.duration_s)
+            if heard != self.language:
                 self.language, self.draft = heard, []
+            if not self.careful and self.duration_s < _DISPUTE_S and scores[heard] < max(scores.values()):
+                self.result = Attempt([], [], self.temperature, looped=False)
+                return
         self._begin(vocabulary)
 
-    def start_again_unprompted(self, vocabulary: Vocabulary) -> None:
+    def start_again(self, prompt: list[int], vocabulary: Vocabulary) -> None:
         """The audio stays encoded."""
-        self.prompt, self.draft, self.attempts, self.result = [], [], [], None
+        assert self.result is not None
+        self.prompt, self.draft, self.attempts, self.result = prompt, self.result.tokens, [], None
         self._begin(vocabulary)
+
+    def take_logits(self, logits: Tensor, vocabulary: Vocabulary) -> None:
+        """logits: [vocabulary], of what follows the beam's current hypothesis"""
+        assert self.beam is not None
+        text = logits[: vocabulary.end + 1] + vocabulary.suppression
+        if len(self.sequence) == self.text_start:
+            text[vocabulary.end] = -math.inf
+        if not self._runs_away():
+            self.beam.extend(text.log_softmax(0))
+        goes_on, (tokens, logprobs) = self.beam.advance(), self.beam.current
+        kept = self.text_start + len(self.forced)
+        shared = len(list(takewhile(bool, map(operator.eq, self.sequence[kept:], tokens))))
+        self.sequence[kept:], self.logprobs = tokens, list(logprobs)
+        self.fed = min(kept + shared, len(self.sequence) - 1)
+        if not goes_on:
+            self._judge(vocabulary, looped=not self.beam.current.has_ended)
 
     def take_predictions(self, feed: Feed, tokens: list[int], logprobs: list[float], vocabulary: Vocabulary) -> None:
         self.fed = feed.end - max(0, feed.predictions - 1)
@@ -138,6 +165,8 @@ class Decoding:
         self.sequence += self.forced
         self.fed = 0
         self.logprobs = []
+        if self.beam_size > 1 and not self.temperature:
+            self.beam, self.draft = Beam(self.beam_size, vocabulary.end), []
 
     def _runs_away(self) -> bool:
         text = self.sequence[self.text_start :]
@@ -146,14 +175,17 @@ class Decoding:
         return _loop_length(text) > 0
 
     def _judge(self, vocabulary: Vocabulary, looped: bool) -> None:
-        tokens = self.sequence[self.text_start + len(self.forced) :]
+        tokens, self.beam = self.sequence[self.text_start + len(self.forced) :], None
         spelled = vocabulary.spelling(tokens)
         looped = looped or len(spelled) > _MAX_COMPRESSION * len(zlib.compress(spelled))
         attempt = Attempt(tokens, self.logprobs, self.temperature, looped)
         self.attempts.append(attempt)
         unsure = attempt.mean_logprob < _MIN_MEAN_LOGPROB
-        if (unsure and self.no_speech_probability > _NO_SPEECH) or (looped and not self.careful):
+        if (unsure and self.no_speech_probability > NO_SPEECH) or (looped and not self.careful):
             return self._choose(attempt._replace(tokens=[]))
+        if self.may_search and self.beam_size == 1 and not self.temperature and attempt.mean_logprob < _SEARCH_LOGPROB:
+            self.beam_size = _SEARCH_SIZE
+            return self._begin(vocabulary)
         if not self.careful or not (looped or unsure):
             return self._choose(attempt)
         hotter = [temperature for temperature in _RETRY_TEMPERATURES if temperature > self.temperature]

@@ -114,11 +114,11 @@ class Whisper:
         draws: Tensor,
         must_speak: Tensor,
         wanted: Tensor | None = None,
-        openings: Tensor | None = None,
+        whole: Tensor | None = None,
     ) -> list[Tensor]:
         """For each wanted row the next text token, its log-probability and whether its arithmetic stayed finite.
 
-        Then all the logits of the predictions that `openings` numbers.
+        Then all the logits of the predictions that `whole` numbers.
         """
         hidden = self.net.decode(tokens, rows, heard, self._caches)
         logits = self.net.head(hidden if wanted is None else hidden[wanted])
@@ -126,7 +126,7 @@ class Whisper:
         text[:, -1].masked_fill_(must_speak, -torch.inf)
         chosen = sample(text, draws)
         results = [chosen, text.log_softmax(1).gather(1, chosen[:, None])[:, 0], logits.sum(1).isfinite()]
-        return results if openings is None else [*results, logits[openings]]
+        return results if whole is None else [*results, logits[whole]]
 
     def _decode(self, streams: Sequence[WhisperStream]) -> list[Outcome] | Pending:
         decodings = [decoding for stream in streams for decoding in stream.decodings]
@@ -135,7 +135,7 @@ class Whisper:
         rows = Rows([Span(r.slot, len(feed.tokens), feed.end) for r, feed in zip(decodings, feeds, strict=True)])
         heard = Rows([span._replace(end=own.positions) for span, own in zip(rows.spans, decodings, strict=True)])
         firsts = [0, *itertools.accumulate(feed.predictions for feed in feeds)]  # of each decoding's predictions
-        openings = [number for number, decoding in enumerate(decodings) if not decoding.sequence]
+        whole = [n for n, own in enumerate(decodings) if not own.sequence or (own.beam and feeds[n].predictions)]
         wanted, draws, must_speak = list[int](), list[Draw](), list[bool]()
         for decoding, feed, (_, own) in zip(decodings, feeds, rows.slices(), strict=True):
             places = range(len(decoding.sequence), len(decoding.sequence) + feed.predictions)
@@ -144,14 +144,13 @@ class Whisper:
             # The voice detector heard something; it is judged once said.
             must_speak += [at == len(decoding.sequence) == decoding.text_start for at in places]
 
-        def record(
-            chosen: Tensor, logprobs: Tensor, finite: Tensor, opening_logits: Sequence[Tensor] = ()
-        ) -> list[Outcome]:
+        def record(chosen: Tensor, logprobs: Tensor, finite: Tensor, logits: Sequence[Tensor] = ()) -> list[Outcome]:
             def take(number: int) -> None:
                 decoding, own = decodings[number], slice(firsts[number], firsts[number + 1])
                 check_finite(self.info, bool(finite[own].all()))
-                if number in openings:
-                    decoding.take_opening(opening_logits[openings.index(number)], self.vocabulary)
+                if number in whole:
+                    take_whole = decoding.take_logits if decoding.sequence else decoding.take_opening
+                    take_whole(logits[whole.index(number)], self.vocabulary)
                 else:
                     decoding.take_predictions(
                         feeds[number], chosen[own].tolist(), logprobs[own].tolist(), self.vocabulary
@@ -165,7 +164,7 @@ class Whisper:
             return each(one, range(len(streams)))
 
         unusual = {} if len(wanted) == rows.total else {"wanted": torch.tensor(wanted, dtype=torch.int64)}
-        unusual |= {"openings": torch.tensor([firsts[number] for number in openings])} if openings else {}
+        unusual |= {"whole": torch.tensor([firsts[number] for number in whole])} if whole else {}
         tokens = torch.tensor([token for feed in feeds for token in feed.tokens])
         return self._step(
             rows, heard, tokens, as_rows(draws), torch.tensor(must_speak, dtype=torch.bool), then=record, **unusual

@@ -10,11 +10,10 @@ from antiphon.core.events import Samples
 from antiphon.kernels.cpu.block import Memory
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.rows import Layout, Rows, Span
-from antiphon.models.whisper.features import LogMel
 from antiphon.nn.block import Blocks
 from antiphon.nn.cache import KVCache, slot_bytes
 from antiphon.nn.conv import Conv
-from antiphon.nn.mel import HOP_SAMPLES
+from antiphon.nn.mel import HOP_SAMPLES, LogMel
 
 POSITION_SAMPLES = 2 * HOP_SAMPLES  # 20 ms
 

@@ -8,9 +8,11 @@ from typing import Any
 from antiphon.core.events import Event, TurnDropped
 from antiphon.core.inputs import Clear, End, Flush, Item, TranscribeOptions
 from antiphon.core.model import Work
+from antiphon.models.whisper import doubt
 from antiphon.models.whisper.ahead import MOST_AHEAD, Ahead, Guess, Spares
-from antiphon.models.whisper.chunks import Chunker, Purpose, SpeechChunk
+from antiphon.models.whisper.chunks import Chunker, Purpose, Request, SpeechChunk
 from antiphon.models.whisper.decoding import Decoding, window_positions
+from antiphon.models.whisper.language import Language
 from antiphon.models.whisper.net import POSITION_SAMPLES, Caches, WhisperNet
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.models.whisper.words import Heard, timed_words
@@ -20,7 +22,9 @@ from antiphon.streaming.asr.vad_buffer import frames_in
 
 # From the audio's arrival. Someone is waiting for an answer after a pause, but not after an update.
 _LISTEN_BUDGET_S, _PAUSE_BUDGET_S, _UPDATE_BUDGET_S = 0.05, 0.3, 1.0
-_MISSED_LETTERS = 6  # more than two spellings of the same words differ by
+_SHORT_S, _SURE_LOGPROB = 5.0, -0.3  # a chunk below both is decoded again, with the words before it as context
+# Said alone, these are the likeliest words of a call, and Whisper's own first guesses are "Now" and "Hey".
+_ONE_WORD_S, _SHORT_ANSWERS = 1.6, "Okay. Uh-huh. No. Yeah. Wait. Mm-hmm. Stop. Yes."
 _BUFFER_AHEAD = frames_in(30 * (1 + MOST_AHEAD))
 
 
@@ -29,7 +33,7 @@ class _State:
     chunker: Chunker
     inbox: Inbox = field(default_factory=Inbox)
     decoding: Decoding | None = None  # of the request, once it has begun
-    prompted_words: list[Heard] | None = None  # of that decoding, while it is made again without its prompt
+    first_words: list[Heard] | None = None  # of that decoding, while it is made again with another prompt
     wanted_since: float | None = None  # the arrival of the audio that called for a decoding
 
 
@@ -145,17 +149,33 @@ class WhisperStream:
                 decoding.slot, tokens, decoding.samples.size // POSITION_SAMPLES, self._caches
             )
             words = timed_words(decoding, scores, self._vocabulary, chunker.buffer, *chunker.request[:2])
-        # Whisper takes its prompt for what was said before, and skips speech that repeats it.
-        if decoding.prompt and chunker.leaves_speech_unread(words):
-            self._state.prompted_words = words
-            decoding.start_again_unprompted(self._vocabulary)
+            words = doubt.without_inventions(words, chunker.buffer, *chunker.request[:2], chunker.endpointer.cursor)
+        if (first := self._state.first_words) is not None:
+            is_better = doubt.follows_audio(words, first) if decoding.prompt else doubt.misses_speech(first, words)
+            words = words if is_better else first
+        elif (prompt := self._second_prompt(decoding, words)) is not None:
+            self._state.first_words = words
+            decoding.careful &= not prompt  # if context leads it astray, the first words stand
+            decoding.start_again(prompt, self._vocabulary)
             return []
-        prompted = self._state.prompted_words
-        if prompted is not None and _letters(words) < _letters(prompted) + _MISSED_LETTERS:
-            words = prompted  # it missed nothing, and has the caller's spellings
         chunker.take(words, decoding.language)
-        self._state.decoding = self._state.prompted_words = self._state.wanted_since = None
+        self._state.decoding = self._state.first_words = self._state.wanted_since = None
         return self._advance()
+
+    def _second_prompt(self, decoding: Decoding, words: list[Heard]) -> list[int] | None:
+        """Context is never given at first, since Whisper may go on from it and ignore the audio."""
+        chunker = self._state.chunker
+        assert decoding.result is not None
+        if decoding.prompt and chunker.leaves_speech_unread(words):
+            return []  # Whisper takes its prompt for what was said before, and skips speech that repeats it
+        is_unsure = decoding.duration_s < _SHORT_S and decoding.result.mean_logprob < _SURE_LOGPROB
+        if not (words and is_unsure and decoding.careful):
+            return None
+        context = chunker.context if decoding.language == chunker.language.code else []
+        tokens = [token for heard in context for token in heard.tokens]
+        if decoding.duration_s < _ONE_WORD_S and decoding.language == "en":
+            tokens = self._vocabulary.encode(_SHORT_ANSWERS) + tokens
+        return decoding.prompt + tokens if tokens else None
 
     def _advance(self) -> list[Event]:
         state = self._state
@@ -175,7 +195,9 @@ class WhisperStream:
             self._has_planned = False
             return []
         current, requests = self.decodings[0], chunker.foresee(MOST_AHEAD, state.inbox.has_end_next)
-        guesses = [Guess(chunker.buffer.origin_samples, request, current.language) for request in requests]
+        assert current.language is not None
+        language = chunker.language.after(current.language, current.duration_s)
+        guesses = [self._guess(request, language) for request in requests]
         self._ahead.plan(guesses, current, partial(self._new_decoding, chunk=None))
         self._has_planned = True
         return []
@@ -193,11 +215,15 @@ class WhisperStream:
     def _take_up_request(self) -> Decoding:
         chunker = self._state.chunker
         assert chunker.request is not None
-        language = chunker.options.language or chunker.language
-        wanted = Guess(chunker.buffer.origin_samples, chunker.request, language)
+        wanted = self._guess(chunker.request, chunker.language)
         self._state.decoding = self._ahead.take(wanted, partial(self._new_decoding, chunk=chunker.chunk))
         self._has_planned = False
         return self._state.decoding
+
+    def _guess(self, request: Request, language: Language) -> Guess:
+        chunker = self._state.chunker
+        given = chunker.options.language
+        return Guess(chunker.buffer.origin_samples, request, Language(given) if given else language)
 
     def _new_decoding(self, wanted: Guess, slot: int, chunk: SpeechChunk | None) -> Decoding:
         chunker, options, request = self._state.chunker, self._state.chunker.options, wanted.request
@@ -207,16 +233,21 @@ class WhisperStream:
             samples=chunker.buffer.samples(request.start, request.end),
             max_positions=self._max_positions,
             max_tokens=len(self._net.token_positions),
-            language=wanted.language,
+            language=chunker.heard_language if forced else wanted.language.code,
+            language_heard_s=wanted.language.heard_s,
             detect_language=not options.language and not forced,
-            prompt=self._vocabulary.encode(options.prompt),
-            forced=list(forced),
+            prompt=self._vocabulary.encode(_prompt(options)),
+            forced=forced,
             draft=[token for heard in guess for token in heard.tokens],
             temperature=options.temperature,
             careful=request.purpose is not Purpose.UPDATE,
             translate=options.translate,
+            beam_size=1 if options.live else options.beam_size,
+            may_search=not options.live,
         )
 
 
-def _letters(words: list[Heard]) -> int:
-    return sum(len(heard.letters.encode()) for heard in words)
+def _prompt(options: TranscribeOptions) -> str:
+    """The keywords end in a full stop, or Whisper would go on with their list."""
+    keywords = ", ".join(filter(None, map(str.strip, options.keywords)))
+    return f"{options.prompt} {keywords}." if keywords else options.prompt

@@ -11,12 +11,12 @@ from antiphon.kernels.linear import Activation, Linear, Norm, stacked
 from antiphon.kernels.target import place
 from antiphon.loading import memory
 from antiphon.loading.checkpoint import read_json, transformers_checkpoint
-from antiphon.models.whisper.features import LogMel
 from antiphon.models.whisper.net import WhisperNet
 from antiphon.nn.block import Block, Blocks
 from antiphon.nn.cache import slot_bytes, storage_dtype
 from antiphon.nn.conv import Conv
 from antiphon.nn.embedding import stored_table
+from antiphon.nn.mel import LogMel
 
 _MAX_GUESSED_HEADS = 32
 

@@ -3,7 +3,7 @@
 import math
 import re
 from bisect import bisect_left, bisect_right
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from torch import Tensor
@@ -24,6 +24,7 @@ _LETTER_FRAMES = frames_in(0.1)
 
 class Heard(NamedTuple):
     word: Word
+    start_frame: int
     end_frame: int
     unexplained_frames: int = 0  # of speech that the alignment gave it, beyond what saying it can take
 
@@ -59,9 +60,17 @@ def timed_words(
         word = Word(text, buffer.seconds(begins), buffer.seconds(ends), probability, trace)
         given = bisect_left(speech, frames[last]) - bisect_left(speech, frames[first])
         needed = dictated * _DICTATED_FRAMES + (len(text.strip().encode()) - dictated) * _LETTER_FRAMES
-        words.append(Heard(word, math.ceil(ends), given - needed))
-    while len(words) > 1 and words[-1].letters == words[-2].letters and words[-1].word.end_s <= words[-1].word.start_s:
-        words.pop()  # the decoder said it again, with no audio left for it
+        words.append(Heard(word, math.floor(begins), math.ceil(ends), given - needed))
+    return without_repeat(words)
+
+
+def without_repeat(words: list[Heard]) -> list[Heard]:
+    """In a short window the decoder may say its last word or phrase again, with no audio left for it."""
+    letters = [heard.letters for heard in words]
+    timeless = len(list(takewhile(lambda heard: heard.word.end_s <= heard.word.start_s, reversed(words))))
+    for count in range(timeless, 0, -1):
+        if any(letters[-count:] == letters[-count - period : -period] for period in range(1, count + 1)):
+            return words[:-count]
     return words
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from antiphon.core.events import Event, Segment, TextDelta, Transcript, Word
 
-_SENTENCE_ENDS = (".", "?", "!", "。", "？", "！", "؟", "।")
+SENTENCE_ENDS = (".", "?", "!", "。", "？", "！", "؟", "।")
 _CLAUSE_ENDS = (",", ";", ":", "、", "，")
 # A segment should fit one subtitle.
 _MIN_CHARS, _LONG_CHARS, _MAX_CHARS = 12, 45, 84
@@ -63,7 +63,7 @@ def _breaks_before(word: Word, held: list[Word]) -> bool:
     chars, last = sum(len(word.text) for word in held), held[-1].text.rstrip("\"'”’」)")
     is_title = len(last.strip()) <= 4 and last.strip().istitle() and last.endswith(".")  # Mr., Dr., J.
     return (
-        (last.endswith(_SENTENCE_ENDS) and chars >= _MIN_CHARS and not is_title)
+        (last.endswith(SENTENCE_ENDS) and chars >= _MIN_CHARS and not is_title)
         or (last.endswith(_CLAUSE_ENDS) and chars >= _LONG_CHARS)
         or chars + len(word.text) > _MAX_CHARS
         or word.start_s - held[-1].end_s >= _PAUSE_S

@@ -25,7 +25,8 @@ export class RealtimeTalk {
   }
 
   opening({ instructions, voice }) {
-    return { type: "session.update", session: { type: "realtime", instructions, audio: { output: { voice } } } };
+    const audio = { input: { turn_detection: { type: "semantic_vad" } }, output: { voice } };
+    return { type: "session.update", session: { type: "realtime", instructions, audio } };
   }
 
   get isThinking() {

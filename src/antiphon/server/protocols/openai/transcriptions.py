@@ -46,6 +46,8 @@ class Fields(BaseModel):
     languages: list[str] = []
     keywords: list[str] = []
     track: int | None = None
+    beam_size: int = 1
+    vad_threshold: float = Field(TranscribeOptions.vad_threshold, alias="chunking_strategy[threshold]")
 
     def options(self, model: ModelInfo, translate: bool) -> TranscribeOptions:
         if translate and not model.translates:
@@ -53,11 +55,12 @@ class Fields(BaseModel):
             raise RequestError(f"{cause} whisper-base", "unsupported_model", "model")
         possible = {languages.language_code(language, model.languages) for language in self.languages}
         language = self.language or (possible.pop() if len(possible) == 1 else None)
-        prompt = " ".join(filter(None, [self.prompt, ", ".join(self.keywords)]))
-        return TranscribeOptions(False, language, prompt, self.temperature, translate=translate)
+        shared = self.model_dump(include={"prompt", "temperature", "keywords", "beam_size", "vad_threshold"})
+        return TranscribeOptions(False, language, translate=translate, **shared)
 
 
-_MAX_CHARS = dict.fromkeys(Fields.model_fields, 4096) | dict.fromkeys(("prompt", "keywords"), MAX_PROMPT_CHARS)
+_MAX_CHARS = {field.alias or name: 4096 for name, field in Fields.model_fields.items()}
+_MAX_CHARS |= dict.fromkeys(("prompt", "keywords"), MAX_PROMPT_CHARS)
 
 
 async def transcribe(request: Request) -> Response:

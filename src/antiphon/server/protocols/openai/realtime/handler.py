@@ -228,7 +228,7 @@ class RealtimeHandler:
         """On a slot of its own."""
         asr = self._translator.settings.asr()
         session = self._sessions.transcribe(
-            TranscribeOptions(False, asr.language, asr.prompt), self._session.intake.format
+            TranscribeOptions(False, asr.language, asr.prompt, keywords=asr.keywords), self._session.intake.format
         )
         try:
             await session.apush(recording)

@@ -5,6 +5,7 @@ A setting that is not supported is refused if it would change the result, and ig
 
 import json
 import re
+from dataclasses import replace
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
@@ -26,8 +27,6 @@ from antiphon.sessions import CASCADE, Sessions
 SAMPLE_RATE = 24_000
 LAWS = {"audio/pcmu": g711.MU_LAW, "audio/pcma": g711.A_LAW}
 _MAX_TOOLS, _MAX_TOOLS_CHARS = 2048, 131_072
-# The silence that ends a finished sentence in ms, and how many times as long an unfinished one gets.
-_EAGERNESS = {"high": (300, 2.0), "medium": (500, 3.0), "auto": (500, 3.0), "low": (800, 4.0)}
 _READ_ALOUD = re.compile(r"\s*read\b[^.]{0,80}\bverbatim\b", re.IGNORECASE)  # how openai-agents asks for speech
 _DELAY_MS = {"minimal": 400, "low": 600, "medium": 800, "high": 1500, "xhigh": 3000}
 
@@ -109,18 +108,10 @@ class ServerVad(_Vad):
     silence_duration_ms: int = Field(default=500, ge=0, le=10_000)
     idle_timeout_ms: int | None = Field(default=None, ge=1000, le=3_600_000)
 
-    @property
-    def pause(self) -> tuple[int, float]:
-        return self.silence_duration_ms, TranscribeOptions.patience
-
 
 class SemanticVad(_Vad):
     type: Literal["semantic_vad"]
     eagerness: Literal["low", "medium", "high", "auto"] = "auto"
-
-    @property
-    def pause(self) -> tuple[int, float]:
-        return _EAGERNESS[self.eagerness]
 
 
 class Input(BaseModel):
@@ -218,14 +209,16 @@ class Settings(SessionSettings):
 
     def asr(self) -> TranscribeOptions:
         heard, vad = self.audio.input.transcription or Transcription(), self.audio.input.turn_detection
-        silence_ms, patience = vad.pause if vad else (None, TranscribeOptions.patience)
-        return TranscribeOptions(
+        options = TranscribeOptions(
             language=heard.language or (heard.languages[0] if heard.languages and len(heard.languages) == 1 else None),
-            prompt=" ".join(filter(None, [heard.prompt, ", ".join(heard.keywords or ())])),
+            prompt=heard.prompt or "",
+            keywords=tuple(heard.keywords or ()),
             delay_ms=_DELAY_MS[heard.delay] if heard.delay else None,
-            turn_silence_ms=silence_ms,
-            patience=patience,
-            vad_threshold=vad.threshold if isinstance(vad, ServerVad) else TranscribeOptions.vad_threshold,
+        )
+        if isinstance(vad, SemanticVad):
+            return replace(options, eagerness="medium" if vad.eagerness == "auto" else vad.eagerness)
+        return (
+            replace(options, turn_silence_ms=vad.silence_duration_ms, vad_threshold=vad.threshold) if vad else options
         )
 
     async def reply(self, sessions: Sessions) -> ReplyOptions:
