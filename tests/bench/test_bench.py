@@ -2,12 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
+from support.sound import silence, wav
 
-from antiphon import registry
-from antiphon.bench import capacity, lockstep, machine, report, speech, table
-from antiphon.bench.harness import Plan
+from antiphon import InputError, registry
+from antiphon.bench import capacity, lockstep, machine, report, speech, table, turns
+from antiphon.bench.harness import Harness, Plan
 from antiphon.bench.run import run_benchmark
 from antiphon.core.settings import ModelSettings
 from antiphon.kernels.linear import Linear
@@ -73,3 +75,26 @@ def test_each_language_is_scored_by_its_own_rules():
     assert word_error_rate(["Mr. Lee's colour"], ["mister lee's color"]) == 0
     assert word_error_rate(["Für die Insel, ja"], ["für die Inseln ja."], ["de"]) == 25
     assert word_error_rate(["今日は晴れ"], ["今日は晴天。"], ["ja"]) == 20
+
+
+@pytest.mark.slow
+def test_the_benchmark_of_turns_counts_cut_ins_on_a_folder_of_calls(tmp_path, say):
+    first, second = say("I want to go to"), say("Paris, please.")
+    caller, folder = np.concatenate([first, silence(1.2), second, silence(1)]), tmp_path / "calls"
+    folder.mkdir()
+    (folder / "one.wav").write_bytes(wav(np.stack([caller, 0 * caller], axis=1)))
+    pause_s, end_s = first.size / 16_000, caller.size / 16_000 - 1
+    rows = [
+        (0, pause_s - 0.1, "caller", "i want"),
+        (pause_s + 1.2, end_s - 0.1, "caller", "paris"),
+        (9, 10, "agent", "yes"),
+    ]
+    (folder / "segments.tsv").write_text("".join("\t".join(map(str, ("one", *row))) + "\n" for row in rows))
+    calls = turns._load_calls(folder)
+    with Harness(Plan(registry.locate("whisper-base"), ModelSettings(), 1)) as harness:
+        semantic, plain = (turns._pauses(harness, calls, own, "") for own in (turns._SEMANTIC, turns._SILENCE))
+    assert (semantic["pauses"], semantic["ends"], semantic["cut_ins"], plain["cut_ins"]) == (1, 1, 0, 1)
+    assert plain["end_s_p50"] == pytest.approx(0.55, abs=0.2)
+    (folder / "one.wav").write_bytes(wav(caller))
+    with pytest.raises(InputError, match="stereo"):
+        turns._load_calls(folder)

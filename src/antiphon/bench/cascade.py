@@ -69,7 +69,7 @@ def run(plan: Plan) -> Figures:
     with Harness(plan) as harness:
         for role in ("llm", "tts"):
             harness.client.load(models[role], options, capacity)
-        asked = [(_spoken(harness, text), instructions) for text, instructions in questions]
+        asked = [(spoken(harness, text), instructions) for text, instructions in questions]
         _converse(harness, *asked[0])
         memory = harness.summary()["peak_rss_bytes"]
         baseline = _baseline(models, plan.threads) if peer else None
@@ -124,7 +124,7 @@ def _medians(prefix: str, turns_ms: list[dict[str, float]]) -> Figures:
     return medians | {f"{prefix}first_audio_ms_p95": percentile([turn["first_audio"] for turn in turns_ms], 95)}
 
 
-def _spoken(harness: Harness, text: str) -> Samples:
+def spoken(harness: Harness, text: str) -> Samples:
     session = harness.sessions.speak(SpeakOptions(), SAMPLE_RATE)
     session.finish([text])
     samples = np.concatenate([event.samples for event in session.events() if isinstance(event, Audio)])

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from antiphon.verify.wer import matched_words, word_error_rate
 log = logging.getLogger(__name__)
 
 _PACKET_SAMPLES = SAMPLE_RATE // 50  # 20 ms
+_CALLS_AT_ONCE = 4
 
 
 def play(harness: Harness, clips: list[Clip]) -> Figures:
@@ -41,12 +43,18 @@ def play(harness: Harness, clips: list[Clip]) -> Figures:
     return figures | {f"word_lag_s_p{share}": percentile(lags_s, share) for share in (50, 95) if lags_s}
 
 
-def _open(harness: Harness, live: bool) -> Stream:
-    return Stream(harness.sessions.transcribe(TranscribeOptions(live), AudioFormat(SAMPLE_RATE)))
+def each_as_a_call(harness: Harness, clips: list[Clip]) -> list[str]:
+    """What is heard of each clip in a live stream of its own."""
+    with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
+        return ["".join(text for text, _ in own) for own in pool.map(lambda clip: _call(harness, [clip]), clips)]
 
 
-def transcribe(harness: Harness, samples: Samples) -> Transcript:
-    stream = _open(harness, live=False)
+def _open(harness: Harness, live: bool, **options: Any) -> Stream:
+    return Stream(harness.sessions.transcribe(TranscribeOptions(live, **options), AudioFormat(SAMPLE_RATE)))
+
+
+def transcribe(harness: Harness, samples: Samples, **options: Any) -> Transcript:
+    stream = _open(harness, live=False, **options)
     stream.push(samples)
     stream.finish()
     return [event for event in stream if isinstance(event, Transcript)][-1]

@@ -39,15 +39,30 @@ def rows(speech: Sequence[Path]) -> list[Row]:
     first, *others = speech or [None]  # type: ignore[list-item]
     base = Row("Whisper base, clip by clip", "transcription.clip_by_clip", "whisper-base", speech=first)
     heard = Row("Mimi, round trip", "round_trip.run", "mimi", speech=first)
+    calls = [folder for folder in speech if (folder / "calls/segments.tsv").is_file()]
     return [
         base,
         base._replace(title="Whisper small, clip by clip", model="whisper-small"),
         base._replace(title="Whisper base, in noise", function="transcription.in_noise"),
         *(base._replace(title=f"Whisper base, {folder.resolve().name}", speech=folder) for folder in others),
+        base._replace(title="Whisper base, degraded", function="transcription.degraded"),
+        base._replace(title="Whisper base, degraded, with keywords", function="transcription.with_keywords"),
+        *(
+            base._replace(
+                title=f"Whisper base, {folder.resolve().name}, live and with a beam",
+                function="transcription.other_ways",
+                speech=folder,
+            )
+            for folder in calls
+        ),
         base._replace(title="Whisper base, one long file", function="transcription.long_file"),
         base._replace(title="Whisper base, live", function="transcription.calls", streams=4),
         Row("SmolLM2", "chat.run", "smollm2", 8),
         Row("Cascade", "cascade.run", "whisper-base", 3),
+        *(
+            base._replace(title=f"Turns, {folder.resolve().name}", function="turns.run", speech=folder)
+            for folder in calls
+        ),
         Row("Mimi", "frames.run", "mimi", 8),
         heard,
         heard._replace(title=f"{heard.title}, in noise", function="round_trip.in_noise"),

@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import random
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -10,14 +12,17 @@ from functools import partial
 import numpy as np
 
 from antiphon.bench import live, machine
+from antiphon.bench.degrade import as_callers_sound
 from antiphon.bench.harness import Figures, Harness, Plan
 from antiphon.bench.peers import python_packages, whisper_cpp
+from antiphon.text.nods import plain_words
 from antiphon.verify.corpus import SAMPLE_RATE, Clip, load_clips, with_noise
 from antiphon.verify.wer import word_error_rate
 
 log = logging.getLogger(__name__)
 
-_WARM_UP_S = 40
+_WARM_UP_S, _BEAM_SIZE = 40, 4
+_RARE_LETTERS, _DECOYS = 7, 15
 
 Transcriber = Callable[[Clip], str]
 
@@ -44,6 +49,41 @@ def clip_by_clip(plan: Plan) -> Figures:
 def in_noise(plan: Plan) -> Figures:
     with Harness(plan) as harness:
         return _race(harness, list(map(with_noise, load_clips(plan.speech))), _clip_peers)
+
+
+def degraded(plan: Plan) -> Figures:
+    with Harness(plan) as harness:
+        return _race(harness, as_callers_sound(load_clips(plan.speech)), _clip_peers)
+
+
+def with_keywords(plan: Plan) -> Figures:
+    """Each degraded clip is given its own rare words, among others that it does not hold."""
+    clips, dice = as_callers_sound(load_clips(plan.speech)), random.Random(0)
+    said = [set(plain_words(clip.text)) for clip in clips]
+    counts = Counter(word for own in said for word in own)
+    rare = sorted(word for word, count in counts.items() if count == 1 and len(word) >= _RARE_LETTERS)
+    figures = Counter[str]()
+    with Harness(plan) as harness:
+        for clip, own in zip(clips, said, strict=True):
+            given = sorted(own.intersection(rare).union(dice.sample(rare, min(_DECOYS, len(rare)))))
+            figures["keywords"] += len(own.intersection(given))
+            for prefix, keywords in (("", given), ("unaided_", [])):
+                text = live.transcribe(harness, clip.samples, keywords=[word.capitalize() for word in keywords]).text
+                found = set(plain_words(text)).intersection(given)
+                figures.update(
+                    {f"{prefix}keywords_found": len(found & own), f"{prefix}keywords_invented": len(found - own)}
+                )
+    return dict(figures)
+
+
+def other_ways(plan: Plan) -> Figures:
+    clips = load_clips(plan.speech)
+    with Harness(plan) as harness:
+        started = time.perf_counter()
+        searched = [live.transcribe(harness, clip.samples, beam_size=_BEAM_SIZE).text for clip in clips]
+        speed = sum(clip.duration_s for clip in clips) / (time.perf_counter() - started)
+        figures: Figures = {"beam_times_real_time": round(speed, 1), "beam_wer_percent": _error_rate(clips, searched)}
+        return figures | {"live_wer_percent": _error_rate(clips, live.each_as_a_call(harness, clips))}
 
 
 def long_file(plan: Plan) -> Figures:

@@ -106,7 +106,8 @@ def models() -> None:
 @flags.with_engine_flags(flags.LOADING, flags.CACHES, "encoder_weights encoder_positions")
 def bench(
     model: Annotated[
-        str, typer.Argument(metavar="M", help='A short name, a hub id, a folder, "cascade", "engine" or "all".')
+        str,
+        typer.Argument(metavar="M", help='A short name, a hub id, a folder, "cascade", "turns", "engine" or "all".'),
     ],
     synthetic: Annotated[bool, flag("synthetic", "Use random weights of full size, with no download.")] = False,
     streams: Annotated[int, flag("streams", "How many callers at once.", min=1)] = 2,
@@ -146,6 +147,10 @@ def bench(
         if synthetic or speech:
             raise InputError("the cascade's benchmark has its own models and questions: drop --synthetic and --speech")
         figures = cascade.run(Plan(registry.locate(DEFAULTS["asr"]), settings, streams, peer, capacity=capacity))
+    elif model == "turns":
+        from antiphon.bench import turns
+
+        figures = turns.run(Plan(registry.locate(DEFAULTS["asr"]), settings, 1, speech=speech[0] if speech else None))
     elif model == "engine":
         from antiphon.bench import engine
 

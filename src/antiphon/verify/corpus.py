@@ -43,14 +43,14 @@ def load_clips(folder: Path | None) -> list[Clip]:
         with Engine(allow_slow=True) as engine:
             return [Clip(engine.speak(text, sample_rate=SAMPLE_RATE).samples, text, []) for text in SENTENCES]
     words = defaultdict(list)
-    for number, row in _rows(folder / "words.tsv", 4) if (folder / "words.tsv").exists() else ():
+    for number, row in tsv_rows(folder / "words.tsv", 4) if (folder / "words.tsv").exists() else ():
         try:
             words[row[0]].append((row[3], float(row[2])))
         except ValueError:
             raise InputError(
                 f"line {number} of {folder / 'words.tsv'}: {row[2]!r} is not a number of seconds"
             ) from None
-    rows = _rows(folder / "transcripts.tsv", 2)
+    rows = tsv_rows(folder / "transcripts.tsv", 2)
     files = {path.stem: path for path in folder.iterdir() if path.suffix not in (".tsv", ".txt")}
     clips = []
     has_languages = any(len(row) > 2 and row[2] for _, row in rows)
@@ -75,7 +75,7 @@ def with_noise(clip: Clip) -> Clip:
     return replace(clip, samples=clip.samples + noise * (clip.samples.std() / noise.std() / 10 ** (_NOISE_DB / 20)))
 
 
-def _rows(path: Path, columns: int) -> list[tuple[int, list[str]]]:
+def tsv_rows(path: Path, columns: int) -> list[tuple[int, list[str]]]:
     try:
         lines = decode_text(path.read_bytes(), str(path)).splitlines()
     except OSError as error:
