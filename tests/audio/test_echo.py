@@ -75,3 +75,14 @@ def test_a_duplex_call_can_have_its_own_frames_taken_out(tmp_path, say):
 
     with Engine(duplex=tmp_path, allow_slow=True) as engine:
         assert last_second(engine, cancel_echo=True) < last_second(engine, cancel_echo=False) / 10
+
+
+def test_a_reply_that_follows_an_interrupted_one_has_its_echo_taken_out():
+    canceller, line = EchoCanceller(16_000), line_with((2.2, CALLER / 4))
+    for piece in pieces(np.tile(REPLY, 4), 8000):
+        canceller.played.add(Audio(piece, 16_000))
+    canceller.process(line[:8000])
+    canceller.played.stop()
+    canceller.process(line[8000:32_000])
+    canceller.played.add(Audio(CALLER, 16_000))
+    assert canceller.process(line[32_000:]).std() < line.std() / 30

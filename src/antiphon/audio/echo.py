@@ -22,7 +22,8 @@ _SEARCH_STEP, _CHECK_STEP = 4, 40
 _CLEAR = 200  # of the agent's speech with no echo, after which the line is left alone
 _LEAD, _TAIL = 3, 40  # an echo's earliest part is before its peak, and its reverberation after
 _BAND_HZ = 200, 3400  # what every line passes
-_PEAK_SIGMAS, _LEAST_PEAK = 9.5, 0.03  # unrelated speech seldom passes 8, and an echo reaches 12 even in a hall
+_PEAK_SIGMAS, _LEAST_SIGMA = 9.5, 0.003  # unrelated speech seldom passes 8, and an echo reaches 12 even in a hall
+_EXPECTED_SIGMAS = 4.5  # chance seldom puts the best peak at the delay that is known already
 _SILENT, _NOISE_RISE = 1e-3, 1.002
 _FADING = np.minimum(1, 0.95 ** np.arange(_TAIL - 2 * _LEAD, -3 * _LEAD - 1, -1))  # of an echo, by each frame's age
 _CALLER, _HANGOVER = 0.5, 40  # a caller is talking while so much of the echo's level is left, and for so long after
@@ -35,7 +36,7 @@ class EchoCanceller:
         self._recent = np.zeros(_WINDOW * self._frame, np.float32)
         self._received = self._held = self._next_search = self._search_end = self._starts = self._echoless = 0
         self._delay, self._talking, self._gains = 0, 0, deque[float](maxlen=9)
-        self._noise = _SILENT
+        self._noise, self._onset = _SILENT, -sample_rate
         self._webrtc: rtc.AudioProcessingModule | None = None
 
     @property
@@ -64,11 +65,24 @@ class EchoCanceller:
                 self._search_end, self._next_search = self._received + _SEARCH * self._frame, 0
         if self._received >= self._next_search:
             self._search(reference)
-        may_be_echo = self._received < self._search_end and np.abs(self._recent[-_HOLD * self._frame :]).max() > _SILENT
-        return self._release(_HOLD * self._frame * may_be_echo, whole_frames=self.has_found_echo)
+        return self._release(self._to_hold(samples), whole_frames=self.has_found_echo)
+
+    def _to_hold(self, newest: Samples) -> int:
+        """On a line with no known echo only a sound's beginning waits, so a caller interrupts hardly later for it."""
+        hold = _HOLD * self._frame
+        if self._received >= self._search_end:
+            return 0
+        if self._webrtc:
+            return hold * bool(np.abs(self._recent[-hold:]).max() > _SILENT)
+        before = np.abs(self._recent[-3 * hold // 2 : -hold // 2]).max()
+        if self._received > self._onset + 3 * hold // 2 and np.abs(newest).max() > max(_SILENT, 2 * before):
+            self._onset = self._received - newest.size
+        return self._held if self._received < self._onset + hold else 0
 
     def _search(self, reference: Samples) -> None:
-        if (delay := _delay_of(self._recent, reference, self._sample_rate)) is not None:
+        delay, sigmas = _best_delay(self._recent, reference, self._sample_rate)
+        is_expected = self._webrtc and abs(delay - self._delay) < self._frame // 5
+        if sigmas > (_EXPECTED_SIGMAS if is_expected else _PEAK_SIGMAS):
             self._webrtc = self._webrtc or rtc.AudioProcessingModule(echo_cancellation=True)
             echoed = reference[reference.size - delay - self._recent.size :][: self._recent.size]
             self._gains.append(float(self._recent.std() / max(echoed.std(), _SILENT)))
@@ -117,8 +131,8 @@ class EchoCanceller:
         )
 
 
-def _delay_of(heard: Samples, reference: Samples, sample_rate: int) -> int | None:
-    """In samples, by the phase transform (GCC-PHAT). Both end at the same time."""
+def _best_delay(heard: Samples, reference: Samples, sample_rate: int) -> tuple[int, float]:
+    """In samples, by the phase transform (GCC-PHAT), and how far its peak stands out. Both end at the same time."""
     size, longest, ms = 1 << reference.size.bit_length(), reference.size - heard.size, sample_rate // 1000
     cross = np.fft.rfft(_faded(reference, 10 * ms), size) * np.fft.rfft(_faded(heard, 10 * ms), size).conj()
     low, high = (hz * size // sample_rate for hz in _BAND_HZ)
@@ -127,7 +141,7 @@ def _delay_of(heard: Samples, reference: Samples, sample_rate: int) -> int | Non
     delay = 15 * ms + int(match[15 * ms : -15 * ms].argmax())  # at either end, the two fades match
     # Chance peaks are higher where the two sounds overlap, so a peak is judged against its own surroundings.
     around = np.r_[match[max(0, delay - 50 * ms) : max(0, delay - 2 * ms)], match[delay + 2 * ms : delay + 50 * ms]]
-    return delay if match[delay] > max(_LEAST_PEAK, _PEAK_SIGMAS * np.sqrt(np.mean(around**2))) else None
+    return delay, float(match[delay] / max(_LEAST_SIGMA, np.sqrt(np.mean(around**2))))
 
 
 def _faded(samples: Samples, edge: int) -> Samples:

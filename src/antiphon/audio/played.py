@@ -61,7 +61,7 @@ class Played:
     def read(self, start: int, end: int) -> Samples:
         """By samples of the input. Later calls may go back two seconds at most."""
         pieces = self._pieces
-        while pieces and pieces[0].start_s * self._sample_rate < end:
+        while pieces and (pieces[0].start_s * self._sample_rate < end or pieces[0].end_s <= pieces[0].start_s):
             piece = pieces.popleft()
             if piece.end_s > piece.start_s and piece.stale_at > time.monotonic():
                 self._lay(piece, keep_from=start - 2 * self._sample_rate)

@@ -120,7 +120,7 @@ class TranscribeOptions:
         check_prompt("prompt", self.prompt)
         if isinstance(self.keywords, str) or not all(isinstance(keyword, str) for keyword in self.keywords):
             raise InputError("keywords must be a list of texts")
-        check_prompt("keywords", "".join(self.keywords))
+        check_prompt("keywords", ", ".join(self.keywords))
         if self.beam_size not in range(1, MAX_BEAM_SIZE + 1):
             raise InputError(f"beam_size must be a whole number from 1 to {MAX_BEAM_SIZE}, not {self.beam_size!r}")
         check_range("temperature", self.temperature, 0, 2)
