@@ -24,7 +24,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The longest files start first, or one worker would be left alone with them at the end."""
-    longest = "test_quality", "test_ray", "test_contract", "test_cli", "test_installs", "test_realtime"
+    longest = "test_quality", "test_contract", "test_cli", "test_installs", "test_realtime"
     items.sort(key=lambda item: (*longest, item.path.stem).index(item.path.stem))
 
 

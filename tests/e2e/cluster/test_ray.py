@@ -11,8 +11,9 @@ from support.isolation import isolated, obstacle
 SCENES = Path(__file__).with_name("scenes.py")
 
 
+@pytest.mark.cluster
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("nodes", [pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.cluster)])
+@pytest.mark.parametrize("nodes", [1, 2])
 def test_a_cluster(nodes):
     if reason := obstacle():
         pytest.skip(reason)

@@ -24,7 +24,8 @@ _LEAD_IN = frames_in(0.5)  # the detector is late on soft beginnings
 _FILE_MARGIN = frames_in(1.9)  # it misses whole phrases on a bad line, so a file's chunks take in what is beside them
 _FILE_GAP, _LIVE_GAP = frames_in(2.0), frames_in(0.8)  # the silence that ends a chunk
 _LONG_LIVE = frames_in(10)  # reading costs more as a chunk grows, so from here any pause ends it
-_LONGEST, _SHORTEST_CUT = frames_in(29.98), frames_in(12)
+_LONGEST = frames_in(29.98)  # so that a 30 s recording is read whole
+_SHORTEST_CUT, _LONGEST_CUT = frames_in(12), frames_in(28)  # Whisper skips more in a window that is full
 _UNREAD_SPEECH = frames_in(2.0)  # this much after the last word means that the decoder stopped early
 _WORDLESS = frames_in(0.5)  # of speech: room for a word or two
 _PROGRESS = frames_in(1.0)  # the rest is read again only after this much, which bounds the decodings
@@ -175,8 +176,9 @@ class Chunker:
         if endpointer.silence >= self._closing_silence(chunk):
             self._close(chunk)
         elif endpointer.cursor - chunk.start >= _LONGEST or len(chunk.forced) > _MAX_FORCED_TOKENS:
-            earliest = min(max(chunk.start + _SHORTEST_CUT, chunk.committed_to), endpointer.cursor - 1)
-            self.request = Request(chunk.start, self.buffer.best_cut(earliest, endpointer.cursor), Purpose.FINAL)
+            latest = min(max(chunk.start + _LONGEST_CUT, chunk.committed_to + 1), endpointer.cursor)
+            earliest = min(max(chunk.start + _SHORTEST_CUT, chunk.committed_to), latest - 1)
+            self.request = Request(chunk.start, self.buffer.best_cut(earliest, latest), Purpose.FINAL)
 
     def _end_or_wait(self) -> None:
         """The words decide, so a stream that is behind, and has not read them during the pause, reads them first."""
