@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TORCH := 2.13.0
+JS_CLIENT := @openai/agents-realtime@0.20.0
 # With UV=PATH that installs, which is several times faster than pip. It does not read pip's settings.
 install_into = $(if $(UV),$(UV) pip install --python $(1)/bin/python,$(1)/bin/pip install)
 INSTALL = $(call install_into,.venv) -c constraints.txt
@@ -74,4 +75,5 @@ constraints: .venv/installed-dev
 .venv-clients/installed: tests/e2e/clients/requirements.txt
 	$(PYTHON) -m venv .venv-clients
 	$(call install_into,.venv-clients) -r $<
+	if command -v npm; then cd .venv-clients && npm pack --silent $(JS_CLIENT) | xargs tar xzf; fi
 	touch $@

@@ -87,7 +87,7 @@ def say(engine):
 
 @pytest.fixture(scope="session")
 def server(steady_voice):
-    with Server("--tts", steady_voice()) as server:
+    with Server("--tts", steady_voice(), "--wyoming-port", 0) as server:
         yield server
 
 

@@ -39,7 +39,7 @@ def each(pages):
 def route_table():
     rows = ["| Method | Path | What it does | Credentials |", "|---|---|---|---|"]
     for route in ROUTES:
-        query = "".join(f"?{name}={values[0]}" for name, values in route.when.items())
+        query = "".join(f"?{name}={values[0] if values else 'ID'}" for name, values in route.when.items())
         rows.append(
             f"| {route.method} | `{route.path.replace(':path', '')}{query}` | {route.purpose} | {route.credentials} |"
         )

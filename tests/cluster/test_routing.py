@@ -54,6 +54,12 @@ def test_a_call_goes_where_there_is_room_for_its_own_job(url, job):
     assert choose(new_router(), replicas, url) == job
 
 
+@pytest.mark.parametrize("name", ["first", "second"])
+def test_a_sideband_goes_to_the_replica_that_holds_its_call(name):
+    replicas = [Replica("first", conversation=0), Replica("second", conversation=0), Replica("idle", conversation=9)]
+    assert choose(new_router(), replicas, f"/v1/realtime?call_id=rtc_{name}.12ab") == name
+
+
 def test_a_proxy_with_one_replica_forgets_old_requests(monkeypatch):
     chooser, now = new_router(), [0]
     monkeypatch.setattr(router, "time", SimpleNamespace(monotonic=lambda: now[0]))

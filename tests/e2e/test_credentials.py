@@ -21,7 +21,17 @@ ROUTES = [
     for route in iter_route_contexts(create_app(None, Access()).routes)
     for method in route.methods or ["SOCKET"]
 ]
-QUERIES = ["", "resume=new", "resume=0", "resume=", "resume=0&resume=new", "duplex=1", "duplex=true&resume=0"]
+QUERIES = [
+    "",
+    "resume=new",
+    "resume=0",
+    "resume=",
+    "resume=0&resume=new",
+    "duplex=1",
+    "duplex=true&resume=0",
+    "call_id=rtc_1",
+]
+FOR_ANYONE = {"/", "/static/main.js", "/health"}
 
 
 @pytest.fixture
@@ -64,13 +74,13 @@ def test_no_credential_opens_a_socket_that_it_is_not_for(agent, credentials):
     }
 
 
-def test_only_the_key_opens_an_http_route(agent, credentials):
+def test_no_credential_opens_an_http_route_that_it_is_not_for(agent, credentials):
     opened = set()
-    for value, (method, path) in itertools.product(credentials[0].values(), ROUTES):
+    for (name, value), (method, path) in itertools.product(credentials[0].items(), ROUTES):
         headers = {"authorization": f"Bearer {value}", "sec-websocket-protocol": f"antiphon-resume.{value}"}
         if method != "SOCKET" and agent.http.request(method, f"{path}?resume=0", headers=headers).status_code != 401:
-            opened.add(path)
-    assert opened == {"/", "/static/main.js", "/health"}
+            opened |= {path} if path in FOR_ANYONE else {(name, method, path)}
+    assert opened == {*FOR_ANYONE, ("secret", "POST", "/v1/realtime/calls")}
 
 
 def test_a_token_that_comes_too_late_is_told_so_without_the_key(agent):

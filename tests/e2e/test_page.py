@@ -4,12 +4,15 @@ import base64
 import contextlib
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 from playwright.sync_api import expect
 from support.browser import RATE, Wire, browser_page, of_type
+from support.endpoint import TALE
+from support.realtime import validated
 from support.server import Server
 from support.sound import FRANCE, JAPAN, STORY, silence, wav, words
 from websockets.sync.client import connect
@@ -328,3 +331,47 @@ def test_the_page_asks_for_the_key(say, tmp_path, key):
         expect(page.locator(".cue p")).to_have_text([FRANCE])
         page.reload()
         expect(page.locator("#health")).to_have_text("Ready")
+
+
+@slow
+def test_a_talk_over_webrtc_is_captioned_heard_and_cut_short(agent, endpoint, say, tmp_path):
+    sounds = silence(2, RATE), say("Please tell me a story.", RATE), silence(9, RATE), say(FRANCE, RATE)
+    with browser_page(tmp_path, *sounds) as page:
+        page.add_init_script(f"sessionStorage.setItem('antiphon-key', '{agent.api_key}')")
+        tab, wire = visit(page, agent), Wire(page)
+        tab.get_by_text("Settings for the next call").click()
+        tab.get_by_label("Connect by").select_option("WebRTC")
+        page.locator("#talk-toggle").click()
+        expect(page.locator("#talk-state")).to_have_text("Speaking")
+        expect(page.locator(".turn.reply .said").last).to_have_text("The capital of France is Paris.")
+        expect(page.locator(".turn.interrupted .said")).to_have_text(endpoint.requests[-1]["messages"][2]["content"])
+        expect(page.locator(".timing")).to_have_count(2)
+        page.locator("#talk-toggle").click()
+        until(page, lambda: not any(agent.streams().values()))
+    assert not wire.urls and '"way_in": "webrtc", "outcome": "caller_left"' in agent.log
+
+
+@slow
+def test_openais_agents_for_browsers_converse_interrupt_and_run_a_tool_over_webrtc(agent, endpoint, say, tmp_path):
+    """From a page of another origin, with a client secret."""
+    bundle = Path(__file__).parents[2] / ".venv-clients/package/dist/bundle/openai-realtime-agents.umd.js"
+    if not bundle.exists():
+        pytest.skip("`make test-slow` fetches the client, if there is npm")
+    sounds = (
+        silence(2, RATE),
+        say("Please tell me a story.", RATE),
+        silence(9, RATE),
+        say("How is the weather in Paris?", RATE),
+    )
+    with browser_page(tmp_path, *sounds) as page:
+        page.goto(endpoint.url)
+        page.add_script_tag(path=bundle)
+        where = [f"{agent.url}/v1/realtime/calls", agent.openai.realtime.client_secrets.create().value]
+        seen = page.evaluate(Path(__file__).with_name("clients").joinpath("with_agents.js").read_text(), where)
+    assert (seen["errors"], seen["cities"], seen["callId"][:4]) == ([], ["Paris"], "rtc_")
+    _, _, tale, _, _, result = endpoint.requests[-1]["messages"]
+    assert 0 < len(tale["content"]) < len(TALE) and tale["content"] in seen["replies"] and result["content"] == "sunny"
+    assert seen["energy"] > 0.01
+    assert {"output_audio_buffer.cleared", "conversation.item.retrieved"} <= {
+        validated(own)["type"] for own in seen["events"]
+    }

@@ -161,3 +161,14 @@ def test_a_small_model_that_does_not_fit_says_so_before_it_loads(monkeypatch, na
     monkeypatch.setattr(memory, "free_bytes", lambda: int(free_gb * 1e9))
     with pytest.raises(ModelError, match=message):
         registry.load(registry.locate(name), ModelSettings(weights="f32"))
+
+
+@pytest.mark.parametrize(("device", "cores", "count"), [("cpu", 2, 8), ("cuda:0", 2, 10), ("cuda:1", 64, 14)])
+def test_what_carrying_a_call_costs_is_counted(monkeypatch, device, cores, count):
+    """Against the processor, and against the front end's one thread however many cores there are."""
+    monkeypatch.setattr("antiphon.frontend.admission.usable_cores", lambda: cores)
+    admission, voice = Admission(), model("voice", 0.01 if cores == 64 else 0.099, device=device)
+    for _ in range(count):
+        admission.reserve([voice], transport_cores=0.049)
+    with pytest.raises(BusyError, match="real time"):
+        admission.reserve([voice], transport_cores=0.049)

@@ -17,6 +17,7 @@ _FLAGS = [
     "--disable-sync",
     "--disable-quic",
     "--no-first-run",
+    "--disable-features=WebRtcHideLocalIpsWithMdns",  # which would announce a name to the local network
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--use-fake-device-for-media-stream",
 ]

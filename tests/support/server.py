@@ -70,6 +70,14 @@ class Server:
         """Without the pages of files, which the system takes back when it likes, and so could hide a leak."""
         return sum(info.rss - info.shared for info in (process.memory_info() for process in self.processes()))
 
+    def port(self, protocol=None):
+        """HTTP's by default."""
+        return int(
+            re.search(rf"listening for {protocol} on \S+ port (\d+)", self.log)[1]
+            if protocol
+            else self.url.rpartition(":")[2]
+        )
+
     def socket_url(self, path):
         return f"ws{self.url[4:]}{path}"
 

@@ -83,7 +83,7 @@ class Cascade(Responder, AudioSession):
         if unless_replying and self.is_replying:
             return False
         self._check(options)
-        if not self._turns:
+        if not self._turns and options.script is None:
             messages_for(options, self.history)
         self._wanted = options
         self._proceed()

@@ -40,11 +40,11 @@ def run(settings: ModelSettings, streams: int) -> Figures:
     with tempfile.TemporaryDirectory() as scratch:
         plan = Plan(registry.locate(str(write_checkpoint(Path(scratch)))), settings, streams)
         figures = _through_the_worker(plan) | {"model": "engine"}
-        with _server(Path(scratch)) as (process, url):
+        with echo_server() as (process, ports):
             for name, packets in (("", 1), ("packets_of_20_ms_", 4)):
                 log.info("%d sockets, with packets of %d ms", streams, 1000 * FRAME_S / packets)
                 before_s, started = sum(process.cpu_times()[:2]), time.monotonic()
-                delays_ms = round_trips_ms(url, streams, packets)
+                delays_ms = round_trips_ms(f"ws://127.0.0.1:{ports['HTTP']}", streams, packets)
                 cores = (sum(process.cpu_times()[:2]) - before_s) / (time.monotonic() - started)
                 figures[f"{name}front_end_cores"] = round(cores, 2)
                 figures |= {f"{name}round_trip_ms_p{share}": percentile(delays_ms, share) for share in (50, 99)}
@@ -95,16 +95,22 @@ def _through_the_worker(plan: Plan) -> Figures:
 
 
 @contextlib.contextmanager
-def _server(echo: Path) -> Iterator[tuple[psutil.Process, str]]:
-    flags = "--port", "0", "--duplex", str(echo), "--asr", "none", "--llm", "none", "--tts", "none", "--allow-slow"
-    with tempfile.NamedTemporaryFile() as file:
+def echo_server(*flags: str) -> Iterator[tuple[psutil.Process, dict[str, int]]]:
+    """Its front end, and its ports by their protocols."""
+    flags += "--host", "127.0.0.1", "--port", "0", "--asr", "none", "--llm", "none", "--tts", "none", "--allow-slow"
+    with tempfile.NamedTemporaryFile() as file, tempfile.TemporaryDirectory() as scratch:
+        flags += "--duplex", str(write_checkpoint(Path(scratch)))
         process = subprocess.Popen([sys.executable, "-m", "antiphon", "serve", *flags], stderr=file)
         try:
-            while not (found := re.search(r"listening on http(\S+).*ready", Path(file.name).read_text(), re.DOTALL)):
+            while not (found := re.search(r"listening on \S+:(\d+).*ready", Path(file.name).read_text(), re.DOTALL)):
                 if process.poll() is not None:
                     raise ModelError(f"the server did not start: {Path(file.name).read_text()}")
                 time.sleep(0.1)
-            yield psutil.Process(process.pid), f"ws{found[1]}"
+            ports = [
+                ("HTTP", found[1]),
+                *re.findall(r"listening for (\w+) on \S+ port (\d+)", Path(file.name).read_text()),
+            ]
+            yield psutil.Process(process.pid), {name: int(port) for name, port in ports}
         finally:
             process.kill()
             process.wait()

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from antiphon.core.cores import usable_cores
 from antiphon.core.errors import InputError
 from antiphon.core.model import ModelInfo
 from antiphon.core.settings import ModelSettings
@@ -36,7 +37,7 @@ class Plan:
 
     @property
     def threads(self) -> int:
-        return self.settings.threads or backend.usable_cores()
+        return self.settings.threads or usable_cores()
 
 
 class Harness:

@@ -3,10 +3,8 @@
 import errno
 import json
 import os
-import secrets
 import sys
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,78 +13,16 @@ import typer
 from antiphon import registry
 from antiphon.cli import console, flags, jobs, variables, voices
 from antiphon.cli.flags import flag
+from antiphon.cli.serve import serve
 from antiphon.core.errors import AntiphonError, InputError, ModelError
 from antiphon.core.settings import ModelSettings
 from antiphon.registry import DEFAULTS
 from antiphon.sessions.config import EngineConfig
 
 app = typer.Typer(help="A real-time speech engine and server.", add_completion=False, pretty_exceptions_enable=False)
-for job in (jobs.transcribe, jobs.speak, jobs.converse):
+for job in (jobs.transcribe, jobs.speak, jobs.converse, serve):
     app.command()(job)
 app.add_typer(voices.app, name="voices")
-
-
-@app.command()
-@flags.with_engine_flags(flags.CASCADE, "duplex", flags.LOADING, flags.CACHES, "encoder_weights encoder_positions")
-def serve(
-    host: Annotated[str, flag("host", "The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, flag("port", "0 takes any free port.", min=0, max=65535)] = 8000,
-    allow_slow: Annotated[
-        bool, flag("allow-slow", "Admit live calls that this machine cannot keep in real time.")
-    ] = False,
-    max_streams: Annotated[
-        int | None, flag("max-streams", "Admit at most this many live callers, however many would fit.", min=1)
-    ] = None,
-    api_key: Annotated[str | None, flag("api-key", "Clients must send it as a Bearer token.")] = None,
-    allow_no_key: Annotated[bool, flag("allow-no-key", "Listen beyond loopback without a key.")] = False,
-    allow_origin: Annotated[
-        list[str] | None, flag("allow-origin", "Admit pages from this origin, such as https://example.org. Repeatable.")
-    ] = None,
-    tls_cert: Annotated[Path | None, flag("tls-cert", "Serve HTTPS with this PEM certificate chain.")] = None,
-    tls_key: Annotated[
-        Path | None, flag("tls-key", "The certificate's private key, if it is not in that file.")
-    ] = None,
-    limit: Annotated[
-        list[str] | None, flag("limit", "Set a limit, such as idle_s=60. Repeatable.", metavar="NAME=VALUE")
-    ] = None,
-    replicas: Annotated[int | None, flag("replicas", "Run this many servers behind Ray Serve.", min=1)] = None,
-    max_replicas: Annotated[
-        int | None, flag("max-replicas", "Add replicas as calls need them, up to this.", min=1)
-    ] = None,
-    ray_address: Annotated[str | None, flag("ray-address", "Join this Ray cluster, in place of starting one.")] = None,
-    **config: Any,
-) -> None:
-    """Serve the models over HTTP and WebSocket. The model "none" switches a role off."""
-    from antiphon.server import run
-    from antiphon.server.service import Service
-    from antiphon.server.settings import ServerSettings
-
-    given: dict[str, Any] = config | {"allow_slow": allow_slow, "max_streams": max_streams, "api_key": api_key}
-    given |= {"allow_no_key": allow_no_key, "allow_origin": tuple(allow_origin or ()), "limit": tuple(limit or ())}
-    settings, tls = ServerSettings(**given), run.Tls(tls_cert, tls_key)
-    settings.check()
-    access = settings.access()
-    tls.check()
-    if replicas or max_replicas or ray_address:
-        if not (find_spec("ray") and find_spec("aiohttp_cors")):  # the second comes with Ray's own `serve` extra
-            raise InputError("replicas need the ray extra: run pip install '.[ray]' in Antiphon's folder")
-        if not ray_address:
-            _keep_ray_private()
-        from antiphon.cluster import run as cluster
-        from antiphon.cluster.application import ClusterSettings
-
-        clustered = ClusterSettings(**given, replicas=replicas or 1, max_replicas=max_replicas)
-        clustered.check()
-        return cluster.serve(clustered, host, port, tls, ray_address)
-    with run.listen(host, port, access) as listener:
-        run.serve(listener, Service(settings), access, tls)
-
-
-def _keep_ray_private() -> None:
-    """Before its import. Its ports run whatever they are sent, and one in each replica cannot be kept to loopback."""
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    os.environ["RAY_AUTH_MODE"] = "token"
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
 
 @app.command()
@@ -107,7 +43,9 @@ def models() -> None:
 def bench(
     model: Annotated[
         str,
-        typer.Argument(metavar="M", help='A short name, a hub id, a folder, "cascade", "turns", "engine" or "all".'),
+        typer.Argument(
+            metavar="M", help='A short name, a hub id, a folder, "cascade", "turns", "calls", "engine" or "all".'
+        ),
     ],
     synthetic: Annotated[bool, flag("synthetic", "Use random weights of full size, with no download.")] = False,
     streams: Annotated[int, flag("streams", "How many callers at once.", min=1)] = 2,
@@ -151,6 +89,10 @@ def bench(
         from antiphon.bench import turns
 
         figures = turns.run(Plan(registry.locate(DEFAULTS["asr"]), settings, 1, speech=speech[0] if speech else None))
+    elif model == "calls":
+        from antiphon.bench import calls
+
+        figures = calls.run(streams, speech[0] if speech else None)
     elif model == "engine":
         from antiphon.bench import engine
 

@@ -13,6 +13,7 @@ from ray.serve.config import AutoscalingConfig, AutoscalingPolicy, RequestRouter
 from antiphon.cluster.head_store import HeadStore
 from antiphon.cluster.replica import Replica
 from antiphon.core.errors import InputError
+from antiphon.server.calls.agent_file import read_agent
 from antiphon.server.errors import from_validation
 from antiphon.server.settings import ServerSettings
 
@@ -32,6 +33,8 @@ class ClusterSettings(ServerSettings):
 
     def check(self) -> None:
         super().check()
+        if self.agent:
+            read_agent(self.agent)
         if self.max_replicas is not None and self.max_replicas < self.replicas:
             raise InputError(f"--max-replicas is {self.max_replicas}, which is less than --replicas")
         if self.device.startswith("cuda:"):
@@ -40,7 +43,9 @@ class ClusterSettings(ServerSettings):
 
 def from_config(args: Mapping[str, Any]) -> Any:
     """The keys may come from the environment, since Ray shows `args` to whoever reaches its dashboard."""
-    keys = {name: os.environ.get(f"ANTIPHON_{name.upper()}") for name in ("api_key", "llm_api_key")}
+    keys = {
+        name: os.environ.get(f"ANTIPHON_{name.upper()}") for name in ("api_key", "llm_api_key", "twilio_auth_token")
+    }
     try:
         settings = TypeAdapter(ClusterSettings).validate_python({**keys, **args})
     except ValidationError as error:

@@ -10,9 +10,10 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from antiphon.core.errors import AntiphonError, BusyError, InputError, ModelError
+from antiphon.server.calls.directory import replica_of
 from antiphon.server.errors import error_response
 from antiphon.server.limits import Limits
-from antiphon.server.protocol import Json
+from antiphon.server.protocol import Json, Route
 from antiphon.server.routes import HEALTH, route_of
 from antiphon.server.transport.exchange import close_code
 from antiphon.server.transport.resume import holder_of, token_of
@@ -37,6 +38,13 @@ class _Replicas:
 known = _Replicas()  # to this proxy's router
 
 
+def holder_for(connection: HTTPConnection, route: Route | None) -> str:
+    """The replica that holds the call which this request resumes, watches or ends, if it is about one."""
+    is_hang_up = route is not None and "{call_id}" in route.path
+    call_id = connection.scope["path"].split("/")[-2] if is_hang_up else connection.query_params.get("call_id", "")
+    return holder_of(token_of(connection, route)) or replica_of(call_id)
+
+
 class ProxyErrors:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -45,7 +53,7 @@ class ProxyErrors:
         if (route := route_of(connection := HTTPConnection(scope))) is None:
             return await self._app(scope, receive, send)
         request = _Request(scope, receive, send)
-        if not known.running and not (known.leaving and holder_of(token_of(connection, route))):
+        if not known.running and not (known.leaving and holder_for(connection, route)):
             return await request.fail(BusyError(_NO_REPLICA))
         with contextlib.suppress(TimeoutError):
             async with request.patience:
@@ -107,9 +115,8 @@ class Goodbye:
 
     async def say(self, error: AntiphonError, has_started: bool = True) -> None:
         route, code = route_of(self._connection), close_code(error)
-        if route:
-            frame = route.error_frame(error, self._opening)
+        if route and (frame := route.error_frame(error, self._opening)):
             await self._send({"type": "websocket.send", "bytes" if isinstance(frame, bytes) else "text": frame})
-            if has_started and not route.is_binary and "resume" in self._connection.query_params:
+            if has_started and route.can_resume and "resume" in self._connection.query_params:
                 await self._send({"type": "websocket.send", "text": json.dumps({"type": "resume.end", "code": code})})
         await self._send({"type": "websocket.close", "code": code})

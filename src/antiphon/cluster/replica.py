@@ -32,7 +32,7 @@ class Replica:
         warnings.simplefilter("ignore", AudioWarning)  # the client is told, in a header
         name = serve.get_replica_context().replica_id.unique_id
         self._voices, self._metrics = MirroredVoices(head_store), SharedMetrics(head_store, name)
-        self._service = await asyncio.to_thread(Service, settings, self._voices, self._metrics)
+        self._service = await asyncio.to_thread(Service, settings, self._voices, self._metrics, name)
         self._server = create_app(self._service, settings.access(), name)
         self._requests = 0
         self._supervising = ThreadPoolExecutor(1, "antiphon-supervisor").submit(self._service.supervise)

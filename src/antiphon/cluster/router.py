@@ -13,7 +13,6 @@ from starlette.requests import HTTPConnection
 
 from antiphon.cluster import proxy
 from antiphon.server.routes import route_of
-from antiphon.server.transport.resume import holder_of, token_of
 
 _ASKED = 4  # replicas whose open requests are counted for each new one
 _ANSWER_S = 0.5
@@ -61,7 +60,7 @@ class RoomRouter(RequestRouter):
         pending_request.routing_context.should_backoff = True
         connection = HTTPConnection(pickle.loads(pending_request.args[0]).asgi_scope)  # as this proxy pickled it
         route = route_of(connection)
-        holder, jobs = holder_of(token_of(connection, route)), route.jobs if route else ()
+        holder, jobs = proxy.holder_for(connection, route), route.jobs if route else ()
         if holders := [replica for replica in candidate_replicas if replica.replica_id.unique_id == holder]:
             return [holders]
         # A random few, so that proxies with the same reports do not all pick the same replica.

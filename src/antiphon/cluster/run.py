@@ -13,6 +13,7 @@ from ray import serve as ray_serve
 
 from antiphon.cluster import application, proxy
 from antiphon.cluster.application import ClusterSettings
+from antiphon.core.cores import usable_cores
 from antiphon.core.errors import InputError, ModelError
 from antiphon.server.run import Tls, address_of, listen
 
@@ -70,8 +71,6 @@ def _join(ray_address: str, settings: ClusterSettings, port: int) -> None:
 def _start_here(settings: ClusterSettings) -> ClusterSettings:
     """Ray would wait for ever for a replica that has no place."""
     import torch
-
-    from antiphon.kernels.backend import usable_cores
 
     most, gpus = (
         settings.max_replicas or settings.replicas,

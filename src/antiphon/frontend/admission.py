@@ -7,11 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from antiphon.core.cores import usable_cores
 from antiphon.core.errors import BusyError, InputError
 from antiphon.core.model import ModelInfo
 
 FIRST_AUDIO_S = 1.0  # speech that could not start within this is refused
 _QUEUE_BYTES = 16 << 20  # a stream's windows and buffers, in both processes
+_FRONT_END = "front end"  # counted as a device, since its one thread carries the audio of all calls
+_FRONT_END_CORES = 0.7
 _WARY_S = 10  # for how long lateness overrules what was measured at start-up
 
 
@@ -22,6 +25,7 @@ class Ticket:
     models: tuple[ModelInfo, ...]  # in which it still holds a slot
     live: bool
     admitted: float
+    transport_cores: float = 0
 
 
 class Admission:
@@ -37,7 +41,7 @@ class Admission:
         if max_streams is not None and max_streams < 1:
             raise InputError(f"max_streams must be at least 1, not {max_streams}")
         self.allow_slow, self._max_streams, self._clock = allow_slow, max_streams or math.inf, clock
-        self._expects_calls = expects_calls
+        self._expects_calls, self._cores = expects_calls, usable_cores()
         self.free_bytes: float = math.inf  # of the host, with no stream open
         self._tickets: tuple[Ticket, ...] = ()  # the oldest first
         self._touched: Counter[ModelInfo] = Counter()  # a slot that has been used stays resident
@@ -50,7 +54,7 @@ class Admission:
 
     def loads(self) -> dict[str, float]:
         """The share of each device's time that the live callers have been promised."""
-        return _loads(_calls(self._tickets))
+        return _loads(_calls(self._tickets), self._cores)
 
     def capacity(self, models: Sequence[ModelInfo]) -> int:
         """How many live callers of these models it would admit if there were no others."""
@@ -68,9 +72,9 @@ class Admission:
         ticket = Ticket((model,), False, self._clock())
         return not (self._shortage([*self._tickets, ticket]) or self._reason_to_wait(ticket))
 
-    def reserve(self, models: Sequence[ModelInfo], live: bool = True) -> Ticket:
+    def reserve(self, models: Sequence[ModelInfo], live: bool = True, transport_cores: float = 0) -> Ticket:
         """A slot of each model, or none at all."""
-        ticket = Ticket(tuple(models), live, self._clock())
+        ticket = Ticket(tuple(models), live, self._clock(), transport_cores)
         if reason := self._shortage([*self._tickets, ticket]) or self._reason_to_wait(ticket):
             raise BusyError(reason)
         self._tickets += (ticket,)
@@ -115,8 +119,9 @@ class Admission:
             return f"the limit of {self._max_streams} live streams has been reached; try again shortly"
         # A sole caller may need more, since a conversation's stages mostly take turns.
         if new.live and len(calls) > 1 and not self.allow_slow:
-            loads = _loads(calls)
-            if any(loads[model.device] > 1 for model in new.models):
+            loads = _loads(calls, self._cores)
+            devices = [*(model.device for model in new.models), *(("cpu", _FRONT_END) if new.transport_cores else ())]
+            if any(loads[device] > 1 for device in devices):
                 return f"another call would not stay in real time beside the {len(calls) - 1} open; try again shortly"
         return None
 
@@ -155,8 +160,9 @@ def _slots(tickets: Iterable[Ticket]) -> Counter[ModelInfo]:
     return Counter(model for ticket in tickets for model in ticket.models)
 
 
-def _loads(calls: Iterable[Ticket]) -> dict[str, float]:
-    loads: dict[str, float] = {}
+def _loads(calls: Sequence[Ticket], cores: int) -> dict[str, float]:
+    carrying = sum(ticket.transport_cores for ticket in calls)
+    loads = {"cpu": carrying / cores, _FRONT_END: carrying / _FRONT_END_CORES} if carrying else {}
     for model, count in _slots(calls).items():
         loads[model.device] = loads.get(model.device, 0) + model.costs.load(count)
     return loads

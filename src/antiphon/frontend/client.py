@@ -94,12 +94,12 @@ class EngineClient:
         """For an owner's own state. While it holds this, no event is delivered."""
         return threading.Condition(self._lock)
 
-    def open(self, owner: Owner, wanted: Sequence[tuple[Role, Options]]) -> list["Channel"]:
+    def open(self, owner: Owner, wanted: Sequence[tuple[Role, Options]], transport_cores: float = 0) -> list["Channel"]:
         """A channel for each role, or a `BusyError` and none."""
         with self._lock:
             models = [self.model(role) for role, _ in wanted]
             settings = [checked(options, model) for (_, options), model in zip(wanted, models, strict=True)]
-            ticket = self.admission.reserve(models, live=getattr(settings[0], "live", True))
+            ticket = self.admission.reserve(models, getattr(settings[0], "live", True), transport_cores)
             channels = []
             for model, options in zip(models, settings, strict=True):
                 number = next(number for number in itertools.count() if number not in self._channels)

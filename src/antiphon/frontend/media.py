@@ -24,6 +24,8 @@ _PIECE_FRAMES = 64
 class Intake:
     """A stream whose input is not audio, text or codes has this one, and is sent its items directly."""
 
+    transport_cores = 0.0
+
     def items(self, data: Data) -> Iterator[Item]:
         """Checks all of `data` before any of it is taken, so that a bad chunk loses nothing."""
         raise InputError("this stream takes no audio, text or codes")
@@ -38,6 +40,7 @@ class AudioInput(Intake):
         self, audio: AudioFormat, model: ModelInfo, heard_s: float = 0, echo: EchoCanceller | None = None
     ) -> None:
         self.format, self.is_muted, self.echo = audio, False, echo
+        self.transport_cores = audio.transport_cores
         self._resampler, self._pcm = Resampler(audio.sample_rate, model.sample_rate), Pcm16Reader()
         self._before_s, self._heard = heard_s, 0
 

@@ -89,7 +89,7 @@ class Session:
         self._watcher = new_watcher.get()()
         with self._changed:
             try:
-                self.channels = client.open(self, wanted)
+                self.channels = client.open(self, wanted, self.intake.transport_cores)
             except BusyError as error:
                 self._watcher.on_refused(error)
                 raise

@@ -3,10 +3,10 @@
 import logging
 import os
 import threading
-from pathlib import Path
 
 import torch
 
+from antiphon.core.cores import usable_cores
 from antiphon.core.errors import InputError
 from antiphon.kernels import target
 
@@ -46,16 +46,6 @@ def is_native() -> bool:
 
 def address_of(tensor: torch.Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, a container's CPU quota included."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota_us, period_us = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return max(1, min(cores, round(int(quota_us) / int(period_us))))
-    except (OSError, ValueError):  # no cgroup, or "max"
-        return cores
 
 
 def start(threads: int | None) -> int:

@@ -1,17 +1,21 @@
 """Puts the routes together."""
 
 import errno
+from functools import partial
 
 from fastapi import FastAPI, Request, Response
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from antiphon.core.errors import AntiphonError, BusyError
 from antiphon.server.auth.access import Access
 from antiphon.server.errors import RequestError, error_response, from_validation
 from antiphon.server.file_queue import FileQueue
+from antiphon.server.lines import webrtc
+from antiphon.server.network import Network
 from antiphon.server.routes import ROUTES, methods_of
 from antiphon.server.service import Service
 from antiphon.server.transport import websocket
@@ -21,18 +25,26 @@ from antiphon.server.transport.resume import HeldCalls
 _CLIENT_LEFT = 499
 
 
-def create_app(service: Service, access: Access, replica: str = "") -> FastAPI:
+class _Cors:
+    """A page with a client secret may be anywhere, and its WebRTC offer is a request. The guard still checks that."""
+
+    def __init__(self, app: ASGIApp, origins: list[str]) -> None:
+        shown = ["Antiphon-Warning", "Location", "Retry-After"]
+        cors = partial(CORSMiddleware, app, allow_methods=["*"], allow_headers=["*"], expose_headers=shown)
+        self._listed, self._any = cors(allow_origins=origins) if origins else app, cors(allow_origins=["*"])
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_offer = scope.get("path") == webrtc.PATH and scope.get("method") in ("POST", "OPTIONS")
+        await (self._any if is_offer else self._listed)(scope, receive, send)
+
+
+def create_app(service: Service, access: Access, replica: str = "", network: Network | None = None) -> FastAPI:
+    """Without a `network` there is no WebRTC."""
     app = FastAPI(openapi_url=None)
     app.state.signer, app.state.held, app.state.files = access.signer, HeldCalls(replica), FileQueue(service)
+    app.state.access, app.state.network = access, network
     app.add_middleware(Guard, service=service, access=access)
-    if access.origins:
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=access.origins,
-            allow_methods=["*"],
-            allow_headers=["*"],
-            expose_headers=["Antiphon-Warning", "Retry-After"],
-        )
+    app.add_middleware(_Cors, origins=access.origins)
     for route in ROUTES:
         if route.method != "WebSocket":
             app.add_api_route(route.path, route.serve, methods=methods_of(route))

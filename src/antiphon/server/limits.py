@@ -43,6 +43,7 @@ class Limits(BaseModel, frozen=True, allow_inf_nan=False):
     queued_files: int = Field(default=128, gt=0)
     queue_s: float = Field(default=600, gt=0)
     idle_s: float = Field(default=300, gt=0)
+    no_media_s: float = Field(default=30, gt=0)
     ping_s: float = Field(default=20, gt=0)
     resume_s: float = Field(default=30, gt=0)
     resume_bytes: int = Field(default=2 << 20, ge=1 << 16)

@@ -150,8 +150,11 @@ class StreamWatcher(Watcher):
                 self._metrics.word_lag_s.labels(self._models[0].name).observe(max(0, lag_s))
 
     def _log(self, event: str, **fields: object) -> None:
-        now = datetime.now(UTC).isoformat(timespec="milliseconds")
-        log.info("%s", json.dumps({"time": now, "event": event, "stream": self._id, "route": self._route, **fields}))
+        log_event(event, stream=self._id, route=self._route, **fields)
+
+
+def log_event(event: str, **fields: object) -> None:
+    log.info("%s", json.dumps({"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "event": event, **fields}))
 
 
 def _letters(text: str) -> int:

@@ -4,7 +4,7 @@ import json
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import pybase64
 from starlette.requests import HTTPConnection
@@ -13,12 +13,14 @@ from antiphon.core.errors import AntiphonError, BusyError
 from antiphon.frontend.session import new_watcher
 from antiphon.server.errors import RequestError, describe
 from antiphon.server.limits import Limits
-from antiphon.server.service import Job, Service
 from antiphon.sessions import Sessions
 
+if TYPE_CHECKING:
+    from antiphon.server.service import Job, Service
+
 Json = dict[str, Any]
-Message = Json | bytes
-Frame = str | bytes  # a message as it travels
+Frame = str | bytes  # a message as it travels; an empty one is not sent
+Message = Json | Frame
 ErrorFormat = Callable[[AntiphonError, str | None], Message]  # with the id of the event at fault
 
 _ids = random.Random()
@@ -28,7 +30,7 @@ _ids = random.Random()
 class Caller:
     """Someone who has been let in."""
 
-    service: Service
+    service: "Service"
     query: Mapping[str, str] = field(default_factory=dict)
     granted: Json = field(default_factory=dict)  # the settings in their client secret
     refusal: BusyError | None = None  # which they are to be told in their own protocol
@@ -79,14 +81,15 @@ class Route:
     path: str
     serve: Callable[..., Awaitable[Any] | Any]  # a FastAPI endpoint, or what makes a `Handler` for a `Caller`
     purpose: str
-    jobs: tuple[Job, ...] = ()  # it needs room for the first of these that the server does
-    when: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # query values that choose it over a later row
-    credentials: Literal["none", "key", "key or client secret"] = "key"
+    jobs: tuple["Job", ...] = ()  # it needs room for the first of these that the server does
+    when: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # query values that choose it; none means any
+    credentials: Literal["none", "key", "key or client secret", "key or signature"] = "key"
     key_in_query: str = ""  # a parameter that may hold the key, for clients that can send no header
     body_bytes: Callable[[Limits], int] = lambda limits: limits.json_bytes
     format_error: ErrorFormat = error_event
     dialects: Mapping[Callable[[Json], bool], ErrorFormat] = field(default_factory=dict)  # by the first event
-    is_binary: bool = False  # such a call cannot be resumed
+    is_binary: bool = False
+    can_resume: bool = True
     uses_voices: bool = False  # saved ones
 
     def error_frame(self, error: AntiphonError, opening: Json | None, event_id: str | None = None) -> Frame:
@@ -96,7 +99,7 @@ class Route:
 
 
 def as_frame(message: Message) -> Frame:
-    return message if isinstance(message, bytes) else json.dumps({"event_id": new_id("event"), **message})
+    return json.dumps({"event_id": new_id("event"), **message}) if isinstance(message, dict) else message
 
 
 def new_id(prefix: str) -> str:

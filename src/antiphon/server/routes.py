@@ -1,6 +1,7 @@
 """Every route. The server, its guard, the cluster's proxy and router, and the manual all read this table."""
 
 from functools import partial
+from typing import Any
 
 from starlette.requests import HTTPConnection
 from starlette.routing import compile_path
@@ -8,9 +9,10 @@ from starlette.routing import compile_path
 from antiphon.frontend.voices import MAX_CLIP_BYTES
 from antiphon.server import page, status
 from antiphon.server.limits import Limits
+from antiphon.server.lines import media_streams, providers, webrtc
 from antiphon.server.protocol import Route
 from antiphon.server.protocols import moshi
-from antiphon.server.protocols.openai import client_secrets, live, models, speech, transcriptions
+from antiphon.server.protocols.openai import calls, client_secrets, live, models, speech, transcriptions
 from antiphon.server.protocols.openai.realtime import dialects
 from antiphon.server.protocols.vllm import duplex, speech_stream, transcription, voices
 
@@ -33,6 +35,20 @@ _realtime = partial(
     uses_voices=True,
 )
 
+
+def _phone(provider: providers.Provider, **access: Any) -> tuple[Route, Route]:
+    path, name = f"/v1/phone/{provider.name}", provider.name.title()
+    row = partial(Route, path=path, jobs=("duplex", "conversation"), uses_voices=True, **access)
+    webhook = row(method="POST", serve=media_streams.webhook_of(provider), purpose=f"Tells {name} where to send a call")
+    return webhook, row(
+        method="WebSocket",
+        serve=media_streams.socket_of(provider),
+        purpose=f"Holds a telephone call ({name})",
+        format_error=media_streams.no_error_message,
+        can_resume=False,
+    )
+
+
 # fmt: off
 HEALTH = Route("GET", "/health", status.health, "Whether the server is ready", credentials="none")
 ROUTES = (
@@ -46,15 +62,23 @@ ROUTES = (
     Route("POST", "/v1/audio/voices", voices.add_voice, "Saves a voice",
           body_bytes=partial(_with_clip, MAX_CLIP_BYTES), uses_voices=True),
     Route("DELETE", "/v1/audio/voices/{name:path}", voices.delete_voice, "Deletes a saved voice", uses_voices=True),
+    _socket("/v1/realtime", calls.join, "Watches and steers a call", when={"call_id": ()}),
     _duplex("/v1/realtime", purpose="The same as `/v1/duplex`", when={"duplex": ("1", "true")}),
     _realtime("Transcribes live (OpenAI Realtime)", ("transcription",), when={"intent": ("transcription",)}),
     _realtime("Holds a conversation (OpenAI Realtime), or transcribes (vLLM)", ("conversation", "transcription")),
     Route("POST", "/v1/realtime/client_secrets", client_secrets.create, "Makes a client secret", uses_voices=True),
+    Route("POST", webrtc.PATH, webrtc.create, "Holds a conversation over WebRTC (OpenAI Realtime)",
+          credentials="key or client secret"),
+    Route("GET", webrtc.PATH, calls.list_calls, "Lists the open calls"),
+    Route("POST", f"{webrtc.PATH}/{{call_id}}/hangup", calls.hang_up, "Ends a call"),
+    *_phone(providers.TWILIO, credentials="key or signature"),
+    *_phone(providers.TELNYX, key_in_query="key"),
+    *_phone(providers.PLIVO, key_in_query="key"),
     _socket("/v1/live/sessions", live.start, "Holds a conversation (OpenAI Live)", ("duplex", "conversation"),
             format_error=live.format_error, uses_voices=True),
     _duplex("/v1/duplex", purpose="Holds a duplex call (vLLM-Omni)"),
     _socket("/api/chat", moshi.start, "Holds a duplex call (Moshi and PersonaPlex)", ("duplex",),
-            format_error=moshi.format_error, is_binary=True, key_in_query="worker_auth_id"),
+            format_error=moshi.format_error, is_binary=True, can_resume=False, key_in_query="worker_auth_id"),
     Route("GET", "/v1/models", models.list_models, "Lists the loaded models"),
     Route("GET", "/v1/models/{name:path}", models.describe_model, "Describes a loaded model"),
     HEALTH,
@@ -74,6 +98,8 @@ def route_of(connection: HTTPConnection) -> Route | None:
     scope, query = connection.scope, connection.query_params
     for pattern, route in _PATTERNS:
         is_here = pattern.fullmatch(scope["path"]) and scope.get("method", "WebSocket") in methods_of(route)
-        if is_here and all(query.get(name) in values for name, values in route.when.items()):
+        if is_here and all(
+            query.get(name) in values if values else name in query for name, values in route.when.items()
+        ):
             return route
     return None

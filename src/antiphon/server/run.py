@@ -17,6 +17,7 @@ import uvicorn
 from antiphon.core.errors import AudioWarning, InputError
 from antiphon.server.app import create_app
 from antiphon.server.auth.access import Access
+from antiphon.server.ports import Ports
 from antiphon.server.service import Service
 from antiphon.server.transport.socket_protocol import SocketProtocol
 
@@ -61,10 +62,14 @@ def address_of(host: str, port: int, tls: Tls) -> str:
 class _Server(uvicorn.Server):
     """On SIGTERM it keeps listening while its calls finish, to refuse new ones clearly and to let old ones resume."""
 
-    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+    def __init__(self, config: uvicorn.Config, service: Service, ports: Ports) -> None:
         super().__init__(config)
-        self._service, self._app = service, config.app
+        self._service, self._app, self._ports = service, config.app, ports
         self._deadline = 0.0
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._ports.start(self._service)
+        await super().startup(sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if sig != signal.SIGTERM:
@@ -81,6 +86,7 @@ class _Server(uvicorn.Server):
         deadline = time.monotonic() + _GOODBYE_S
         while self._service.connections and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
+        self._ports.stop()
         self._app.state.held.end_all()  # type: ignore[union-attr]
         for connection in list(self.server_state.connections):
             is_stuck = not isinstance(connection, SocketProtocol) or not connection.writable.is_set()
@@ -89,10 +95,10 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve(listener: socket.socket, service: Service, access: Access, tls: Tls) -> None:
+def serve(listener: socket.socket, service: Service, access: Access, tls: Tls, ports: Ports) -> None:
     warnings.simplefilter("ignore", AudioWarning)  # the client is told, in a header
     config = uvicorn.Config(
-        create_app(service, access),
+        create_app(service, access, network=ports.network),
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -109,7 +115,7 @@ def serve(listener: socket.socket, service: Service, access: Access, tls: Tls) -
     config.load()
     if config.ssl:
         config.ssl.num_tickets = 0  # one that arrives during a write breaks Python's threaded socket clients
-    server = _Server(config, service)
+    server = _Server(config, service, ports)
     signal.signal(signal.SIGTERM, server.handle_exit)  # also before uvicorn listens for it, and after
     host, port = listener.getsockname()[:2]
     log.info("listening on %s", address_of(host, port, tls))

@@ -5,7 +5,7 @@ import contextlib
 import gc
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 import psutil
@@ -15,8 +15,10 @@ from antiphon.core.model import ModelInfo, Role
 from antiphon.frontend.admission import Admission
 from antiphon.frontend.client import EngineClient
 from antiphon.frontend.endpoint.settings import ChatEndpoint
+from antiphon.frontend.session import new_watcher
 from antiphon.frontend.voices import VoiceStore
-from antiphon.server.metrics import Metrics
+from antiphon.server.calls.directory import Directory
+from antiphon.server.metrics import Metrics, StreamWatcher
 from antiphon.server.settings import ServerSettings
 from antiphon.sessions import CASCADE, Sessions
 from antiphon.sessions.config import ModelSource
@@ -45,9 +47,14 @@ _NOT_READY = {
 
 class Service:
     def __init__(
-        self, settings: ServerSettings, voices: VoiceStore | None = None, metrics: Metrics | None = None
+        self,
+        settings: ServerSettings,
+        voices: VoiceStore | None = None,
+        metrics: Metrics | None = None,
+        replica: str = "",
     ) -> None:
         """Downloads the models if need be."""
+        self.calls = Directory(settings, replica)
         self._settings, self._models = settings, [settings.source(role) for role in settings.names]
         settings.warn_of_unused(self._models)
         self._voices = voices or VoiceStore(settings.voices_dir)
@@ -75,6 +82,8 @@ class Service:
                 for source in self._models:
                     if not self._stopping.is_set():
                         client.load(source, self._settings.settings(source.role))
+                if not retry_s:  # only at start-up: a voice that is deleted later must not keep a new worker out
+                    asyncio.run(self.calls.check(Sessions(client)))
                 self._silent_s, retry_s = 0, 1
                 self._tell_capacity(client)
                 if not gc.get_freeze_count():  # a full collection would walk every module in the middle of a call
@@ -127,6 +136,18 @@ class Service:
                 raise BusyError(_NOT_READY["draining"])
             await asyncio.sleep(POLL_S)
         raise BusyError(_NOT_READY["loading"])
+
+    @contextlib.contextmanager
+    def counted(self, route: str) -> Iterator[BusyError | None]:
+        """Around a connection, for its limit, the drain and the metrics. Gives the refusal if it is one too many."""
+        limit, before = self.limits.connections, new_watcher.set(lambda: StreamWatcher(self.metrics, route))
+        refusal = BusyError(f"the server has its limit of {limit} connections; try again shortly")
+        self.connections += 1
+        try:
+            yield refusal if self.connections > limit else None
+        finally:
+            self.connections -= 1
+            new_watcher.reset(before)
 
     def room(self) -> dict[Job, int]:
         """How many more live callers it would admit now, if all came for one job."""

@@ -1,5 +1,6 @@
 """What `antiphon serve` is told, but for where it listens. A cluster's config has the same names."""
 
+import os
 from dataclasses import dataclass, field
 
 from antiphon.core.errors import InputError
@@ -14,6 +15,10 @@ class ServerSettings(EngineConfig):
     allow_no_key: bool = False
     allow_origin: tuple[str, ...] = ()
     limit: tuple[str, ...] = ()  # each is NAME=VALUE
+    agent: str | os.PathLike[str] | None = None
+    record: str | os.PathLike[str] | None = None
+    public_url: str | None = None
+    twilio_auth_token: str | None = field(default=None, repr=False)
 
     def check(self) -> None:
         if self.names.keys() <= {"llm"}:
@@ -25,4 +30,4 @@ class ServerSettings(EngineConfig):
         return Limits.from_flags(self.limit)
 
     def access(self) -> Access:
-        return Access(self.api_key, self.allow_origin, self.allow_no_key)
+        return Access(self.api_key, self.allow_origin, self.allow_no_key, self.public_url, self.twilio_auth_token)

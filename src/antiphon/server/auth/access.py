@@ -1,14 +1,17 @@
 """Who may call: the key, and which pages."""
 
+import contextlib
 import hmac
 import ipaddress
+import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
 
 from antiphon.core.errors import InputError
+from antiphon.server.auth import twilio
 from antiphon.server.auth.tokens import Signer
 from antiphon.server.errors import RequestError
 
@@ -17,9 +20,20 @@ _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
 class Access:
-    def __init__(self, api_key: str | None = None, origins: Iterable[str] = (), allow_no_key: bool = False) -> None:
+    def __init__(
+        self,
+        api_key: str | None = None,
+        origins: Iterable[str] = (),
+        allow_no_key: bool = False,
+        public_url: str | None = None,
+        twilio_auth_token: str | None = None,
+    ) -> None:
         if api_key == "":
             raise InputError("--api-key is empty: give a key, or leave the flag out")
+        if twilio_auth_token == "":
+            raise InputError("--twilio-auth-token is empty: give the token, or leave the flag out")
+        self._public_url, self._twilio_auth_token = public_url and _base_url(public_url), twilio_auth_token
+        self.takes_signatures = twilio_auth_token is not None
         self._api_key, self.signer = api_key, Signer(api_key)
         self.origins = [_origin(origin) for origin in origins]
         self._is_local = api_key is None and not allow_no_key  # only this machine's own users are trusted
@@ -46,6 +60,27 @@ class Access:
         if self._api_key and not any(hmac.compare_digest(key.encode(), self._api_key.encode()) for key in offered):
             raise _unauthorised("the API key is missing or wrong")
         return {}
+
+    def check_signature(self, connection: HTTPConnection, form: bytes) -> None:
+        """A request without one needs the key."""
+        if self._api_key and twilio.HEADER not in connection.headers:
+            self.check(connection, False, "")
+            return
+        query = connection.scope["query_string"].decode("latin-1")
+        url = self.public_url(connection, "http" if connection.scope["type"] == "http" else "ws") + f"?{query}" * bool(
+            query
+        )
+        with contextlib.suppress(ValueError):  # from a Host header that is no address
+            if twilio.is_signed(self._twilio_auth_token or "", url, form, connection.headers):
+                return
+        cause = f"Twilio's signature is missing or wrong for {url}; if that is not the public address, set --public-url"
+        raise RequestError(cause, "invalid_signature", status=403)
+
+    def public_url(self, connection: HTTPConnection, scheme: Literal["http", "ws"]) -> str:
+        """Of this route, as the world sees it. The scheme gains an s if the connection came over TLS."""
+        is_secure = connection.scope["scheme"] in ("https", "wss")
+        base = self._public_url or f"http{'s' * is_secure}://{connection.headers.get('host', '')}"
+        return scheme + base.removeprefix("http") + connection.scope["path"]
 
     def _check_page(self, connection: HTTPConnection) -> None:
         if "*" in self.origins:
@@ -85,6 +120,12 @@ def _origin(given: str) -> str:
     except ValueError:
         pass
     raise InputError(f"--allow-origin takes a scheme and a host, such as https://example.org, or *; not {given!r}")
+
+
+def _base_url(given: str) -> str:
+    if not re.fullmatch(r"https?://[^/?#\s]+(/[^?#\s]*)?", given):
+        raise InputError(f"--public-url takes an address such as https://speech.example.org, not {given!r}")
+    return given.rstrip("/")
 
 
 def _unauthorised(cause: str) -> RequestError:

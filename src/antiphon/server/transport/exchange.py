@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable
 from typing import Protocol
 
 from pydantic import ValidationError
@@ -13,6 +12,7 @@ from antiphon.frontend.session import TimeSlice
 from antiphon.server.errors import RequestError, from_validation
 from antiphon.server.limits import Limits
 from antiphon.server.protocol import Frame, Handler, Json, Route, as_frame
+from antiphon.server.tasks import first_of
 
 _CLOSE_DONE, _CLOSE_REFUSED, _CLOSE_FAILED, _CLOSE_BUSY = 1000, 1008, 1011, 1013  # as WebSockets number them
 
@@ -41,7 +41,7 @@ class Exchange:
     async def run(self) -> None:
         try:
             with contextlib.closing(self._handler):
-                await _first_of(self._write(), self._read(), self._until_idle())
+                await first_of(self._write(), self._read(), self._until_idle())
         except DisconnectedError:
             return
         except AntiphonError as error:
@@ -80,18 +80,6 @@ class Exchange:
         while (left_s := self._active + idle_s - time.monotonic()) > 0:
             await asyncio.sleep(left_s)
         raise RequestError(f"nothing was sent or read for {idle_s:g} s, which is the limit", "idle_timeout")
-
-
-async def _first_of(*loops: Awaitable[None]) -> None:
-    tasks = [asyncio.ensure_future(loop) for loop in loops]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in filter(done.__contains__, tasks):
-            task.result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def close_with(

@@ -1,18 +1,14 @@
 """Checks the caller, the number of connections, and each request's size and pace before a route sees it."""
 
 import asyncio
-import contextlib
-from collections.abc import Iterator
 
-from starlette.requests import HTTPConnection
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from antiphon.core.errors import AntiphonError, BusyError
-from antiphon.frontend.session import new_watcher
+from antiphon.core.errors import AntiphonError
 from antiphon.server.auth.access import Access
 from antiphon.server.errors import RequestError, error_response
-from antiphon.server.metrics import StreamWatcher
-from antiphon.server.protocol import Caller, Route
+from antiphon.server.protocol import Caller, Json, Route
 from antiphon.server.routes import route_of
 from antiphon.server.service import Service
 from antiphon.server.transport.resume import token_of
@@ -31,30 +27,39 @@ class Guard:
             scope["caller"] = Caller(service)
             return await self._app(scope, receive, send)
         try:
-            ways_in = (route.credentials == "key or client secret", route.key_in_query) if route else (False, "")
-            # A socket with a resume token gets that token's call or an error, and never a new call.
-            granted = {} if token_of(connection, route) else self._access.check(connection, *ways_in)
+            if route and route.credentials == "key or signature" and self._access.takes_signatures:
+                receive, granted = await self._check_signature(connection, route, receive), {}
+            else:
+                granted = self._check_key(connection, route)
             if scope["type"] == "http":
                 receive, send = self._bounded_receive(connection, route, receive), self._bounded_send(send)
         except AntiphonError as error:
             return await error_response(error)(scope, receive, send)
-        refusal, limit = None, self._limits.connections
-        if service.connections >= limit:
-            refusal = BusyError(f"the server has its limit of {limit} connections; try again shortly")
-        scope["caller"] = Caller(service, connection.query_params, granted, refusal, scope.get("method") != "GET")
-        with self._counted(route.path if route else ""):
+        except ClientDisconnect:
+            return
+        with service.counted(route.path if route else "") as refusal:
+            scope["caller"] = Caller(service, connection.query_params, granted, refusal, scope.get("method") != "GET")
+            scope["row"] = route
             await self._app(scope, receive, send)
 
-    @contextlib.contextmanager
-    def _counted(self, path: str) -> Iterator[None]:
-        service = self._service
-        before = new_watcher.set(lambda: StreamWatcher(service.metrics, path))
-        service.connections += 1
-        try:
-            yield
-        finally:
-            service.connections -= 1
-            new_watcher.reset(before)
+    def _check_key(self, connection: HTTPConnection, route: Route | None) -> Json:
+        ways_in = (route.credentials == "key or client secret", route.key_in_query) if route else (False, "")
+        # A socket with a resume token gets that token's call or an error, and never a new call.
+        return {} if token_of(connection, route) else self._access.check(connection, *ways_in)
+
+    async def _check_signature(self, connection: HTTPConnection, route: Route, receive: Receive) -> Receive:
+        """It covers the form too. Returns what gives that to the route again."""
+        if connection.scope["type"] != "http":
+            self._access.check_signature(connection, b"")
+            return receive
+        form = await Request(connection.scope, self._bounded_receive(connection, route, receive)).body()
+        self._access.check_signature(connection, form)
+        unread: list[Message] = [{"type": "http.request", "body": form}]
+
+        async def again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return again
 
     def _bounded_receive(self, connection: HTTPConnection, route: Route | None, receive: Receive) -> Receive:
         limit, idle_s = route.body_bytes(self._limits) if route else self._limits.json_bytes, self._limits.idle_s

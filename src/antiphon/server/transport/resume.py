@@ -187,7 +187,7 @@ class HeldCalls:
 
 def token_of(connection: HTTPConnection, route: Route | None) -> str:
     """Empty unless the socket is here to resume a call."""
-    is_resumable = route and route.method == "WebSocket" and not route.is_binary
+    is_resumable = route and route.method == "WebSocket" and route.can_resume
     if not is_resumable or connection.query_params.get("resume", "new") == "new":
         return ""
     return next((name.removeprefix(_TOKEN) for name in connection.scope["subprotocols"] if name.startswith(_TOKEN)), "")

@@ -27,6 +27,8 @@ class WebSocketTransport:
         return message.get("text") or message.get("bytes") or b""
 
     async def send(self, frame: Frame) -> None:
+        if not frame:
+            return
         try:
             await (self._socket.send_bytes(frame) if isinstance(frame, bytes) else self._socket.send_text(frame))
         except (WebSocketDisconnect, RuntimeError):  # the second if another task found the socket closed first
@@ -45,7 +47,7 @@ async def serve(socket: WebSocket) -> None:
     transport, caller, route = WebSocketTransport(socket), caller_of(socket), route_of(socket)
     assert route is not None
     held: HeldCalls = socket.app.state.held
-    resume = None if route.is_binary else caller.query.get("resume")
+    resume = caller.query.get("resume") if route.can_resume else None
     try:
         if resume is not None and resume != "new":
             return await held.resume(token_of(socket, route), route.path, transport, resume)

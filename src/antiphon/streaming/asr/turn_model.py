@@ -9,10 +9,10 @@ from pathlib import Path
 import huggingface_hub
 import numpy as np
 
+from antiphon.core.cores import usable_cores
 from antiphon.core.errors import ModelError
 from antiphon.core.events import Samples
 from antiphon.core.folders import TURN_MODEL_VARIABLE
-from antiphon.kernels import backend
 from antiphon.loading.onnx import open_session
 from antiphon.nn.mel import HOP_SAMPLES, LogMel
 from antiphon.streaming.asr.vad import SAMPLE_RATE
@@ -25,7 +25,7 @@ _REPO, _FILE = "pipecat-ai/smart-turn-v3", "smart-turn-v3.2-cpu.onnx"
 
 class TurnModel:
     def __init__(self, path: Path) -> None:
-        self._session, self._log_mel = open_session(path, threads=min(2, backend.usable_cores())), LogMel(80)
+        self._session, self._log_mel = open_session(path, threads=min(2, usable_cores())), LogMel(80)
         if [(own.name, own.shape[1:]) for own in self._session.get_inputs()] != [("input_features", [80, 800])]:
             raise ModelError(f"{path} is not a Smart Turn v3 model")
 

@@ -9,7 +9,7 @@ import { SAMPLE_RATE, toBase64 } from "./pcm.js";
 export class Call {
   microphone = new Microphone();
   sentS = 0;
-  #link = new Link((event) => this.#handle(event), (reason) => this.close(reason));
+  #link;
   #closed = false;
   #protocol;
   #timer;
@@ -19,13 +19,17 @@ export class Call {
   }
 
   /** `protocol` has `path`, `append`, `started`, `keptPackets` (of those from before it started),
-   * `opening(settings)` and `handle(event)`. */
+   * `opening(settings)` and `handle(event)`. With `connect` it makes its own link, and without `append` that carries
+   * the microphone's track. */
   async start(protocol, settings) {
     this.#protocol = protocol;
+    const listeners = [(event) => this.#handle(event), (reason) => this.close(reason)];
+    this.#link = protocol.connect?.(...listeners) ?? new Link(...listeners);
     this.#timer = setInterval(this.onTick, TICK_MS);
     this.notice.clear();
     const waiting = [];
     const onPacket = (packet) => {
+      if (!protocol.append) return;
       waiting.push(packet);
       if (!protocol.started) return void waiting.splice(0, waiting.length - protocol.keptPackets);
       for (const pcm of waiting.splice(0)) {
@@ -35,7 +39,7 @@ export class Call {
     };
     try {
       await this.microphone.open(onPacket, (reason) => this.close(reason));
-      await this.#link.open(protocol.path, protocol.opening(settings));
+      await this.#link.open(protocol.path, protocol.opening(settings), this.microphone.track);
     } catch (error) {
       this.close(error.message);
     }

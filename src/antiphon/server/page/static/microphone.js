@@ -11,8 +11,8 @@ const REFUSALS = {
 export class Microphone {
   // Made at once, since a browser lets audio start only during a click.
   #context = new AudioContext();
-  #track = null;
   #closed = false;
+  track = null;
   analyser = new AnalyserNode(this.#context);
 
   async open(onPacket, onLost) {
@@ -23,9 +23,9 @@ export class Microphone {
     const stream = await navigator.mediaDevices.getUserMedia({ audio }).catch((error) => {
       throw new Error(REFUSALS[error.name] ?? `The microphone could not be opened: ${error.message}`);
     });
-    [this.#track] = stream.getAudioTracks();
-    if (this.#closed) return this.#track.stop();
-    this.#track.onended = () => onLost("The microphone was disconnected or its permission was withdrawn.");
+    [this.track] = stream.getAudioTracks();
+    if (this.#closed) return this.track.stop();
+    this.track.onended = () => onLost("The microphone was disconnected or its permission was withdrawn.");
     await this.#context.audioWorklet.addModule(new URL("capture.js", import.meta.url));
     if (this.#closed) return;
     const mono = { channelCount: 1, channelCountMode: "explicit" };
@@ -37,13 +37,13 @@ export class Microphone {
 
   /** A muted microphone sends silence, which ends the turn and keeps a duplex model going. */
   set muted(muted) {
-    if (this.#track) this.#track.enabled = !muted;
+    if (this.track) this.track.enabled = !muted;
   }
 
   close() {
     if (this.#closed) return;
     this.#closed = true;
-    this.#track?.stop();
+    this.track?.stop();
     this.#context.close();
   }
 }

@@ -8,6 +8,7 @@ export class Player {
   #queue = []; // { source, clip, start, length } in samples, until it has been heard
   #end = 0;
   #leadS;
+  #element = new Audio();
   analyser = new AnalyserNode(this.#context);
 
   /** `leadS` is the head start that audio gets after a gap, to ride out a late chunk. */
@@ -31,6 +32,13 @@ export class Player {
     clip.received += pcm.length;
   }
 
+  /** Plays a WebRTC stream. Browsers decode one only for an element, so the analyser just listens in. */
+  attach(stream) {
+    Object.assign(this.#element, { srcObject: stream, autoplay: true });
+    this.analyser.disconnect();
+    this.#context.createMediaStreamSource(stream).connect(this.analyser);
+  }
+
   /** Brings each clip's `played` up to date, and says whether anything is left to hear. */
   update() {
     const now = (this.#context.currentTime - (this.#context.outputLatency || 0)) * SAMPLE_RATE;
@@ -50,6 +58,7 @@ export class Player {
 
   close() {
     this.stop();
+    this.#element.srcObject = null;
     if (this.#context.state !== "closed") this.#context.close();
   }
 }

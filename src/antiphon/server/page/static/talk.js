@@ -6,6 +6,7 @@ import { DuplexTalk } from "./duplex.js";
 import { Meter } from "./meter.js";
 import { Player } from "./player.js";
 import { RealtimeTalk } from "./realtime.js";
+import { WebRtcTalk } from "./webrtc.js";
 
 const action = "End the call";
 const STATES = {
@@ -22,15 +23,16 @@ const [toggle, mute, log] = [byId("talk-toggle"), byId("talk-mute"), byId("talk-
 const [you, reply] = [new Meter(byId("talk-you")), new Meter(byId("talk-reply"))];
 const notice = noticeOf(byId("talk"));
 const show = stageOf("talk");
-let Protocol = RealtimeTalk;
+let OnSocket = RealtimeTalk;
 let call = null;
 
 export function setUp(roles) {
-  Protocol = roles.has("duplex") ? DuplexTalk : RealtimeTalk;
+  OnSocket = roles.has("duplex") ? DuplexTalk : RealtimeTalk;
   byId("talk-voice-field").hidden = roles.has("duplex");
 }
 
 function start() {
+  const Protocol = byId("talk-way").value === "webrtc" ? WebRtcTalk : OnSocket;
   const player = new Player(Protocol.leadS);
   const protocol = new Protocol({ log, player, notice, send: (event) => call?.send(event) });
   let loudAt = -Infinity;
@@ -39,8 +41,8 @@ function start() {
     const isPlaying = player.update();
     const levels = [you.read(call.microphone.analyser), reply.read(player.analyser)];
     if (levels[1] > AUDIBLE) loudAt = performance.now();
-    // A duplex model plays all the time, mostly silence.
-    const isSpeaking = isPlaying && (Protocol === RealtimeTalk || performance.now() - loudAt < 600);
+    // A duplex model and a WebRTC track play all the time, mostly silence.
+    const isSpeaking = Protocol === RealtimeTalk ? isPlaying : performance.now() - loudAt < 600;
     protocol.tick();
     toggle.style.setProperty("--level", Math.max(...levels).toFixed(2));
     mute.disabled = !protocol.started;
@@ -62,7 +64,7 @@ function start() {
   byId("talk-settings").disabled = true;
   call = new Call({ notice, onTick, onClosed });
   const chosen = (id) => byId(id).value.trim() || undefined;
-  call.start(protocol, { instructions: chosen("talk-instructions"), voice: chosen("talk-voice") });
+  call.start(protocol, { instructions: chosen("talk-instructions"), voice: OnSocket === RealtimeTalk ? chosen("talk-voice") : undefined });
 }
 
 function rest() {

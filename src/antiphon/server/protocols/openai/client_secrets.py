@@ -7,6 +7,7 @@ from fastapi import Request
 from pydantic import BaseModel, Field
 
 from antiphon.server.auth.tokens import Grant
+from antiphon.server.names import check_model
 from antiphon.server.protocol import Json, caller_of, new_id
 from antiphon.server.protocols.openai.realtime.settings import Settings
 
@@ -26,7 +27,11 @@ async def create(request: Request) -> Json:
     asked = _SecretRequest.model_validate(await caller.limits.aparse(await request.body() or b"{}"))
     sessions = caller.sessions()
     settings = Settings.default(sessions).updated(asked.session or {})
-    await settings.checked(sessions)
+    named = check_model(settings.model, sessions)
+    if named.role == "duplex" if named else sessions.client.has("duplex") and not sessions.client.has("asr"):
+        settings.type = "realtime"  # for WebRTC, where the rest is checked
+    else:
+        await settings.checked(sessions)
     grant = Grant(int(time.time()) + (asked.expires_after or _Expiry()).seconds, asked.session or {})
     session = {"id": new_id("sess"), **settings.describe()}
     return {"value": request.app.state.signer.sign(grant), "expires_at": grant.expires_at, "session": session}

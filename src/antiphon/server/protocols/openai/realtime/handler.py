@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from antiphon.agent.cascade import Cascade, CascadeOptions
 from antiphon.agent.history import History
 from antiphon.agent.responder import OutOfBandReply
+from antiphon.audio.format import AudioFormat
 from antiphon.core.errors import AntiphonError, BusyError
 from antiphon.core.events import Transcript, TurnDropped, TurnEnded
 from antiphon.core.inputs import Clear, Flush, TranscribeOptions
@@ -25,7 +26,7 @@ from antiphon.sessions import Sessions
 _MAX_ASIDES = 4  # responses out of band at once; each takes slots from other callers
 
 
-class _Update(BaseModel):
+class Update(BaseModel):
     session: dict[str, Any]
 
 
@@ -111,7 +112,7 @@ class RealtimeHandler:
             case "input_audio_buffer.clear":
                 await self._mark(Clear())
             case "session.update":
-                await self._update(self._translator.settings.updated(_Update.model_validate(event).session))
+                await self._update(self._updated(Update.model_validate(event).session))
                 return [self.describe("session.updated")]
             case "response.create":
                 await self._respond(_Respond.model_validate(event).response or ResponseParams())
@@ -147,8 +148,14 @@ class RealtimeHandler:
                 break
         return []
 
+    def _heard_as(self, settings: Settings) -> AudioFormat:
+        return settings.audio.input.format.audio
+
+    def _updated(self, update: Json) -> Settings:
+        return self._translator.settings.updated(update)
+
     def _open(self, settings: Settings, options: CascadeOptions) -> None:
-        audio = settings.audio.input.format.audio
+        audio = self._heard_as(settings)
         self._session: AudioSession
         if settings.type == "realtime":
             self._session = self._sessions.converse(options, audio)
@@ -169,7 +176,7 @@ class RealtimeHandler:
             session.configure(options)
         elif options.asr != before.asr():
             session.send(options.asr)
-        self._session.switch_to(settings.audio.input.format.audio)
+        self._session.switch_to(self._heard_as(settings))
         self._translator.settings = settings
 
     def _prompt_if_idle(self) -> None:
@@ -189,7 +196,7 @@ class RealtimeHandler:
         self._turn_start_s = max(self._turn_start_s, self._heard_s)
 
     async def _respond(self, params: ResponseParams) -> None:
-        cascade, settings = self._cascade, self._translator.settings.updated(params.overrides())
+        cascade, settings = self._cascade, self._updated(params.overrides())
         await self._transcribe(params.input or ())
         label = Label(settings.audio.output.format.audio, params.metadata)
         options = replace(await settings.reply(self._sessions), script=params.script(), label=label)
@@ -226,9 +233,9 @@ class RealtimeHandler:
 
     async def _hear(self, recording: bytes) -> Transcript:
         """On a slot of its own."""
-        asr = self._translator.settings.asr()
+        asr, audio = self._translator.settings.asr(), self._translator.settings.audio.input.format.audio
         session = self._sessions.transcribe(
-            TranscribeOptions(False, asr.language, asr.prompt, keywords=asr.keywords), self._session.intake.format
+            TranscribeOptions(False, asr.language, asr.prompt, keywords=asr.keywords), audio
         )
         try:
             await session.apush(recording)

@@ -113,6 +113,9 @@ class Items:
                 context.add(_entry(new, context))
         return context
 
+    def entry(self, item_id: str) -> Entry | None:
+        return next((entry for entry, item in reversed(self._items.items()) if item.id == item_id), None)
+
     def find(self, item_id: str, action: str) -> Item:
         for item in self._in_order():
             if item.id == item_id:

@@ -199,6 +199,11 @@ class Settings(SessionSettings):
     def updated(self, update: dict[str, Any]) -> Self:
         return self.model_validate(_merged(self.model_dump(), beta.renamed(update)))
 
+    def played_as(self, fixed: Format) -> Self:
+        """For a call, whose line decides the format."""
+        output = self.audio.output.model_copy(update={"format": fixed})
+        return self.model_copy(update={"audio": self.audio.model_copy(update={"output": output})})
+
     def describe(self) -> dict[str, Any]:
         if self.type == "transcription":
             return {

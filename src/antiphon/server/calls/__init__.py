@@ -1,0 +1,1 @@
+"""Calls whose audio the server plays itself: one agent, whichever line the caller came by."""

@@ -1,0 +1,82 @@
+"""A Realtime session whose audio comes from a line."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from antiphon.agent.cascade import CascadeOptions
+from antiphon.agent.history import Entry
+from antiphon.audio.format import AudioFormat
+from antiphon.core.events import Audio
+from antiphon.server.protocol import Json
+from antiphon.server.protocols.openai.realtime.handler import RealtimeHandler
+from antiphon.server.protocols.openai.realtime.settings import Label, Settings, Tool
+from antiphon.sessions import Sessions
+
+SCRIPTED = {"source": "agent_file"}  # the metadata of a greeting or an apology
+
+
+class CascadeHandler(RealtimeHandler):
+    def __init__(
+        self,
+        sessions: Sessions,
+        settings: Settings,
+        options: CascadeOptions,
+        max_items: int,
+        heard_as: AudioFormat,
+        served: Sequence[Tool],
+    ) -> None:
+        """The `served` tools stay, whatever tools a client sets."""
+        self._format, self._served = heard_as, served
+        super().__init__(sessions, settings, options, max_items)
+
+    @property
+    def settings(self) -> Settings:
+        return self._translator.settings
+
+    @property
+    def is_interruptible(self) -> bool:
+        vad = self.settings.audio.input.turn_detection
+        return bool(vad and vad.interrupt_response)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether either side has the floor."""
+        return self._idle.is_in_turn or self._cascade.is_replying or not self._cascade.is_transcribed
+
+    async def hear(self, audio: Audio) -> None:
+        if audio.sample_rate != self._format.sample_rate:
+            self._format = self._format._replace(sample_rate=audio.sample_rate)
+            self._session.switch_to(self._format)
+        self._prompt_if_idle()
+        await self._session.apush(audio.samples)
+
+    def entry(self, item_id: str) -> Entry | None:
+        return self._items.entry(item_id)
+
+    def reply(self) -> None:
+        self._cascade.respond(self._cascade.options.reply)
+
+    def say(self, text: str) -> None:
+        label = Label(self.settings.audio.output.format.audio, SCRIPTED)
+        self._cascade.respond(replace(self._cascade.options.reply, script=text, label=label))
+
+    def stop_reply(self) -> None:
+        self._cascade.cancel_reply()
+
+    def cut(self, item_id: str, heard_s: float) -> Json | None:
+        """None for a response out of band, and for an item that was deleted."""
+        if (entry := self.entry(item_id)) is None:
+            return None
+        end_ms = round(1000 * min(heard_s, entry.audio_s))
+        return self._edit("truncate", {"item_id": item_id, "audio_end_ms": end_ms})
+
+    def _heard_as(self, settings: Settings) -> AudioFormat:
+        return self._format
+
+    def _updated(self, update: Json) -> Settings:
+        return with_tools(super()._updated(update), self._served).played_as(self.settings.audio.output.format)
+
+
+def with_tools(settings: Settings, served: Sequence[Tool]) -> Settings:
+    others = [tool for tool in settings.tools if all(tool.name != own.name for own in served)]
+    return settings.model_copy(update={"tools": [*served, *others]})

@@ -1,0 +1,1 @@
+"""The ways in for calls. Each translates between its network protocol and a `Line`."""
