@@ -17,7 +17,7 @@ import numpy as np
 import uvicorn
 
 import antiphon
-from antiphon.audio import encode, ogg_opus
+from antiphon.audio import encode, ogg_opus, packets
 from antiphon.audio.decode import read_audio
 from antiphon.core.events import Closed, Transcript
 from antiphon.core.inputs import End
@@ -50,6 +50,7 @@ with av.open(film := io.BytesIO(), "w", "matroska") as media:
     media.mux([*track.encode(frame), *track.encode(None)])
 assert read_audio(film.getvalue().replace(b"cafe", b"caf\xe9"), 24_000).size == 24_000
 assert list(ogg_opus.OpusReader().read(ogg_opus.OpusWriter(24_000).write(TONE[:1920])))
+assert packets.OpusDecoder().decode(bytes(packets.OpusEncoder(24_000).encode(TONE[:480]))).size == 960
 assert Phonemiser(Path(sys.argv[1]), "espeak", Path())(in_words("$5"))[0][0] == "f"
 assert Detector()(np.zeros(512, np.float32), DetectorState())[0] < 0.5
 

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from antiphon.audio import g711
-from antiphon.audio.pcm import EMPTY, as_samples
+from antiphon.audio.pcm import EMPTY, Pcm16Reader
 from antiphon.core.events import Samples
 
 OPUS_RATE = 48_000  # of its timestamps, and of what it decodes to
 _OPUS_BITS_PER_S = 32_000
+_SILENT, _SETTLED = 1e-4, 5  # a level, and a number of packets
 _MATCH, _SHORTEST_PERIOD, _LONGEST_PERIOD = 160, 40, 120  # in samples at 8 kHz, as in G.711's Appendix I
 _FADE_START, _FADE = 80, 400
 
@@ -54,6 +55,7 @@ class OpusDecoder:
 
     def __init__(self) -> None:
         self._codec, self._header = _opus("r", OPUS_RATE, "s16"), b"\x08"
+        self._pcm = Pcm16Reader()
 
     def decode(self, payload: bytes) -> Samples:
         try:
@@ -61,7 +63,7 @@ class OpusDecoder:
         except av.FFmpegError:
             return EMPTY
         self._header = bytes([payload[0] & 0xFC])  # of one frame of the same kind
-        return np.concatenate([EMPTY, *(as_samples(frame.to_ndarray()[0]) for frame in frames)])
+        return self._pcm.read(b"".join(bytes(frame.planes[0])[: 2 * frame.samples] for frame in frames))
 
     def conceal(self, count: int) -> Samples:
         """libopus takes a header with no frame after it for a lost packet."""
@@ -74,15 +76,19 @@ class OpusDecoder:
 class OpusEncoder:
     def __init__(self, sample_rate: int) -> None:
         self._codec, self._given = _opus("w", sample_rate, "flt"), 0
+        self._last, self._silent_packets = b"", 0
         self._codec.bit_rate = _OPUS_BITS_PER_S
         # With `fec` a packet also holds a rough copy of the one before it, which a browser plays if that was lost.
-        self._codec.options = {"application": "voip", "fec": "1", "packet_loss": "5", "compression_level": "3"}
+        self._codec.options = {"application": "voip", "fec": "1", "packet_loss": "5", "compression_level": "1"}
 
     def encode(self, samples: Samples) -> "av.Packet[Any]":
         """20 ms of them."""
-        frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
-        frame.sample_rate, frame.pts = self._codec.sample_rate, self._given
-        [packet] = self._codec.encode(frame)
+        self._silent_packets = self._silent_packets + 1 if np.abs(samples).max() < _SILENT else 0
+        if self._silent_packets <= _SETTLED:  # after that, each would say the same as the last
+            frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+            frame.sample_rate, frame.pts = self._codec.sample_rate, self._given
+            self._last = b"".join(map(bytes, self._codec.encode(frame)))
+        packet = av.Packet(self._last)
         packet.pts, packet.time_base = self._given, Fraction(1, self._codec.sample_rate)
         self._given += samples.size
         return packet

@@ -4,7 +4,6 @@ from functools import lru_cache
 from math import gcd
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from antiphon.audio.pcm import EMPTY, as_samples
@@ -78,11 +77,14 @@ class Resampler:
         silence = np.zeros(self._taps if final else 0, np.float32)
         buffer = np.concatenate([self._history, samples, silence])
         out = np.empty(max(0, end - self._given), np.float32)
+        # As `sliding_window_view` gives them, whose checks take longer than the rest of a 20 ms packet.
+        windows = np.ndarray((buffer.size - self._taps + 1, self._taps), np.float32, buffer, strides=(4, 4))
         for first in range(0, out.size, self._block):
             numbers = self._given + np.arange(first, min(first + self._block, out.size))
             newest, phase = np.divmod(numbers * self._down + self._centre, self._up)
-            windows = sliding_window_view(buffer, self._taps)[newest - self._taken]  # [outputs, taps]
-            np.einsum("nt,nt->n", windows, self._bank[phase], out=out[first : first + numbers.size])
+            np.einsum(
+                "nt,nt->n", windows[newest - self._taken], self._bank[phase], out=out[first : first + numbers.size]
+            )
         self._history = buffer[buffer.size - self._history.size :].copy()
         self._taken = taken
         self._given += out.size

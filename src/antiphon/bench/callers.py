@@ -46,7 +46,7 @@ class BadNetwork:
         return None if self.dice.random() < self.loss else self.dice.uniform(0, self.jitter_s)
 
 
-class Caller:
+class FarEnd:
     said_rate = heard_rate = g711.SAMPLE_RATE
 
     def __init__(self, port: int, api_key: str | None = None) -> None:
@@ -102,7 +102,7 @@ class Caller:
             await asyncio.sleep(due - time.monotonic())
 
 
-class _OnSocket(Caller):
+class _OnSocket(FarEnd):
     async def _connect(self, path: str, on_message: Callable[[Json], None]) -> None:
         url = f"ws://{HOST}:{self._port}{path}"
         self._socket = await connect(url, additional_headers=self._headers, compression=None, proxy=None)
@@ -172,7 +172,7 @@ class TwilioCaller(_OnSocket):
             self.playout.stop(now)
 
 
-class AudioSocketCaller(Caller):
+class AudioSocketCaller(FarEnd):
     _format = AudioFormat(g711.SAMPLE_RATE)
 
     def send(self, kind: int, payload: bytes = b"") -> None:
@@ -204,7 +204,7 @@ class _Datagrams(asyncio.DatagramProtocol):
         self._receive(data)
 
 
-class SipCaller(Caller):
+class SipCaller(FarEnd):
     payload_type, law = 0, g711.MU_LAW
     network: BadNetwork | None = None
 
@@ -284,7 +284,7 @@ class SipCaller(Caller):
         self._hear(self.law.decode(packet.payload))
 
 
-class WebRtcCaller(Caller):
+class WebRtcCaller(FarEnd):
     said_rate, heard_rate = 24_000, OPUS_RATE
 
     def send(self, event: Json) -> None:

@@ -14,7 +14,7 @@ from antiphon.audio.jitter import JitterBuffer
 from antiphon.audio.packets import Decoder, G711Decoder, OpusDecoder, OpusEncoder
 from antiphon.audio.resample import Resampler
 from antiphon.bench import callers
-from antiphon.bench.callers import BadNetwork, Caller
+from antiphon.bench.callers import BadNetwork, FarEnd
 from antiphon.bench.engine import echo_server
 from antiphon.bench.harness import Figures, in_ms
 from antiphon.core.errors import ModelError
@@ -25,7 +25,7 @@ from antiphon.verify.corpus import SAMPLE_RATE, load_clips
 
 log = logging.getLogger(__name__)
 
-_WAYS_IN: dict[str, tuple[type[Caller], str]] = {
+_WAYS_IN: dict[str, tuple[type[FarEnd], str]] = {
     "websocket": (callers.SocketCaller, "HTTP"),
     "webrtc": (callers.WebRtcCaller, "HTTP"),
     "twilio": (callers.TwilioCaller, "HTTP"),
@@ -47,7 +47,7 @@ def run(streams: int, speech: Path | None) -> Figures:
     return figures | _word_error_rates(speech)
 
 
-async def _measure(everyone: list[Caller], server: psutil.Process) -> tuple[list[float], float]:
+async def _measure(everyone: list[FarEnd], server: psutil.Process) -> tuple[list[float], float]:
     """The model returns what it hears, so a burst of noise comes back after the whole way's delay."""
     async with contextlib.AsyncExitStack() as calls:
         for caller in everyone:
@@ -61,7 +61,7 @@ async def _measure(everyone: list[Caller], server: psutil.Process) -> tuple[list
     return found, cores
 
 
-async def _bursts(caller: Caller, count: int) -> list[float]:
+async def _bursts(caller: FarEnd, count: int) -> list[float]:
     dice, delays_s = np.random.default_rng(), []
     for _ in range(count):
         noise = dice.uniform(-_LEVEL, _LEVEL, round(_BURST_S * g711.SAMPLE_RATE)).astype(np.float32)

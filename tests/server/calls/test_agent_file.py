@@ -77,4 +77,5 @@ def test_the_manuals_agents_are_valid(read, monkeypatch):
     monkeypatch.setenv("SHOP_KEY", "s3")
     pages = (Path(__file__).parents[3] / "docs").rglob("*.md")
     files = [code for page in pages for code in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)]
-    assert any(read(code).tools for code in [*files, *files[::-1]]) and all(map(read, files))
+    agents = [read(code) for code in files]
+    assert any(agent.tools for agent in agents)

@@ -4,6 +4,7 @@ import numpy as np
 import soundfile
 from support.server import wait_for
 
+from antiphon.agent.history import Entry
 from antiphon.core.events import Audio
 from antiphon.server.calls.record import Record
 
@@ -38,3 +39,16 @@ def test_a_disk_that_fails_is_reported_once_and_raises_nothing(tmp_path, caplog)
     record.close("caller_left")
     wait_for(lambda: record._files.writes == 5)
     assert caplog.text.count("ends early, and its call goes on") == 1
+
+
+def test_a_flood_of_items_fills_the_transcript_and_leaves_the_recording_going(tmp_path):
+    record = Record(tmp_path, CALL, 8000, lambda _: Entry("user", "a" * 32_768))
+    for number in range(1000):
+        record.note({"type": "conversation.item.added", "item": {"id": str(number)}})
+    talk(record, 1, 0.25)
+    record.close("caller_left")
+    path = tmp_path / "19700101T000000Z_rtc_1.json"
+    wait_for(lambda: path.exists() and json.loads(path.read_text())["outcome"])
+    transcript = json.loads(path.read_text())
+    assert (len(transcript["turns"]), transcript["turns_left_out"]) == (128, True)
+    assert soundfile.info(path.with_suffix(".wav")).duration == 1

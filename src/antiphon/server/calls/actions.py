@@ -43,7 +43,7 @@ class Actions:
                 self._rounds = 0
             case {"type": "response.output_item.added", "item": {"name": name, "call_id": call_id}}:
                 # With no client to run it, a name that the chat model made up is ours to refuse.
-                if any(name == tool.name for tool in self._agent.functions) or not self._call.is_watched:
+                if any(name == tool.name for tool in self._agent.functions) or not self._call.has_subscribers:
                     self._served_ids.add(call_id)
 
     def for_caller(self, event: Json) -> Json | None:

@@ -20,7 +20,7 @@ from antiphon.server.calls.duplex import DuplexHandler
 from antiphon.server.calls.line import FRAME_S, Line
 from antiphon.server.calls.playback import Playback, Stage, Utterance
 from antiphon.server.calls.record import Record
-from antiphon.server.calls.watcher import Watcher
+from antiphon.server.calls.subscriber import Subscriber
 from antiphon.server.errors import RequestError, describe
 from antiphon.server.limits import Limits
 from antiphon.server.metrics import log_event
@@ -47,7 +47,7 @@ class Call:
         self.outcome: str | None = None
         self._created_at, self._event_at = int(time.time()), time.monotonic()
         self._ended = asyncio.Event()
-        self._watchers: list[Watcher] = []
+        self._subscribers: list[Subscriber] = []
         self._actions: Actions | None = None
         self._record: Record | None = None
 
@@ -64,17 +64,17 @@ class Call:
         return {"id": self.id, "object": "realtime.call", **about}
 
     @property
-    def is_watched(self) -> bool:
-        return any(watcher.is_open for watcher in self._watchers)
+    def has_subscribers(self) -> bool:
+        return any(subscriber.is_open for subscriber in self._subscribers)
 
-    def watch(self, is_caller: bool = False) -> Watcher:
-        watcher = Watcher(self.handle, is_caller)
-        watcher.tell(self._handler.describe("session.created"))
-        self._watchers = [*(own for own in self._watchers if own.is_open), watcher]
-        return watcher
+    def subscribe(self, is_caller: bool = False) -> Subscriber:
+        subscriber = Subscriber(self.handle, is_caller)
+        subscriber.tell(self._handler.describe("session.created"))
+        self._subscribers = [*(own for own in self._subscribers if own.is_open), subscriber]
+        return subscriber
 
     async def handle(self, event: Json) -> list[Json]:
-        """A watcher's event. Every watcher is told what came of it, but only the sender of an error."""
+        """A subscriber's event. Every subscriber is told what came of it, but only the sender of an error."""
         if event.get("type") == "output_audio_buffer.clear":
             self.stop_playback()
             return []
@@ -116,8 +116,8 @@ class Call:
             self._handler.close()
             self._on_end()
             self._ended.set()
-            for watcher in self._watchers:
-                watcher.end(error)
+            for subscriber in self._subscribers:
+                subscriber.end(error)
             if self._record:
                 self._record.close(outcome)
                 self._record = None
@@ -164,7 +164,7 @@ class Call:
             time_slice.resume()
             if event["type"] == "response.output_audio.delta":
                 self._play(event)
-            elif event["type"] != "session.created":  # each watcher gets that when it joins
+            elif event["type"] != "session.created":  # each subscriber gets that when it joins
                 self._tell(event)
             if event["type"] == "response.done":
                 self.playback.finish(event["response"]["id"])
@@ -208,6 +208,6 @@ class Call:
             self._actions.note(event)
         if self._record:
             self._record.note(event)
-        for watcher in self._watchers:
-            if own := self._actions.for_caller(event) if self._actions and watcher.is_caller else event:
-                watcher.tell(own)
+        for subscriber in self._subscribers:
+            if own := self._actions.for_caller(event) if self._actions and subscriber.is_caller else event:
+                subscriber.tell(own)

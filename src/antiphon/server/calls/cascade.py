@@ -7,6 +7,7 @@ from antiphon.agent.cascade import CascadeOptions
 from antiphon.agent.history import Entry
 from antiphon.audio.format import AudioFormat
 from antiphon.core.events import Audio
+from antiphon.server.calls.batch import Batch
 from antiphon.server.protocol import Json
 from antiphon.server.protocols.openai.realtime.handler import RealtimeHandler
 from antiphon.server.protocols.openai.realtime.settings import Label, Settings, Tool
@@ -44,11 +45,9 @@ class CascadeHandler(RealtimeHandler):
         return self._idle.is_in_turn or self._cascade.is_replying or not self._cascade.is_transcribed
 
     async def hear(self, audio: Audio) -> None:
-        if audio.sample_rate != self._format.sample_rate:
-            self._format = self._format._replace(sample_rate=audio.sample_rate)
-            self._session.switch_to(self._format)
         self._prompt_if_idle()
-        await self._session.apush(audio.samples)
+        await self._batch.push(audio)
+        self._format = self._session.intake.format
 
     def entry(self, item_id: str) -> Entry | None:
         return self._items.entry(item_id)
@@ -69,6 +68,10 @@ class CascadeHandler(RealtimeHandler):
             return None
         end_ms = round(1000 * min(heard_s, entry.audio_s))
         return self._edit("truncate", {"item_id": item_id, "audio_end_ms": end_ms})
+
+    def _open(self, settings: Settings, options: CascadeOptions) -> None:
+        super()._open(settings, options)
+        self._batch = Batch(self._session)
 
     def _heard_as(self, settings: Settings) -> AudioFormat:
         return self._format

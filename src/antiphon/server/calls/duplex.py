@@ -9,6 +9,7 @@ from antiphon.audio.format import AudioFormat
 from antiphon.audio.resample import Resampler
 from antiphon.core import events
 from antiphon.core.inputs import DuplexOptions
+from antiphon.server.calls.batch import Batch
 from antiphon.server.errors import RequestError
 from antiphon.server.names import duplex_options
 from antiphon.server.protocol import Json, new_id, to_base64
@@ -35,8 +36,7 @@ class DuplexHandler:
 
     async def hear(self, audio: events.Audio) -> None:
         if self._is_ready:  # what came while it read its prompts would delay every answer by its length
-            self._session.switch_to(self._session.intake.format._replace(sample_rate=audio.sample_rate))
-            await self._session.apush(audio.samples)
+            await self._batch.push(audio)
 
     def entry(self, item_id: str) -> Entry | None:
         return self._items.entry(item_id)
@@ -71,6 +71,7 @@ class DuplexHandler:
 
     def _open(self, options: DuplexOptions, heard_as: AudioFormat) -> None:
         self._session, self._is_ready = self._sessions.duplex(options, heard_as, cancel_echo=True), False
+        self._batch = Batch(self._session)
 
     def _words(self, frame: events.Frame) -> list[Json]:
         self._wordless_s = 0 if frame.text else self._wordless_s + frame.samples.size / frame.sample_rate

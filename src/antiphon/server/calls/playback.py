@@ -16,7 +16,8 @@ from antiphon.server.calls.line import FRAME_S, Line
 Stage = Literal["started", "stopped", "cleared"]
 
 _CATCH_UP_S = 0.1  # after the event loop was late, so much is sent at once
-_BACKLOG_S, _QUIET = 0.04, 0.003
+_EARLY_S = 0.002  # timers are rounded to milliseconds
+_MAX_CUSHION_S, _QUIET = 0.2, 0.003
 
 
 @dataclass(eq=False)
@@ -38,6 +39,7 @@ class Playback:
         self._silence = np.zeros(round(FRAME_S * line.played_rate), np.float32)
         self._utterances: deque[Utterance] = deque()  # until they have been heard
         self._clock, self._sent_s = Playout(), 0.0
+        self._cushion_s, self._has_run_dry, self._was_loud = FRAME_S, False, False
         self.clears = 0
 
     @property
@@ -51,9 +53,8 @@ class Playback:
 
     def add(self, samples: Samples, utterance: Utterance) -> None:
         """It goes on from the audio of the same response, if there is any."""
-        if utterance.response_id is None and self.left_s > _BACKLOG_S and np.abs(samples).max(initial=0) < _QUIET:
-            # A duplex model never pauses, so a backlog would delay it for the rest of the call.
-            samples = samples[round((self.left_s - _BACKLOG_S) * self._line.played_rate) :]
+        if utterance.response_id is None:
+            samples = self._caught_up(samples)
         known = next((own for own in self._utterances if own.response_id == utterance.response_id), None)
         if known is None:
             self._utterances.append(utterance)
@@ -73,11 +74,12 @@ class Playback:
         return cut
 
     async def run(self) -> None:
-        line, self._clock = self._line, Playout(time.monotonic())
+        line, self._clock = self._line, Playout(_next_tick())
         while True:
             now = time.monotonic()
-            while self._clock.ahead_s(now) <= line.lead_s + 0.001:  # timers are rounded to milliseconds
+            while self._clock.ahead_s(now) <= line.lead_s + _EARLY_S:
                 frame = None if line.is_held else self._next_frame()
+                self._has_run_dry |= frame is None and self._clock.ahead_s(now) <= _EARLY_S
                 if frame is None and line.lead_s:
                     break
                 self._clock.add(FRAME_S, now if line.lead_s else now - _CATCH_UP_S)
@@ -86,7 +88,16 @@ class Playback:
                     line.mark()
             while self._utterances and self._is_over(self._utterances[0]):
                 self._on_stage("stopped", self._utterances.popleft())
-            await asyncio.sleep(FRAME_S if line.lead_s else self._clock.ahead_s(time.monotonic()))
+            await asyncio.sleep(_next_tick() - time.monotonic())
+
+    def _caught_up(self, samples: Samples) -> Samples:
+        """A duplex model never pauses, so its silences are cut to shed a backlog. A gap in speech makes it keep more."""
+        is_loud = bool(np.abs(samples).max(initial=0) >= _QUIET)
+        if self._has_run_dry and self._was_loud:
+            self._cushion_s = min(_MAX_CUSHION_S, self._cushion_s + FRAME_S)
+        self._has_run_dry, self._was_loud = False, is_loud
+        excess_s = 0 if is_loud else max(0, self.left_s - self._cushion_s)
+        return samples[round(excess_s * self._line.played_rate) :]
 
     def _next_frame(self) -> Samples | None:
         size_bytes = self._silence.nbytes
@@ -109,3 +120,8 @@ class Playback:
 
     def _is_over(self, utterance: Utterance) -> bool:
         return utterance.is_whole and not utterance.unsent and self._heard_s(utterance) > utterance.sent_s - 1e-6
+
+
+def _next_tick() -> float:
+    """The same for all calls, so that the event loop wakes once for them."""
+    return ((time.monotonic() + _EARLY_S) // FRAME_S + 1) * FRAME_S

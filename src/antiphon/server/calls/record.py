@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 VERSION = 1
 _WRITE_EVERY_S = 1
 _SLACK_S = 0.25  # by which the caller's packets may run ahead of a reply that is playing
+_MAX_TURNS, _MAX_CHARS = 10_000, 4 << 20  # a client can add items as fast as it likes
 _MAX_UNWRITTEN = 60  # writes of one call
 _writer = ThreadPoolExecutor(1, "antiphon-record")  # a slow disk must not hold up the calls
 
@@ -66,10 +67,10 @@ class Record:
         name = f"{datetime.fromtimestamp(call['created_at'], UTC):%Y%m%dT%H%M%SZ}_{call['id']}"
         self._files, self._rate, self._entry_of = _Files(folder, name, sample_rate), sample_rate, entry_of
         about = {key: call[key] for key in ("id", "way_in", "from", "to", "created_at")}
-        self._about = {"version": VERSION, **about, "recording": f"{name}.wav"}
+        self._about = {"version": VERSION, **about, "recording": f"{name}.wav", "turns_left_out": False}
         self._caller, self._agent = bytearray(), bytearray()  # PCM16, from the first sample that is not written
         self._resampler, self._heard_rate = Resampler(sample_rate, sample_rate), sample_rate
-        self._heard_s = 0.0
+        self._heard_s, self._chars = 0.0, 0
         self._turns: dict[str, _Turn] = {}  # by item
         self._has_changed, self._writes = True, 0
         self._write(0)
@@ -98,7 +99,8 @@ class Record:
             case {"type": "input_audio_buffer.speech_stopped", "item_id": item_id, "audio_end_ms": at_ms}:
                 self._turn(item_id).end_s = at_ms / 1000
             case {"type": "conversation.item.added", "item": {"id": item_id}}:
-                self._turn(item_id).entry = self._entry_of(item_id)
+                self._turn(item_id).entry = entry = self._entry_of(item_id)
+                self._chars += len(entry.text) + len(entry.call.arguments if entry.call else "") if entry else 0
             case {"type": "response.output_audio_transcript.delta", "item_id": item_id}:
                 self._turn(item_id).end_s = self._heard_s
 
@@ -113,7 +115,12 @@ class Record:
         _writer.submit(self._files.close)
 
     def _turn(self, item_id: str) -> _Turn:
-        return self._turns.setdefault(item_id, _Turn(self._heard_s, self._heard_s))
+        turn = self._turns.get(item_id) or _Turn(self._heard_s, self._heard_s)
+        if len(self._turns) < _MAX_TURNS and self._chars < _MAX_CHARS:
+            self._turns[item_id] = turn
+        elif item_id not in self._turns:
+            self._about["turns_left_out"] = True
+        return turn
 
     def _bytes(self, seconds: float) -> int:
         return 2 * round(seconds * self._rate)

@@ -6,13 +6,13 @@ from xml.etree.ElementTree import Element, SubElement
 
 from antiphon.server.protocol import Json
 
-Call = dict[str, str]  # the numbers "from" and "to", as far as they are known
+Numbers = dict[str, str]  # "from" and "to", as far as they are known
 
 
 @dataclass(frozen=True)
 class Provider:
     name: str
-    connect: Callable[[Element, str, Call], None]  # adds to the markup what sends the call to a socket
+    connect: Callable[[Element, str, Numbers], None]  # adds to the markup what sends the call to a socket
     busy_verb: str
     stream_key: str | None  # under which our messages name their stream
     media: Callable[[str], Json] = lambda payload: {"event": "media", "media": {"payload": payload}}
@@ -21,17 +21,17 @@ class Provider:
     reorders: bool = False  # its audio may come out of order
 
 
-def _twilio(response: Element, url: str, call: Call, **attributes: str) -> None:
+def _twilio(response: Element, url: str, numbers: Numbers, **attributes: str) -> None:
     stream = SubElement(SubElement(response, "Connect"), "Stream", {"url": url, **attributes})
-    for name, value in call.items():
+    for name, value in numbers.items():
         SubElement(stream, "Parameter", name=name, value=value)
 
 
-def _telnyx(response: Element, url: str, call: Call) -> None:
-    _twilio(response, url, call, bidirectionalMode="rtp", codec="PCMU", bidirectionalCodec="PCMU")
+def _telnyx(response: Element, url: str, numbers: Numbers) -> None:
+    _twilio(response, url, numbers, bidirectionalMode="rtp", codec="PCMU", bidirectionalCodec="PCMU")
 
 
-def _plivo(response: Element, url: str, call: Call) -> None:
+def _plivo(response: Element, url: str, numbers: Numbers) -> None:
     settings = {"bidirectional": "true", "keepCallAlive": "true", "contentType": "audio/x-mulaw;rate=8000"}
     SubElement(response, "Stream", settings).text = url
 

@@ -12,7 +12,7 @@ from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Samples
 from antiphon.server.calls.call import Call
 from antiphon.server.calls.line import FRAME_S, Line
-from antiphon.server.calls.watcher import Watcher
+from antiphon.server.calls.subscriber import Subscriber
 from antiphon.server.errors import RequestError
 from antiphon.server.limits import Limits
 from antiphon.server.lines.peer import Peer
@@ -93,7 +93,7 @@ class WebRtcLine(Line):
 
     async def carry(self, call: Call, service: Service, route: Route) -> None:
         with service.counted(PATH):
-            events = asyncio.create_task(self._exchange(call.watch(is_caller=True), route, service.limits))
+            events = asyncio.create_task(self._exchange(call.subscribe(is_caller=True), route, service.limits))
             try:
                 await call.run(self._left.wait(), self._note_packets())
                 if self._channel.done() and not self._left.is_set():
@@ -102,11 +102,11 @@ class WebRtcLine(Line):
                 events.cancel()
                 await self.peer.connection.close()
 
-    async def _exchange(self, watcher: Watcher, route: Route, limits: Limits) -> None:
+    async def _exchange(self, subscriber: Subscriber, route: Route, limits: Limits) -> None:
         """The call goes on without a channel."""
         if self.peer.connection.sctp:
-            await Exchange(await self._channel, watcher, route, limits).run()
-        watcher.close()
+            await Exchange(await self._channel, subscriber, route, limits).run()
+        subscriber.close()
 
     async def _note_packets(self) -> None:
         async for at in self.peer.signs_of_life():

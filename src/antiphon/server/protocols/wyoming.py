@@ -16,7 +16,7 @@ from antiphon.core import events
 from antiphon.core.errors import AntiphonError, InputError
 from antiphon.core.inputs import SpeakOptions, TranscribeOptions, check_prompt
 from antiphon.core.languages import NAMES
-from antiphon.core.model import ModelInfo
+from antiphon.core.model import ModelInfo, Role
 from antiphon.frontend.session import AudioSession, Session, TimeSlice
 from antiphon.frontend.speech import SpeechSession, check_said
 from antiphon.server.errors import RequestError, describe, from_validation
@@ -100,8 +100,7 @@ class WyomingConnection:
         sessions, audio = self._caller.sessions(), _Format.model_validate(first.data)
         check_model(asked.name, sessions, "asr")
         keywords = (*(asked.transcript_names or ()), *(asked.transcript_terms or ()))
-        # A processor that is too slow for live text can still answer once the audio has ended.
-        is_live = sessions.model("asr").keeps_up or sessions.client.admission.allow_slow
+        is_live = _is_live(sessions, "asr")
         session = sessions.transcribe(
             TranscribeOptions(is_live, asked.language, keywords=keywords), AudioFormat(audio.rate)
         )
@@ -135,7 +134,7 @@ class WyomingConnection:
     async def _speak(self, request: _Speak, is_streamed: bool) -> None:
         sessions, voice = self._caller.sessions(), request.voice or _Voice()
         name = voice.speaker or voice.name
-        session = sessions.speak(await with_voice(SpeakOptions(), sessions, name))
+        session = sessions.speak(await with_voice(SpeakOptions(_is_live(sessions, "tts")), sessions, name))
         await self._run_job(session, self._read_text(session, request.text, is_streamed), self._write_audio(session))
 
     async def _read_text(self, session: Session, text: str, is_streamed: bool) -> None:
@@ -203,6 +202,11 @@ class WyomingConnection:
         header = {"type": kind, "data_length": len(body), "payload_length": len(payload) or None}
         self._writer.write(json.dumps(header).encode() + b"\n" + body + payload)
         await asyncio.wait_for(self._writer.drain(), self._limits.idle_s)
+
+
+def _is_live(sessions: Sessions, role: Role) -> bool:
+    """A model that is too slow for a live call can still work as it does on a file, since Home Assistant waits."""
+    return sessions.model(role).keeps_up or sessions.client.admission.allow_slow
 
 
 def _info(sessions: Sessions) -> Json:

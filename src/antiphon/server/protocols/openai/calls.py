@@ -18,4 +18,4 @@ async def join(caller: Caller) -> Handler:
     """Also during a drain, since the call is open already."""
     if caller.refusal:
         raise caller.refusal
-    return caller.service.calls.find(caller.query["call_id"]).watch()
+    return caller.service.calls.find(caller.query["call_id"]).subscribe()

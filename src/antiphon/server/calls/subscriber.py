@@ -10,7 +10,7 @@ from antiphon.server.protocol import Json
 _MAX_UNREAD = 4096  # events
 
 
-class Watcher:
+class Subscriber:
     """A protocol's `Handler`. The call never waits for it."""
 
     def __init__(self, handle: Callable[[Json], Awaitable[list[Json]]], is_caller: bool) -> None:
