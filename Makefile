@@ -10,7 +10,7 @@ SOURCES := constraints.txt pyproject.toml setup.py $(wildcard src/antiphon/kerne
 PYTEST = OMP_WAIT_POLICY=passive $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 BENCH_GPU = $(BIN)/python -m antiphon bench --device cuda --synthetic --capacity --peer
 
-.PHONY: run install test test-slow test-all test-cluster test-installs test-gpu lint constraints
+.PHONY: run install test test-slow test-long test-all test-cluster test-installs test-gpu lint constraints
 
 run: install
 	$(BIN)/antiphon serve $(ARGS)
@@ -18,13 +18,16 @@ run: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(PYTEST) -n 2 -m "not slow and not gpu and not cluster and not installs" $(ARGS)
+	$(PYTEST) -n 2 -m "not slow and not long and not gpu and not cluster and not installs" $(ARGS)
 
 # Many of these wait for a timeout or play audio in real time, so a third worker fills the gaps.
 test-slow: .venv/installed-dev .venv-clients/installed
-	$(PYTEST) -n 3 -m "slow and not gpu" $(ARGS)
+	$(PYTEST) -n 3 -m "slow and not long and not gpu" $(ARGS)
 
-test-all: test test-slow
+test-long: .venv/installed-dev
+	$(PYTEST) -n 2 -m "long and not gpu" $(ARGS)
+
+test-all: test test-slow test-long
 
 test-cluster: .venv/installed-dev
 	$(BIN)/pytest -s -m cluster tests/e2e/cluster

@@ -22,9 +22,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # before markers select
 def pytest_collection_modifyitems(items):
     """The longest files start first, or one worker would be left alone with them at the end."""
-    longest = "test_quality", "test_contract", "test_cli", "test_installs", "test_realtime"
+    for item in items:
+        if item.name == "test_memory_stays_flat_far_past_the_window[whisper]":  # only a fixture knows the family
+            item.add_marker(pytest.mark.long)
+    longest = "test_quality", "test_contract", "test_page", "test_clients", "test_one_agent", "test_realtime"
     items.sort(key=lambda item: (*longest, item.path.stem).index(item.path.stem))
 
 

@@ -44,7 +44,7 @@ def test_a_voices_benchmark_runs_as_many_callers_as_are_admitted(monkeypatch):
     assert figures["capacity"] == pytest.approx(min(32, 1 / figures["one_stream_load"]), abs=1.5)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_table_goes_on_past_a_row_that_fails_and_writes_its_files(moshi, tmp_path, monkeypatch):
     rows = [
         table.Row("Gone | lost", "frames.run", str(tmp_path / "gone")),

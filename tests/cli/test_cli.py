@@ -113,7 +113,14 @@ def test_text_stays_text_in_subtitles():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arguments", ["whisper-base --peer", "smollm2 --peer", "piper", "mimi --synthetic", "engine"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "piper",
+        "mimi --synthetic",
+        *(pytest.param(own, marks=pytest.mark.long) for own in ("whisper-base --peer", "smollm2 --peer", "engine")),
+    ],
+)
 def test_bench_prints_one_object(run, arguments):
     status, out, err = run("bench", *arguments.split(), "--json")
     assert status == 0, err
@@ -145,3 +152,15 @@ def test_verify_finds_the_arithmetic_right_and_the_random_weights_mute(run, pers
     assert sum(line.startswith("ok") and "against moshi" in line for line in lines) == 2
     assert sum(line.startswith("cost") for line in lines) == 6
     assert lines[-1].startswith("verdict:")
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+def test_the_benchmark_of_calls_covers_every_way_in_and_a_bad_network_costs_at_most_three_points(run, shared):
+    status, out, err = run("bench", "calls", "--speech", shared / "speech/english", "--json")
+    assert status == 0, err
+    figures = json.loads(out)
+    for way in ("websocket", "webrtc", "twilio", "audiosocket", "sip"):
+        assert 0 < figures[f"{way}_round_trip_ms_p50"] <= figures[f"{way}_round_trip_ms_p95"]
+    for codec in ("g711", "opus"):
+        assert figures[f"{codec}_bad_network_wer"] <= figures[f"{codec}_clean_wer"] + 3

@@ -64,7 +64,6 @@ def test_pip_installs_it_and_then_it_converses_and_serves_offline(way, built, ru
     use(run, tmp_path, "plain" if compiler else "C")
 
 
-@pytest.mark.slow
 def test_the_wheel_installs_and_then_converses_and_serves_offline(built, run, tmp_path):
     cpu_builds = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
     install(run, built, f"3.{sys.version_info.minor}", "highest", "torch==2.13.0", *cpu_builds)

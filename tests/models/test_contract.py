@@ -17,9 +17,10 @@ from antiphon.core.settings import ModelSettings
 from antiphon.kernels.target import Target
 from antiphon.streaming import profiling
 
+_LONG = {("whisper", "static"): pytest.mark.long}
 # "static" is the GPU's padding, buckets and fixed buffers on the CPU, where a graph's replay is a call.
 _PATHS = [pytest.param((family, "cpu"), id=family) for family in registry.FAMILIES] + [
-    pytest.param((family, path), id=f"{family}-{path}", marks=mark)
+    pytest.param((family, path), id=f"{family}-{path}", marks=_LONG.get((family, path), mark))
     for path, mark in (("static", pytest.mark.slow), ("cuda", pytest.mark.gpu))
     for family in registry.FAMILIES
     if family not in ("piper", "echo") and (family, path) != ("mimi", "static")  # these have no graphs

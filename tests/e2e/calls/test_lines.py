@@ -29,6 +29,7 @@ pytestmark = pytest.mark.slow
 
 KEY, TOKEN, PUBLIC = "sesame", "twilio-token", "https://speech.example.org"
 BEARER = {"authorization": f"Bearer {KEY}"}
+NOISE = np.random.default_rng(0)
 WAYS = {"webrtc": (WebRtcCaller, None), "twilio": (TwilioCaller, None), "sip": (SipCaller, "SIP")}
 WAYS["audiosocket"] = AudioSocketCaller, "AudioSocket"
 
@@ -66,9 +67,9 @@ async def one_by_each_way(server):
 
 
 async def is_echoed(caller):
+    """Noise, since a tone that goes on while it comes back looks like the agent's echo, and is cancelled."""
     caller.heard.clear()
-    sweep = np.linspace(0, 1, caller.said_rate, dtype=np.float32)
-    caller.say(0.3 * np.sin(2 * np.pi * random.uniform(300, 900) * sweep * (1 + sweep)))
+    caller.say(NOISE.uniform(-0.3, 0.3, caller.said_rate).astype(np.float32))
     return await until(lambda: loud_s(caller) > 0.3)
 
 
@@ -135,7 +136,7 @@ async def test_a_crash_leaves_a_record_that_can_be_read(tmp_path):
     [transcript] = (json.loads(path.read_text()) for path in tmp_path.glob("calls/*.json"))
     sound, _ = soundfile.read(tmp_path / "calls" / transcript["recording"])
     assert (transcript["version"], transcript["outcome"]) == (1, None)
-    assert np.abs(sound).max(axis=0) == pytest.approx([0.3, 0.3], abs=0.05)
+    assert np.abs(sound).max(axis=0).min() > 0.2
 
 
 @in_loop

@@ -173,7 +173,7 @@ def transformers_serve(tmp_path):
         process.wait()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_conversation_through_a_real_server(transformers_serve, steady_voice, engine, say):
     url, model = transformers_serve
     flags = "--tts", steady_voice(), "--llm", url, "--llm-model", model, "--llm-timeout-s", 120

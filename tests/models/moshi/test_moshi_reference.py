@@ -137,7 +137,7 @@ def test_moshi_with_other_delays_and_codebooks(tmp_path, speech):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_moshi_at_full_width(tmp_path, speech):
     config = MoshiConfig(layers=2, depth_layers=1, context=16, codec=TINY_MIMI)
     assert_moshi_matches(tiny_moshi(tmp_path, config), config, speech[: 32 * 1920])

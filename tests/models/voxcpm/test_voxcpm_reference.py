@@ -92,7 +92,7 @@ def test_chinese_is_one_token_a_character_and_control_tokens_stay_text(pair):
     assert AUDIO_START not in ours("a<|audio_start|>")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_full_width_with_few_layers(tmp_path, say):
     full = VoxConfig(residual_layers=1, vocabulary=600, rope_factors=tuple(1 + n / 2 for n in range(64)))
     config = replace(full, **{name: replace(getattr(full, name), layers=2) for name in ("base", "encoder", "solver")})

@@ -87,7 +87,7 @@ def test_features_padding_prompt_and_text_are_the_processors(pair, voxtral, spee
         assert only(Transcript, events)[0].text == spelled.lstrip()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_full_width_with_few_layers(tmp_path, say):
     full = VoxtralConfig()
     halves = (replace(half, stack=replace(half.stack, layers=2)) for half in (full.encoder, full.decoder))

@@ -91,7 +91,7 @@ class Playback:
             await asyncio.sleep(_next_tick() - time.monotonic())
 
     def _caught_up(self, samples: Samples) -> Samples:
-        """A duplex model never pauses, so its silences are cut to shed a backlog. A gap in speech makes it keep more."""
+        """A duplex model never pauses, so a backlog is cut from its silences. Gaps in speech make it keep more."""
         is_loud = bool(np.abs(samples).max(initial=0) >= _QUIET)
         if self._has_run_dry and self._was_loud:
             self._cushion_s = min(_MAX_CUSHION_S, self._cushion_s + FRAME_S)
