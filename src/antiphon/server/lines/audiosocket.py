@@ -19,7 +19,7 @@ _MAX_UNSENT_BYTES = 1 << 16
 
 
 class AudioSocket(Line):
-    way_in, cores = "audiosocket", 0.02
+    way_in, cores = "audiosocket", 0.01
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         super().__init__()

@@ -77,7 +77,7 @@ class _Channel:
 
 
 class WebRtcLine(Line):
-    way_in, cores, is_telephone = "webrtc", 0.05, False
+    way_in, cores, is_telephone = "webrtc", 0.06, False
     heard_rate, played_rate = OPUS_RATE, SAMPLE_RATE
 
     def __init__(self, network: Network) -> None:
