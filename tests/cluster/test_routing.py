@@ -60,6 +60,13 @@ def test_a_sideband_goes_to_the_replica_that_holds_its_call(name):
     assert choose(new_router(), replicas, f"/v1/realtime?call_id=rtc_{name}.12ab") == name
 
 
+@pytest.mark.parametrize(("room", "chosen"), [(1, "prompt"), (0, "slow")])
+def test_a_replica_that_is_slow_to_answer_is_tried_before_one_that_is_full(room, chosen):
+    chooser, replicas = new_router(), [Replica("prompt", conversation=room), Replica("slow", conversation=5)]
+    chooser._open_requests = lambda replica: asyncio.sleep(0, float("inf") if replica is replicas[1] else 0)
+    assert choose(chooser, replicas, "/v1/realtime") == chosen
+
+
 def test_a_proxy_with_one_replica_forgets_old_requests(monkeypatch):
     chooser, now = new_router(), [0]
     monkeypatch.setattr(router, "time", SimpleNamespace(monotonic=lambda: now[0]))

@@ -86,6 +86,10 @@ class RoomRouter(RequestRouter):
             - (count + uncounted.count(replica.replica_id))
             for replica, count in zip(replicas, counts, strict=True)
         }
+        for replica in (replica for replica, count in zip(replicas, counts, strict=True) if count == math.inf):
+            # It may only be slow, so it goes after those that have room, but before those that would refuse.
+            sent_there = sum(sent.replica == replica.replica_id for sent in recent)
+            room[replica] = 0.5 if _reported_room(replica, jobs) > sent_there else -math.inf
         return sorted(replicas, key=room.__getitem__, reverse=True)
 
     async def _open_requests(self, replica: RunningReplica) -> float:
