@@ -203,9 +203,11 @@ async def test_sip_holds_resumes_moves_and_changes_its_law(echo):
         await asyncio.sleep(5)  # which is past no_media_s
         assert (len(caller.packets), len(open_calls(echo))) == (held, 1)
         assert (await caller.invite(caller.offer().replace("RTP/AVP 0", "RTP/AVP 18"))).status_code == 488
-        caller.media = await caller._endpoint(caller._on_packet)
-        caller.payload_type, caller.law, caller.is_silent = 8, g711.A_LAW, False
+        old, caller.media = caller.media, await caller._endpoint(caller._on_packet)
+        caller.payload_type, caller.law = 8, g711.A_LAW
         assert (await caller.invite(caller.offer())).status_code == 200
+        old.sendto(caller.packet.serialize(), caller.far_end)  # a straggler
+        caller.is_silent = False
         await is_echoed(caller)
         assert (caller.packets[held].marker, caller.packets[-1].payload_type) == (1, 8)
         assert caller.packets[held].timestamp - caller.packets[held - 1].timestamp > 4 * 8000

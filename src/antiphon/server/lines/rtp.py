@@ -34,6 +34,7 @@ class RtpLine(Line, asyncio.DatagramProtocol):
         )
         self._transport: asyncio.DatagramTransport | None = None
         self._peer: tuple[str, int] | None = None
+        self._stated: tuple[str, int] | None = None  # in its SDP
         self._is_latched = False
         self._direction = "sendrecv"  # the caller's
         self._audio_type, self._keys_types = 0, {_OUR_KEYS_TYPE}
@@ -84,7 +85,8 @@ class RtpLine(Line, asyncio.DatagramProtocol):
         self._direction = "inactive" if host.is_unspecified else next(stated, "sendrecv")
         self.is_held = self._direction in ("sendonly", "inactive")
         self.packet_at = time.monotonic() if self._direction == "sendrecv" else None
-        self._audio_type, self._peer, self._is_latched = types[0], (str(host), audio.port), False
+        self._audio_type, self._is_latched = types[0], False
+        self._peer = self._stated = str(host), audio.port
         keys = (own for own in audio.codecs if (own.encoding_name.lower(), own.clock_rate) == ("telephone-event", 8000))
         keys_type = next((codec.payload_type for codec in keys), 0)
         self._keys_types = {keys_type or _OUR_KEYS_TYPE, _OUR_KEYS_TYPE}
@@ -123,7 +125,8 @@ class RtpLine(Line, asyncio.DatagramProtocol):
 
     def _is_from_caller(self, host: str, port: int) -> bool:
         """Behind NAT the SDP names the wrong address, so we answer to wherever the first packet came from."""
-        is_stated = self._peer is not None and host in (self._peer[0], self._signalling_host)
-        if not self._is_latched and (is_stated or self._network.allows(host)):
+        is_known = self._stated is not None and host in (self._stated[0], self._signalling_host)
+        # After a move, a straggler from the old address may be the first. The stated one then takes over.
+        if (host, port) == self._stated or (not self._is_latched and (is_known or self._network.allows(host))):
             self._peer, self._is_latched = (host, port), True
         return self._is_latched and (host, port) == self._peer
