@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import functools
 import json
+import math
 import time
 
 import numpy as np
 from websockets.asyncio.client import connect
 
-from support.sound import wav
+from support.sound import silence, wav
 
 
 def in_loop(test):
@@ -29,7 +30,12 @@ async def until(condition, timeout_s=60):
 
 
 def sound_of(caller):
-    return np.concatenate([np.zeros(0, np.float32), *(samples for _, samples in caller.heard)])
+    """With a pause between replies, which a provider is sent no silence for."""
+    pieces, end = [silence(0.3, caller.heard_rate)], math.inf
+    for at, samples in caller.heard:
+        pieces += [silence(float(at - end > 0.3), caller.heard_rate), samples]
+        end = at + samples.size / caller.heard_rate
+    return np.concatenate(pieces)
 
 
 def loud_s(caller):

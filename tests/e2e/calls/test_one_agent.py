@@ -115,6 +115,10 @@ def calls_of(*calls, text=""):
 async def test_a_caller_is_greeted_interrupts_and_is_answered_by_a_tool(line, engine, say, kind, protocol):
     caller = kind(line.port(protocol), line.api_key)
     caller.delay_s = 0.8  # which only Twilio's marks can tell
+    story = TALE * 3  # it must still be playing when a busy machine has heard the caller
+    line.endpoint.script = lambda asked: (
+        says(story) if "story" in asked["messages"][-1]["content"] else assistant(asked)
+    )
     async with caller, sideband(line) as band:
         await greeted(caller)
         await band.write("Tell me a story.")
@@ -125,7 +129,8 @@ async def test_a_caller_is_greeted_interrupts_and_is_answered_by_a_tool(line, en
         await until(lambda: "sunny" in str(band.of_type("response.done")) and band.events[-1]["type"] == STOPPED)
     heard, (_, _, greeting, _, (_, kept), question, *_) = words(text_heard(engine, caller)), messages(line)
     assert heard[:2] == words(GREETING) and says_about(" ".join(heard[-6:]), "The weather is sunny today.")
-    assert TALE.startswith(kept) and len(heard[2:-5]) - len(words(kept)) in range(-1, 4), heard
+    slack = 1 + len(heard) // 20  # Whisper drops the odd word, and words within a clause are placed by estimate
+    assert story.startswith(kept) and -slack <= len(heard[2:-5]) - len(words(kept)) <= slack + 2, heard
     assert greeting == ("assistant", GREETING) and says_about(question[1], "How is the weather in Paris?")
     [(arguments, headers)] = line.tool.requests
     assert (arguments, headers["authorization"]) == ({"city": "Paris"}, "Bearer open")
