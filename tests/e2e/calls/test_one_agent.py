@@ -115,6 +115,7 @@ def calls_of(*calls, text=""):
 async def test_a_caller_is_greeted_interrupts_and_is_answered_by_a_tool(line, engine, say, kind, protocol):
     caller = kind(line.port(protocol), line.api_key)
     caller.delay_s = 0.8  # which only Twilio's marks can tell
+    asking = say("How is the weather in Paris?", caller.said_rate)  # now, since loading the voice blocks the loop
     story = TALE * 3  # it must still be playing when a busy machine has heard the caller
     line.endpoint.script = lambda asked: (
         says(story) if "story" in asked["messages"][-1]["content"] else assistant(asked)
@@ -123,7 +124,7 @@ async def test_a_caller_is_greeted_interrupts_and_is_answered_by_a_tool(line, en
         await greeted(caller)
         await band.write("Tell me a story.")
         await until(lambda: loud_s(caller) > 3)
-        caller.say(say("How is the weather in Paris?", caller.said_rate))
+        caller.say(asking)
         cut = await band.next("conversation.item.truncated")
         await band.next(COMPLETED)
         await until(lambda: "sunny" in str(band.of_type("response.done")) and band.events[-1]["type"] == STOPPED)
