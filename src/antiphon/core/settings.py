@@ -1,5 +1,6 @@
 """How one model is loaded."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -23,6 +24,9 @@ class ModelSettings:
     context: int | None = None  # positions
     kv: KVPrecision | None = None  # None: bfloat16, or float32 beside float32 weights
     extra: Mapping[str, Any] = field(default_factory=dict)  # the family's own
+    slots: int | None = None  # the most streams that it needs caches for; None: as many as fit
+    gpu_memory_gb: float | None = None  # for all of this process's models together
+    later: tuple[tuple[str, "ModelSettings"], ...] = ()  # the models that load after it, by name; it leaves them room
 
     def __post_init__(self) -> None:
         if not re.fullmatch("auto|cpu|cuda(:[0-9]{1,3})?", str(self.device)):
@@ -34,6 +38,10 @@ class ModelSettings:
             raise InputError(f"context must be at least {MIN_CONTEXT} positions, not {self.context}")
         if self.kv not in (None, *get_args(KVPrecision)):
             raise InputError(f"kv must be bf16 or int8, not {self.kv!r}")
+        if self.slots is not None and (not isinstance(self.slots, int) or self.slots < 1):
+            raise InputError(f"slots must be a whole number from 1, not {self.slots!r}")
+        if self.gpu_memory_gb is not None and not 0 < self.gpu_memory_gb < math.inf:
+            raise InputError(f"the GPU memory must be a number of GB above 0, not {self.gpu_memory_gb}")
 
     @property
     def precision(self) -> Precision:
