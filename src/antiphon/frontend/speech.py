@@ -9,6 +9,7 @@ from antiphon.frontend.client import Channel, EngineClient
 from antiphon.frontend.media import TextInput
 from antiphon.frontend.playback import AudioOutput
 from antiphon.frontend.session import Session, atomic
+from antiphon.text.spoken import NO_WORDS
 
 
 class SpeechSession(Session):
@@ -37,6 +38,6 @@ class SpeechSession(Session):
 
 
 def check_said(has_audio: bool, warnings: Sequence[str]) -> None:
-    """For a whole text. If the voice could say none of it, the reason is an error."""
-    if warnings and not has_audio:
+    """For a whole text. If the voice could say none of its words, the reason is an error."""
+    if warnings and not has_audio and warnings[0] != NO_WORDS:
         raise InputError(warnings[0])
