@@ -81,8 +81,8 @@ def _start_here(settings: ClusterSettings) -> ClusterSettings:
     threads = settings.threads or usable_cores() // most
     if not threads:
         raise InputError(f"{most} replicas need a core each, and there are {usable_cores()}; or set --threads 1")
-    for role in settings.names:
-        settings.source(role)  # downloads it once, with a progress bar
+    for model in settings.models:
+        settings.source(*model)  # downloads it once, with a progress bar
     ray.init(
         "local",
         num_cpus=most * threads,

@@ -111,6 +111,7 @@ class TranscribeOptions:
     keywords: Sequence[str] = ()  # names and terms that may be said, as they are to be written
     beam_size: int = 1  # for a file. At 1, Whisper searches only where it is unsure
     eagerness: Eagerness | None = None  # with one, voice and words end a turn, in place of the silence and the patience
+    model: str | None = None  # None, or a name that no model of the role has: the default
 
     @property
     def detects_turns(self) -> bool:
@@ -139,6 +140,7 @@ class ChatOptions:
     temperature: float = 0.0
     top_k: int = 50
     seed: int = 0
+    model: str | None = None
 
     def __post_init__(self) -> None:
         check_range("temperature", self.temperature, 0, 2)
@@ -157,6 +159,8 @@ class SpeakOptions:
     seed: int | None = None  # None: a random one
     guidance: float = 2.0
     steps: int = 10
+    model: str | None = None  # None: whichever has the voice
+    language: str | None = None  # of the text. It chooses the voice, unless one is named
 
     def __post_init__(self) -> None:
         check_range("speed", self.speed, 0.25, 4)

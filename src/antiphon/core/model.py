@@ -54,6 +54,8 @@ class ModelInfo:
     languages: tuple[str, ...] = ()
     translates: bool = False
     voices: tuple[str, ...] = ()
+    voice_languages: tuple[str, ...] = ()  # of each voice; without them, all speak the first of `languages`
+    blends_voices: bool = False
     has_role_prompt: bool = False  # a duplex model that follows its prompt; without this it says it aloud
     clip_rate: int = 0  # of the recordings that a voice model clones; 0 if it cannot
     sets_speed: bool = True  # or else the front end changes the pace of its audio
@@ -61,6 +63,7 @@ class ModelInfo:
     codebook_size: int = 0
     own_lane: bool = False  # its steps cannot be cut short, so they run on a thread of their own
     device: str = "cpu"
+    is_remote: bool = False  # a chat endpoint, whose device and precision are not known
     stream_bytes: int = 0  # of one slot's full caches
     costs: CostProfile = CostProfile()
 

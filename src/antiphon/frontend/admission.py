@@ -5,7 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from antiphon.core.cores import usable_cores
 from antiphon.core.errors import BusyError, InputError
@@ -85,6 +85,14 @@ class Admission:
         ticket.models = tuple(held for held in ticket.models if held is not model)
         if not ticket.models:
             self._tickets = tuple(other for other in self._tickets if other is not ticket)
+
+    def exchange(self, ticket: Ticket, held: ModelInfo, wanted: ModelInfo) -> None:
+        """Without room for the wanted model, the caller keeps the one that it holds."""
+        changed = replace(ticket, models=tuple(wanted if model is held else model for model in ticket.models))
+        if reason := self._shortage([*(other for other in self._tickets if other is not ticket), changed]):
+            raise BusyError(reason)
+        ticket.models = changed.models
+        self._touched = self._touched | _slots(self._tickets)
 
     def shed(self, excess: float, lane: tuple[str, ...]) -> list[Ticket]:
         """The lane with these models has this share of live work too much. Returns its newest callers, who go."""

@@ -1,34 +1,26 @@
 """The front end of the engine: numbers streams, fences their traffic and keeps both windows."""
 
+import contextvars
 import itertools
 import logging
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from antiphon.core.errors import AntiphonError, BusyError, InputError, ModelError, as_antiphon_error
 from antiphon.core.events import Closed, Event
-from antiphon.core.inputs import (
-    MAX_STYLE_CHARS,
-    CodecOptions,
-    DuplexOptions,
-    Item,
-    Options,
-    SpeakOptions,
-    TranscribeOptions,
-    check_prompt,
-)
-from antiphon.core.languages import language_code
+from antiphon.core.inputs import Item, Options
 from antiphon.core.model import Loaded, ModelInfo, Role
 from antiphon.core.settings import ModelSettings
 from antiphon.engine import messages
 from antiphon.engine.messages import Acknowledge, Command, Fence, Late, Output, Report, size_bytes
 from antiphon.frontend.admission import Admission, Ticket
+from antiphon.frontend.catalogue import Catalogue
+from antiphon.frontend.catalogue import checked as checked
 from antiphon.frontend.endpoint.remote import RemoteChat
 from antiphon.frontend.endpoint.settings import ChatEndpoint
 from antiphon.frontend.voices import VoiceStore
-from antiphon.registry import JOBS, Located
+from antiphon.registry import Located
 from antiphon.worker.host import Deliver, Fail
 
 log = logging.getLogger(__name__)
@@ -51,44 +43,53 @@ class Owner(Protocol):
 
 class EngineClient:
     def __init__(
-        self, start: Callable[[Deliver, Fail], Backend], admission: Admission, voices: VoiceStore | None = None
+        self,
+        start: Callable[[Deliver, Fail], Backend],
+        admission: Admission,
+        voices: VoiceStore | None = None,
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
         self.voices = voices or VoiceStore()
         self.has_leaked = False
         self._lock = threading.RLock()  # guards all front-end state; nothing waits or computes at length under it
-        self.models: dict[str, ModelInfo] = {}  # by key; the first of a role is its default
+        self.catalogue = Catalogue(aliases)
         self.error: AntiphonError | None = None  # why the engine is gone
         self.admission = admission
         self._channels: dict[int, Channel] = {}
         self._incarnations = itertools.count()
         self._backend = start(self._deliver, self._fail)
-        self._remote: RemoteChat | None = None
+        self._remotes: dict[str, RemoteChat] = {}  # by key
 
     def load(self, source: Located | ChatEndpoint, settings: ModelSettings, measure: bool = False) -> None:
         """A model is measured if admission needs that, or if asked."""
         if isinstance(source, ChatEndpoint):
-            self._remote = RemoteChat(source, settings.context, self._deliver)
-            info = self._remote.info
+            remote = RemoteChat(source, settings.context, self._deliver)
+            info, self._remotes = remote.info, self._remotes | {remote.info.key: remote}
         else:
             measure = measure or not self.admission.allow_slow
             info, self.admission.free_bytes = self._backend.load(source, settings, measure)
-        self.models = self.models | {info.key: info}  # other threads may be reading it
+        self.catalogue.add(info)
+
+    @property
+    def models(self) -> dict[str, ModelInfo]:
+        return self.catalogue.models
 
     @property
     def endpoint_state(self) -> str | None:
-        """None unless the chat model is an endpoint."""
-        return self._remote.state if self._remote else None
+        """That of the first chat endpoint that is not ok, if there is one. None without an endpoint."""
+        return min((remote.state for remote in self._remotes.values()), key=lambda state: state == "ok", default=None)
 
     def has(self, *roles: Role) -> bool:
         return {model.role for model in self.models.values()} >= set(roles)
 
-    def model(self, role: Role) -> ModelInfo:
-        if self.error:
-            raise ModelError(str(self.error))
-        for model in self.models.values():
-            if model.role == role:
-                return model
-        raise InputError(f"there is no model to {JOBS[role]} with: {role} is switched off")
+    def model(self, role: Role, name: str | None = None) -> ModelInfo:
+        self._check_running()
+        return self.catalogue.model(role, name)
+
+    def model_for(self, options: Options) -> ModelInfo:
+        """Raises `InputError` if that model cannot take them."""
+        self._check_running()
+        return self.catalogue.settle(options)[0]
 
     def new_condition(self) -> threading.Condition:
         """For an owner's own state. While it holds this, no event is delivered."""
@@ -97,28 +98,26 @@ class EngineClient:
     def open(self, owner: Owner, wanted: Sequence[tuple[Role, Options]], transport_cores: float = 0) -> list["Channel"]:
         """A channel for each role, or a `BusyError` and none."""
         with self._lock:
-            models = [self.model(role) for role, _ in wanted]
-            settings = [checked(options, model) for (_, options), model in zip(wanted, models, strict=True)]
-            ticket = self.admission.reserve(models, getattr(settings[0], "live", True), transport_cores)
-            channels = []
-            for model, options in zip(models, settings, strict=True):
-                number = next(number for number in itertools.count() if number not in self._channels)
-                fence = Fence(number, next(self._incarnations))
-                send = self._remote.send if self._remote and model is self._remote.info else self._backend.send
-                self._channels[number] = Channel(self, send, owner, ticket, model, fence)
-                send(messages.Open(fence, model.key, options))
-                channels.append(self._channels[number])
-            return channels
+            self._check_running()
+            settled = [self.catalogue.settle(options) for _, options in wanted]
+            live = getattr(wanted[0][1], "live", True)
+            ticket = self.admission.reserve([model for model, _ in settled], live, transport_cores)
+            return [Channel(self, owner, ticket, model, options) for model, options in settled]
 
     def close(self) -> None:
         self._fail(ModelError("the engine is closed"))
         self._backend.close()
-        if self._remote:
-            self._remote.close()
+        for remote in self._remotes.values():
+            remote.close()
 
-    def _release(self, channel: "Channel") -> None:
-        self.admission.release(channel.ticket, channel.model)
-        del self._channels[channel.fence.stream]
+    def _check_running(self) -> None:
+        if self.error:
+            raise ModelError(str(self.error))
+
+    def _connect(self, channel: "Channel") -> tuple[Fence, Callable[[Command], None]]:
+        number = next(number for number in itertools.count() if number not in self._channels)
+        self._channels[number] = channel
+        return Fence(number, next(self._incarnations)), self._remotes.get(channel.model.key, self._backend).send
 
     def _deliver(self, reports: list[Report]) -> None:
         with self._lock:
@@ -132,7 +131,7 @@ class EngineClient:
                 try:
                     channel.receive(report)
                 except Exception as error:
-                    log.exception("a stream failed in the front end")
+                    channel.context.copy().run(log.exception, "a stream failed in the front end")
                     channel.fail(as_antiphon_error(error))
 
     def _shed(self, late: Late) -> None:
@@ -153,29 +152,32 @@ class EngineClient:
 class Channel:
     """One stream on one model. All but `push` are for its owner, who calls them while holding its condition."""
 
-    def __init__(
-        self,
-        client: EngineClient,
-        send: Callable[[Command], None],
-        owner: Owner,
-        ticket: Ticket,
-        model: ModelInfo,
-        fence: Fence,
-    ) -> None:
-        self._client, self._send, self._owner = client, send, owner
-        self.ticket, self.model = ticket, model
-        self.fence = fence  # of the next input
+    def __init__(self, client: EngineClient, owner: Owner, ticket: Ticket, model: ModelInfo, options: Options) -> None:
+        self._client, self._owner, self.ticket = client, owner, ticket
+        self.context = contextvars.copy_context()  # with the request's id, for work done on other threads
         self.is_open = True
+        self._connect(model, options)
+
+    def _connect(self, model: ModelInfo, options: Options) -> None:
+        self.model, self._has_input = model, False
+        self.fence, self._send = self._client._connect(self)  # the fence is that of the next input
         self._sent_bytes = self._received_bytes = 0  # not acknowledged yet
+        self.context.copy().run(self._send, messages.Open(self.fence, model.key, options))
 
     @property
     def has_room(self) -> bool:
         return self._sent_bytes < messages.INPUT_WINDOW_BYTES
 
     def push(self, item: Item) -> None:
+        """Options that mean another model move the stream to it, and drop what is under way; or raise `BusyError`."""
         with self._client._lock:
             if self.is_open:
-                item = checked(item, self.model) if isinstance(item, Options) else item
+                if isinstance(item, Options):
+                    model, item = self._client.catalogue.settle(item)
+                    if model is not self.model:
+                        return self._move(model, item)
+                else:
+                    self._has_input = True
                 self._send(messages.Push(self.fence, item))
                 self._sent_bytes += size_bytes(item)
                 self.fence = self.fence.next()
@@ -189,8 +191,8 @@ class Channel:
     def close(self) -> None:
         if self.is_open:
             self.is_open = False
-            self._send(messages.Close(self.fence))
-            self._client._release(self)
+            self._disconnect()
+            self._client.admission.release(self.ticket, self.model)
 
     def fail(self, error: AntiphonError) -> None:
         if self.is_open:
@@ -214,16 +216,13 @@ class Channel:
             return self._owner.on_room()  # stale; it still has to be acknowledged
         self._owner.on_event(self, report.event)
 
+    def _disconnect(self) -> None:
+        self._send(messages.Close(self.fence))
+        del self._client._channels[self.fence.stream]
 
-def checked(options: Options, model: ModelInfo) -> Options:
-    """The options in the model's own spelling, or an `InputError`."""
-    if isinstance(options, TranscribeOptions):
-        return replace(options, language=language_code(options.language, model.languages))
-    if isinstance(options, SpeakOptions | DuplexOptions) and options.voice not in (None, *model.voices):
-        own = "the saved ones, which `antiphon voices list` names" if model.clip_rate else "only its own"
-        raise InputError(f"{model.name} has no voice {options.voice!r}; it has {', '.join(model.voices[:20]) or own}")
-    if isinstance(options, SpeakOptions) and model.clip_rate:
-        check_prompt("instructions", options.instructions, MAX_STYLE_CHARS)
-    if isinstance(options, CodecOptions) and options.codebooks not in range(1, model.codebooks + 1):
-        raise InputError(f"codebooks must be from 1 to {model.codebooks}, not {options.codebooks!r}")
-    return options
+    def _move(self, model: ModelInfo, options: Options) -> None:
+        if model.role == "asr" and self._has_input:
+            raise InputError(f"{self.model.name} has begun to listen; choose {model.name} before sending audio")
+        self._client.admission.exchange(self.ticket, self.model, model)
+        self._disconnect()
+        self._connect(model, options)

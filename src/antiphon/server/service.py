@@ -55,8 +55,8 @@ class Service:
     ) -> None:
         """Downloads the models if need be."""
         self.calls = Directory(settings, replica)
-        self._settings, self._models = settings, [settings.source(role) for role in settings.names]
-        settings.warn_of_unused(self._models)
+        self._settings, self._models = settings, {model: settings.source(*model) for model in settings.models}
+        settings.warn_of_unused(self._models.values())
         self._voices = voices or VoiceStore(settings.voices_dir)
         self.limits, self.metrics = settings.limits(), metrics or Metrics()
         self.capacity: dict[Job, int] = {}
@@ -77,12 +77,15 @@ class Service:
         retry_s = 0
         while not self._stopping.is_set():
             admission = Admission(self._settings.allow_slow, self._settings.max_streams, expects_calls=True)
-            self._client = client = EngineClient(self._start_worker, admission, self._voices)
+            self._client = client = EngineClient(
+                self._start_worker, admission, self._voices, self._settings.alias_table
+            )
             try:
-                for source in self._models:
+                for model, source in self._models.items():
                     if not self._stopping.is_set():
-                        client.load(source, self._settings.settings(source.role))
+                        client.load(source, self._settings.settings(*model))
                 if not retry_s:  # only at start-up: a voice that is deleted later must not keep a new worker out
+                    client.catalogue.check_aliases(self._voices)
                     asyncio.run(self.calls.check(Sessions(client)))
                 self._silent_s, retry_s = 0, 1
                 self._tell_capacity(client)
@@ -90,7 +93,7 @@ class Service:
                     gc.collect()
                     gc.freeze()
                 self.ready.set()
-                log.info("ready: %s", ", ".join(_label(source, client) for source in self._models))
+                log.info("ready: %s", ", ".join(_label(source, client) for source in self._models.values()))
                 self._watch(client)
             except AntiphonError as error:
                 if self._stopping.is_set():
@@ -164,6 +167,9 @@ class Service:
             self.metrics.capacity.labels(job).set(count)
         counts = ", ".join(f"{job} {count}" for job, count in self.capacity.items())
         log.info("room for live streams of one kind: %s", counts)
+        for model in client.catalogue.of("asr", "tts"):
+            if model is not client.model(model.role):
+                log.info("room for live streams of %s: %d", model.name, client.admission.capacity([model]))
 
     def _load(self) -> float:
         return max(self._client.admission.loads().values(), default=0) if self._client else 0
@@ -196,7 +202,7 @@ def _by_job(client: EngineClient, count: Callable[[list[ModelInfo]], int]) -> di
 
 
 def _label(source: ModelSource, client: EngineClient) -> str:
-    model = client.model(source.role)
+    model = client.model(source.role, source.name)
     return (
         f"{model.name} (at {source.host})" if isinstance(source, ChatEndpoint) else f"{source.name} ({model.weights})"
     )

@@ -15,7 +15,9 @@ async def health(request: Request) -> Response:
     except BusyError:
         return JSONResponse({"status": service.status()}, 503)
     taken = client.admission.taken
-    streams = {model.role: taken[key] for key, model in client.models.items()}
+    streams = {
+        model.role: sum(taken[own.key] for own in client.catalogue.of(model.role)) for model in client.catalogue.of()
+    }
     # It stays 200 when the endpoint is down, since a restart here would not help and the other jobs go on.
     endpoint = {"llm_endpoint": state} if (state := client.endpoint_state) else {}
     return JSONResponse({"status": "ok", "streams": streams, **endpoint})

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from antiphon.agent.cascade import Cascade, CascadeOptions
 from antiphon.audio.format import AudioFormat
+from antiphon.core.errors import InputError
 from antiphon.core.inputs import ChatOptions, CodecOptions, DuplexOptions, SpeakOptions, TranscribeOptions
 from antiphon.core.model import ModelInfo, Role
 from antiphon.frontend.client import EngineClient
@@ -21,17 +22,27 @@ class Sessions:
     def __init__(self, client: EngineClient, load: Callable[[Role], None] = lambda role: None) -> None:
         self.client, self.voices, self._load = client, client.voices, load
 
-    def model(self, role: Role) -> ModelInfo:
+    def model(self, role: Role, name: str | None = None) -> ModelInfo:
+        """The default, if no model of the role has that name."""
         self._load(role)
-        return self.client.model(role)
+        return self.client.model(role, name)
+
+    def check_loaded(self, name: str | None, *roles: Role) -> None:
+        """Refuses a name that no model of these roles has."""
+        for role in roles:
+            self._load(role)
+        if name is not None and not self.client.catalogue.named(name, *roles):
+            loaded = " or ".join(model.name for model in self.client.catalogue.of(*roles))
+            raise InputError(f"the model {name!r} is not loaded for this job; use {loaded or 'another engine'}")
 
     def transcribe(self, options: TranscribeOptions, audio: AudioFormat) -> AudioSession:
-        return AudioSession(self.client, [("asr", options)], AudioInput(audio, self.model("asr")))
+        return AudioSession(self.client, [("asr", options)], AudioInput(audio, self.model("asr", options.model)))
 
     def speak(self, options: SpeakOptions, sample_rate: int | None = None) -> SpeechSession:
         """At the voice's own rate unless one is given."""
-        model = self.model("tts")
-        return SpeechSession(self.client, options, model.sample_rate if sample_rate is None else sample_rate)
+        self._load("tts")
+        own_rate = self.client.model_for(options).sample_rate
+        return SpeechSession(self.client, options, own_rate if sample_rate is None else sample_rate)
 
     def converse(self, options: CascadeOptions, audio: AudioFormat) -> Cascade:
         """Replies come at the rate of `audio`, unless their options give another."""

@@ -16,12 +16,23 @@ from antiphon.sessions import Sessions
 _VOICE_LUFS = -24.0  # as PersonaPlex's presets were made
 
 
+def cloner(sessions: Sessions, name: str | None = None) -> ModelInfo:
+    """The named voice model, or else the first that clones, or else the default."""
+    default, catalogue = sessions.model("tts", name), sessions.client.catalogue
+    return catalogue.named(name, "tts") or next((model for model in catalogue.of("tts") if model.clip_rate), default)
+
+
+def saved_name(options: SpeakOptions, sessions: Sessions, name: str | None) -> str | None:
+    """That of the saved voice which the name means, if it means one."""
+    clones, name = cloner(sessions, options.model).clip_rate, sessions.client.catalogue.aliases.get(name or "", name)
+    return name if name and clones and name in sessions.voices else None
+
+
 def with_name(options: SpeakOptions, sessions: Sessions, name: str | None) -> SpeakOptions:
-    """The name is a saved voice or one of the model's own. It is never a path."""
-    model = sessions.model("tts")
-    if name is None or not model.clip_rate or name not in sessions.voices:
+    """The name is never a path."""
+    if not (own := saved_name(options, sessions, name)):
         return replace(options, voice=name)
-    saved, clip = sessions.voices.load(name, model.clip_rate)
+    saved, clip = sessions.voices.load(own, cloner(sessions, options.model).clip_rate)
     # Continuing the recording is closest to it, but the model would then read the instructions aloud.
     if not saved.ref_text or options.prompt or options.instructions:
         return replace(options, reference=clip)
@@ -44,7 +55,7 @@ def with_clip(options: SpeakOptions, model: ModelInfo, ref_audio: Source | None,
 
 def with_voice(options: SpeakOptions, sessions: Sessions, voice: Source | None) -> SpeakOptions:
     """For callers on this machine, since a name that is not known is taken as a path."""
-    model = sessions.model("tts")
+    model = cloner(sessions, options.model)
     if voice is not None and options.reference:
         raise InputError("give the voice to clone once: as voice or as ref_audio")
     if voice is None or (

@@ -36,7 +36,7 @@ class RemoteChat:
     """It only waits on sockets, so it runs beside the front end, on a thread of its own."""
 
     def __init__(self, endpoint: ChatEndpoint, context_tokens: int | None, deliver: Deliver) -> None:
-        self.info = ModelInfo(endpoint.model or "endpoint", "llm", _SLOTS, "f32")  # its real precision is not known
+        self.info = ModelInfo(endpoint.name, "llm", _SLOTS, "f32", is_remote=True)
         self._completions, self._deliver = Completions(endpoint, context_tokens), deliver
         self.state: Literal["starting", "ok"] | Fault = "starting"  # as the latest request found it
         self._streams: dict[int, _RemoteStream] = {}  # by incarnation

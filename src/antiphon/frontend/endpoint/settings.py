@@ -27,6 +27,7 @@ class ChatEndpoint:
     api_key: str | None = field(default=None, repr=False)
     timeout_s: float = 20.0  # for the first piece of a reply, and for each next one
     extra_body: Mapping[str, Any] = field(default_factory=dict, repr=False)  # None takes a field out
+    own_name: str | None = None
 
     def __post_init__(self) -> None:
         check_range("the chat endpoint's timeout in seconds", self.timeout_s, 0.1, 3600)
@@ -41,6 +42,10 @@ class ChatEndpoint:
             raise InputError("the chat endpoint's key holds spaces or characters outside ASCII; copy it again")
         if taken := _OWN_FIELDS & self.extra_body.keys():
             raise InputError(f"--llm-extra-body cannot set {min(taken)!r}, which each request to the endpoint fills in")
+
+    @property
+    def name(self) -> str:
+        return self.own_name or self.model or "endpoint"
 
     @property
     def host(self) -> str:

@@ -15,7 +15,10 @@ _MAX_FIELDS = 200  # each keyword is one
 
 class _Parser(MultiPartParser):
     def __init__(self, request: Request, max_chars: Mapping[str, int]) -> None:
-        super().__init__(request.headers, request.stream(), max_files=1, max_fields=_MAX_FIELDS)
+        part_bytes = max(1 << 20, *max_chars.values())
+        super().__init__(
+            request.headers, request.stream(), max_files=1, max_fields=_MAX_FIELDS, max_part_size=part_bytes
+        )
         self._max_chars, self._chars = max_chars, Counter[str]()
 
     def on_part_end(self) -> None:
