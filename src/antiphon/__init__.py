@@ -19,6 +19,7 @@ from antiphon.core.events import (
 )
 from antiphon.core.inputs import Sampling
 from antiphon.library.connection import Connection
+from antiphon.library.conversation import Conversation, ToolResult
 from antiphon.library.engine import Engine, Reply
 from antiphon.library.stream import DuplexStream, Stream
 
@@ -29,6 +30,7 @@ __all__ = [
     "BusyError",
     "Codes",
     "Connection",
+    "Conversation",
     "DuplexStream",
     "Engine",
     "Event",
@@ -45,6 +47,7 @@ __all__ = [
     "SpeechStarted",
     "Stream",
     "TextDelta",
+    "ToolResult",
     "Transcript",
     "TurnEnded",
     "Word",

@@ -236,6 +236,32 @@ def test_text_to_be_read_verbatim_goes_straight_to_the_voice(agent, endpoint, en
     assert not endpoint.requests
 
 
+@pytest.mark.parametrize(("conversation", "remembered"), [("auto", True), ("none", False)])
+def test_a_response_says_exact_words(agent, endpoint, engine, conversation, remembered):
+    with call(agent) as caller:
+        assert heard_in(engine, caller.respond(say=JAPAN, conversation=conversation)) == JAPAN
+        assert not endpoint.requests
+        caller.write("Hello.")
+        caller.respond(output_modalities=["text"])
+    assert (("assistant", JAPAN) in turns(endpoint.requests[-1])) == remembered
+
+
+@pytest.mark.parametrize(("heard_hz", "spoken_hz"), [(8000, 16_000), (16_000, 8000)])
+def test_pcm_at_the_rates_of_telephones(agent, engine, say, heard_hz, spoken_hz):
+    speech = np.concatenate([say(FRANCE, heard_hz), silence(1.2, heard_hz)])
+    formats = {"input": {"format": {"type": "audio/pcm", "rate": heard_hz}}, "output": {"format": {"rate": spoken_hz}}}
+    with call(agent) as caller:
+        caller.send("session.update", session={"audio": formats})
+        told = caller.connection.recv().session.audio  # the package's types know only 24 kHz, but it takes others
+        assert (told.input.format.rate, told.output.format.rate) == (heard_hz, spoken_hz)
+        caller.send("input_audio_buffer.append", audio=base64.b64encode(to_pcm16(speech)).decode())
+        events = caller.until("response.done")
+        beta = caller.update(input_audio_format="pcm16", output_audio_format="pcm16")
+    assert beta["audio"]["input"]["format"]["rate"] == RATE
+    assert of_type(COMPLETED, events)[0]["transcript"] == FRANCE
+    assert "capital of France" in engine.transcribe(wav(audio_of(events), spoken_hz)).text
+
+
 @pytest.mark.parametrize(("coding", "law"), [("audio/pcmu", g711.MU_LAW), ("audio/pcma", g711.A_LAW)])
 def test_g711_both_ways(agent, engine, say, coding, law):
     speech = np.concatenate([say(FRANCE, 8000), silence(1.2, 8000)])

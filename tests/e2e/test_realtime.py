@@ -197,7 +197,7 @@ def test_each_bad_event_gets_an_error_and_the_call_goes_on(server, say):
                 ("input_audio_buffer.append", {}, "missing_required_parameter"),
                 ("input_audio_buffer.append", {"audio": "é!"}, "invalid_base64"),
                 ("session.update", {"session": 7}, "invalid_value"),
-                ("session.update", {"session": {"audio": {"input": {"format": {"rate": 16_000}}}}}, "invalid_value"),
+                ("session.update", {"session": {"audio": {"input": {"format": {"rate": 44_100}}}}}, "invalid_value"),
                 (
                     "session.update",
                     {"session": {"audio": {"input": {"transcription": {"language": "xx"}}}}},

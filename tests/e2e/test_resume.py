@@ -1,3 +1,5 @@
+import asyncio
+import contextlib
 import json
 import random
 import threading
@@ -7,6 +9,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 from support.browser import RATE, browser_page
+from support.calls import in_loop
 from support.relay import Relay
 from support.server import Server, wait_for
 from support.sockets import OPENINGS, TRANSCRIPTION, append, last_words, until
@@ -136,3 +139,24 @@ def test_the_page_notices_a_dead_link_and_resumes_by_itself(server, say, tmp_pat
         wait_for(lambda: page.wait_for_timeout(20) or not any(server.streams().values()))
         expect(page.locator("#transcribe").get_by_role("alert")).to_have_text("")
     assert server.metric("streams_admitted_total") == admitted + 1
+
+
+@in_loop
+async def test_a_connection_in_asyncio_loses_nothing_to_timeouts_or_a_breaking_link(tiny):
+    (path, opening), dice = OPENINGS["omni"], random.Random(2)
+    events = [*(append(packet) for packet in pieces(babble(STORY[:40], 24_000), 960)), {"type": "session.close"}]
+    whole, got = exchange(tiny, "omni", events, "session.closed"), []
+    with Relay(tiny) as relay:
+        async with await antiphon.Connection.aopen(relay.socket_url(path)) as call:
+            relay.cut()
+            sending = asyncio.gather(*map(call.asend, (opening, *events)))
+            while not got or got[-1][0] != "session.closed":
+                with contextlib.suppress(TimeoutError):
+                    event = await asyncio.wait_for(anext(call), 0.002)
+                    got.append((event["type"], event.get("delta")))
+                    dice.random() < 0.1 and relay.cut()
+            await sending
+        assert await call.areceive(0) is None
+    assert got == whole
+    with pytest.raises(antiphon.InputError):
+        await antiphon.Connection.aopen(tiny.socket_url("/no/such/socket"))

@@ -7,13 +7,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from antiphon.agent.agenda import Agenda, Cue
 from antiphon.agent.barge_in import BargeIn, rest_of
 from antiphon.agent.history import Entry, EntryAdded, History
-from antiphon.agent.responder import Reply, ReplyOptions, Responder, messages_for
+from antiphon.agent.responder import CallAdded, Reply, ReplyOptions, Responder, messages_for
 from antiphon.agent.stopwatch import Arrivals, Heard
+from antiphon.agent.tools import MAX_ROUNDS
 from antiphon.audio.echo import EchoCanceller
 from antiphon.audio.format import AudioFormat
 from antiphon.core import events
+from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Event
 from antiphon.core.inputs import End, Item, Options, SpeakOptions, TranscribeOptions
 from antiphon.core.model import Role
@@ -28,6 +31,7 @@ class CascadeOptions:
     reply: ReplyOptions = field(default_factory=ReplyOptions)
     answers: tuple[Literal["silence", "flush"], ...] = ("silence", "flush")  # turns that end so are answered unasked
     interruptible: bool = True
+    awaits_results: bool = False  # the reader runs every function call, and a reply follows their results unasked
 
 
 class _Turn(NamedTuple):
@@ -41,6 +45,9 @@ class Cascade(Responder, AudioSession):
         self.options = options
         self._wanted: ReplyOptions | None = None  # a reply that waits for a transcript, or for the one before it
         self._turns: deque[_Turn] = deque()  # ended but not transcribed
+        self._agenda = Agenda()
+        self._is_in_turn = self._is_ending = False
+        self.rounds = 0  # replies since the person's last word
         self._arrivals = Arrivals()
         self._unanswered: tuple[Entry, Heard] | None = None  # the last turn, until audio has followed it
         self._spoken: Reply | None = None  # the latest that was let out with a voice
@@ -99,25 +106,39 @@ class Cascade(Responder, AudioSession):
                 self.respond(self.options.reply)
 
     @atomic
+    def cue(self, cue: Cue) -> None:
+        """It waits until nobody has the floor. The input may have finished, as long as a reply is still to come."""
+        self.raise_error()
+        if self.closed or self._is_ending:
+            raise InputError("the conversation has ended")
+        self._agenda.add(cue)
+        self._proceed()
+
+    @atomic
+    def add_result(self, result: Entry, notice: Event) -> None:
+        """Of a call that is awaited. The reader gets `notice`."""
+        if not self.closed:
+            self._agenda.answer(self.history.add(result))
+            self.emit(notice)
+            self._proceed()
+
+    @atomic
     def cancel_reply(self) -> bool:
         """Whether there was one."""
-        if not self.is_replying:
-            return False
-        if self._wanted and not self._is_speaking:
-            self._begin(self._wanted)  # whoever asked for it expects to see it start and end
-        self._wanted = None
-        self._stop("cancelled")
-        return True
+        was_replying = self._cancel_reply()
+        self._proceed()
+        return was_replying
 
     @atomic
     def played(self, seconds: float, entry: Entry | None = None) -> bool:
         """The listener heard only this much of a reply, by default the last. True if it was still going, and stops."""
         entry = entry or self.history.last("assistant")
-        has_stopped = self._reply is not None and self._reply.entry is entry and self.cancel_reply()
+        has_stopped = self._reply is not None and self._reply.entry is entry and self._cancel_reply()
         if entry:
             entry.truncate(seconds)
         if self._spoken and self._spoken.entry is entry:
             self._echo.played.stop()
+        self._proceed()
         return has_stopped
 
     @atomic
@@ -136,6 +157,8 @@ class Cascade(Responder, AudioSession):
     def on_taken(self, queued: Event, event: Event | None) -> None:
         if isinstance(event, Audio) and self._reply and not self._reply.entry.audio_s:
             self._unanswered = None
+        if isinstance(event, CallAdded) and event.entry.call and self.options.awaits_results:
+            self._agenda.expect(event.entry.call)
         super().on_taken(queued, event)
 
     def _on_played(self, audio: Audio) -> None:
@@ -148,8 +171,19 @@ class Cascade(Responder, AudioSession):
         if options.voice:
             checked(options.voice, self._stages["tts"].model)
 
+    def _cancel_reply(self) -> bool:
+        if not self.is_replying:
+            return False
+        if self._wanted and not self._is_speaking:
+            self._begin(self._wanted)  # whoever asked for it expects to see it start and end
+        self._wanted = None
+        self._stop("cancelled")
+        return True
+
     def _hear(self, event: Event) -> None:
         options, guessing = self.options, self._reply is not None and not self._is_speaking
+        if isinstance(event, events.SpeechStarted | events.TurnEnded | events.TurnDropped | events.Closed):
+            self._is_in_turn = isinstance(event, events.SpeechStarted)
         match event:
             case events.Draft(text) if text and "silence" in options.answers and not self.is_replying:
                 messages = self.history.messages(options.reply.instructions, text)
@@ -167,7 +201,7 @@ class Cascade(Responder, AudioSession):
                 self._interrupt()
             case events.Transcript(text):
                 turn = self._turns.popleft()
-                turn.entry.text = text
+                turn.entry.text, self.rounds = text, 0
                 self._unanswered = turn.entry, self._arrivals.of_turn(turn.ending, options.asr.turn_silence_ms)
                 stopped = self._barge_in.stopped_for_nothing(event) if options.interruptible else None
                 answer = (self._resumed(stopped) if stopped else None) or (options.reply if text else None)
@@ -192,15 +226,32 @@ class Cascade(Responder, AudioSession):
         return replace(reply.options, context=reply.options.context or before)
 
     def _proceed(self) -> None:
-        if self._turns or self._is_speaking:
+        if self._turns or self._is_speaking or self.closed:
             return
         if self._wanted:
             wanted, self._wanted = self._wanted, None
             self._begin(wanted)
-        elif not self._asr.is_open:
+        elif not self._is_in_turn and (cue := self._agenda.take()):
+            self._follow(cue)
+        elif not self._asr.is_open and not self._agenda:
+            self._is_ending = True
             self._stop("cancelled")
             for channel in self.channels:
                 channel.push(End())  # not closed, so that they report their timings
+
+    def _follow(self, cue: Cue) -> None:
+        options = replace(self.options.reply, script=cue.script, label=cue.label or self.options.reply.label)
+        for result in cue.results:  # a script may have followed it, and a model answers only the last message
+            self.history.remove(result)
+            self.history.add(result)
+        if cue.message:
+            self.history.add(cue.message)
+            self.rounds = 0
+        if cue.results and self.rounds > MAX_ROUNDS:
+            return self._proceed()  # it called a function although it was told not to
+        if cue.results and self.rounds == MAX_ROUNDS:
+            options = replace(options, tools=replace(options.tools, choice="none"))
+        self._begin(options)
 
     def _begin(self, options: ReplyOptions) -> None:
         """Lets a reply out. It is the one that was started early, if nothing has changed since."""
@@ -210,5 +261,8 @@ class Cascade(Responder, AudioSession):
             reply = self._start(options, messages)
         if self._unanswered and self._unanswered[0] is self.history.last("user"):
             reply.stopwatch.count_from(self._unanswered[1])
+        if options.script is None and options.context is None:
+            self._agenda.drop_follow_ups()
+            self.rounds += 1
         self._spoken = reply if options.voice else self._spoken
         self._release(reply, options)

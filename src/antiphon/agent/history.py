@@ -74,7 +74,7 @@ class History:
         """The newest that fit. `unrecorded` is a turn that the person may not have finished."""
         newest_first: list[Message] = []
         chars = {True: 0, False: 0}  # by whether they are instructions, which turns must not push out
-        for message in reversed([*self._paired(), Message("user", unrecorded.strip())]):
+        for message in reversed([*self.paired(), Message("user", unrecorded.strip())]):
             is_system = message.role == "system"
             fits = not chars[is_system] or chars[is_system] + message.size <= _MAX_CHARS
             chars[is_system] += message.size
@@ -83,7 +83,7 @@ class History:
                 newest_first.append(message)
         return (*([Message("system", instructions)] if instructions else []), *reversed(newest_first))
 
-    def _paired(self) -> Iterator[Message]:
+    def paired(self) -> Iterator[Message]:
         """Each call stands right before its result, wherever the client put that."""
         entries, last = list(self), Message("user", "")
         made = {entry.call for entry in entries if entry.role == "assistant"}

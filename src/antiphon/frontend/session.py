@@ -1,7 +1,6 @@
 """What every job has in common: input that waits for room, and a queue of events, for threads and for asyncio."""
 
 import asyncio
-import contextlib
 import functools
 import logging
 import time
@@ -19,6 +18,7 @@ from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, size_bytes
 from antiphon.frontend.client import Channel, EngineClient
 from antiphon.frontend.media import AudioInput, Data, Intake
 from antiphon.frontend.playback import RawAudio
+from antiphon.frontend.waiting import Condition
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +58,7 @@ class Watcher:
 
 
 new_watcher: ContextVar[Callable[[], Watcher]] = ContextVar("new_watcher", default=Watcher)
+on_new_session: ContextVar[Callable[["Session"], object]] = ContextVar("on_new_session", default=lambda session: None)
 
 
 def atomic(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P], T]:
@@ -84,8 +85,7 @@ class Session:
         self._finished = False
         self._outbox: deque[Event] = deque()
         self._outbox_bytes = 0
-        self._changed = client.new_condition()
-        self._sleepers: set[asyncio.Future[None]] = set()
+        self._changed = Condition(client._lock)  # while it is held, no event is delivered
         self._watcher = new_watcher.get()()
         with self._changed:
             try:
@@ -94,6 +94,7 @@ class Session:
                 self._watcher.on_refused(error)
                 raise
             self._watcher.on_open([channel.model for channel in self.channels], getattr(wanted[0][1], "live", True))
+        on_new_session.get()(self)
 
     # Input
 
@@ -184,10 +185,17 @@ class Session:
 
     def events(self) -> Iterator[Event]:
         """Raises the stream's error, if it has one, after the events that came before it."""
-        while (queued := self.wait_for_event()) and queued is not self.closed:
+        yield from iter(self.receive, None)
+
+    def receive(self, timeout_s: float | None = None) -> Event | None:
+        """None at the end."""
+        while queued := self.wait_for_event(timeout_s):
+            if queued is self.closed:
+                self.raise_error()
+                return None
             if event := self._take(queued):
-                yield event
-        self.raise_error()
+                return event
+        raise TimeoutError("no event came in time")
 
     async def next_event(self) -> Event | None:
         """None at the end."""
@@ -207,17 +215,7 @@ class Session:
         return self._changed.wait_for(self.peek, timeout_s)
 
     async def until(self, condition: Callable[[], T | None]) -> T:
-        while True:
-            with self._changed:
-                if result := condition():
-                    return result
-                sleeper = asyncio.get_running_loop().create_future()
-                self._sleepers.add(sleeper)
-            try:
-                await sleeper
-            finally:
-                with self._changed:
-                    self._sleepers.discard(sleeper)
+        return await self._changed.until(condition)
 
     @atomic
     def drop_events(self, unwanted: Callable[[Event], bool]) -> None:
@@ -243,10 +241,6 @@ class Session:
             for channel in self.channels:
                 channel.acknowledge()
         self._changed.notify_all()
-        while self._sleepers:
-            sleeper = self._sleepers.pop()
-            with contextlib.suppress(RuntimeError):  # its loop has closed
-                sleeper.get_loop().call_soon_threadsafe(_wake, sleeper)
 
     def handle(self, channel: Channel, event: Event) -> None:
         self.emit(event)
@@ -294,8 +288,3 @@ class AudioSession(Session):
             for rest in self.intake.rest():
                 self.send(rest)
             self.intake = type(self.intake)(audio, self.channels[0].model, self.intake.heard_s, self.intake.echo)
-
-
-def _wake(sleeper: asyncio.Future[None]) -> None:
-    if not sleeper.done():
-        sleeper.set_result(None)

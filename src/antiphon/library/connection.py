@@ -1,11 +1,13 @@
 """A client for a server's JSON sockets, which resumes its call when the link drops."""
 
+import asyncio
 import contextlib
 import json
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
@@ -13,6 +15,8 @@ from websockets.sync.client import ClientConnection, connect
 from websockets.typing import Subprotocol
 
 from antiphon.core.errors import AntiphonError, BusyError, InputError, ModelError
+from antiphon.frontend.waiting import Condition
+from antiphon.library.threads import in_thread
 
 _OPEN_S, _PING_S, _RETRY_S = 5, 5, 0.25
 _ACK_EVERY = 10
@@ -23,13 +27,15 @@ _DONE, _REFUSED, _TOO_LARGE, _BUSY = 1000, 1008, 1009, 1013
 class Connection:
     """Sends events as dicts, and gives the server's as dicts, or as bytes where they are binary.
 
-    One thread may send while another receives.
+    One thread or task may send while another receives.
     """
 
     def __init__(self, url: str, *, api_key: str | None = None) -> None:
         self._url = url + ("&" if "?" in url else "?")
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._changed, self._sending = threading.Condition(), threading.Lock()
+        self._changed, self._sending = Condition(), threading.Lock()
+        # A socket's write may block, so tasks leave it to threads. A send may be waiting for an acknowledgement to go.
+        self._sender, self._acknowledger = (ThreadPoolExecutor(1, "antiphon-connection") for _ in range(2))
         self._unacknowledged: deque[str] = deque()
         self._inbox: deque[tuple[dict[str, Any] | bytes, int]] = deque()  # with sizes
         self._acknowledged = self._unacknowledged_bytes = self._received = self._untold = self._untold_bytes = 0
@@ -44,20 +50,83 @@ class Connection:
             raise kind(f"cannot connect to the server: {error}") from None
         threading.Thread(target=self._run, name="antiphon-connection", daemon=True).start()
 
+    @classmethod
+    async def aopen(cls, url: str, *, api_key: str | None = None) -> Self:
+        """The constructor, for asyncio."""
+        opening = in_thread(lambda: cls(url, api_key=api_key), "antiphon-connection")
+        try:
+            return await asyncio.wrap_future(opening)
+        except asyncio.CancelledError:
+            in_thread(lambda: opening.result().close(), "antiphon-connection")
+            raise
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
     def __iter__(self) -> Iterator[dict[str, Any] | bytes]:
         return iter(self.receive, None)
 
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> dict[str, Any] | bytes:
+        if (event := await self.areceive()) is None:
+            raise StopAsyncIteration
+        return event
+
     def send(self, event: Mapping[str, Any]) -> None:
         """Waits while the server is a window behind, as it is during a long drop."""
+        self._send(json.dumps(event))
+
+    async def asend(self, event: Mapping[str, Any]) -> None:
+        """`send` for asyncio. If it is cancelled, the event is sent whole or not at all."""
         frame = json.dumps(event)
+        await self._changed.until(self._has_room)
+        await asyncio.wrap_future(self._sender.submit(self._send, frame))
+
+    def receive(self, timeout_s: float | None = None) -> dict[str, Any] | bytes | None:
+        """None once the call has ended well. Raises its error after the last event, or `TimeoutError`."""
         with self._changed:
-            self._changed.wait_for(lambda: self._is_over or self._unacknowledged_bytes < self._terms["window_bytes"])
+            if not self._changed.wait_for(self._has_news, timeout_s):
+                raise TimeoutError(f"no event came within {timeout_s} s")
+            event, taken = self._next()
+        if taken:
+            self._tell(taken)
+        return event
+
+    async def areceive(self, timeout_s: float | None = None) -> dict[str, Any] | bytes | None:
+        """`receive` for asyncio. Cancelling it loses no event."""
+        async with asyncio.timeout(timeout_s):
+            event, taken = await self._changed.until(lambda: self._next() if self._has_news() else None)
+        if taken:
+            self._acknowledger.submit(self._tell, taken)
+        return event
+
+    def close(self) -> None:
+        self._end(None)
+        self._socket.close()
+
+    async def aclose(self) -> None:
+        await asyncio.wrap_future(in_thread(self.close, "antiphon-connection"))
+
+    def _has_room(self) -> bool:
+        return self._is_over or self._unacknowledged_bytes < self._terms["window_bytes"]
+
+    def _has_news(self) -> bool:
+        return self._is_over or bool(self._inbox)
+
+    def _send(self, frame: str) -> None:
+        with self._changed:
+            self._changed.wait_for(self._has_room)
             if self._is_over:
                 raise self._error or InputError("the call has ended, and takes no more events")
         with self._sending:
@@ -67,27 +136,22 @@ class Connection:
             with contextlib.suppress(ConnectionClosed):  # the next socket sends it
                 self._socket.send(frame)
 
-    def receive(self, timeout_s: float | None = None) -> dict[str, Any] | bytes | None:
-        """None once the call has ended well. Raises its error after the last event, or `TimeoutError`."""
-        with self._changed:
-            if not self._changed.wait_for(lambda: self._inbox or self._is_over, timeout_s):
-                raise TimeoutError(f"no event came within {timeout_s} s")
-            if not self._inbox:
-                if self._error:
-                    raise self._error
-                return None
-            event, size_bytes = self._inbox.popleft()
-            self._untold, self._untold_bytes = self._untold + 1, self._untold_bytes + size_bytes
-            if self._untold < _ACK_EVERY and self._untold_bytes < self._terms["window_bytes"] // 4:
-                return event
-            taken, self._untold, self._untold_bytes = self._received - len(self._inbox), 0, 0
+    def _next(self) -> tuple[dict[str, Any] | bytes | None, int]:
+        """With the count of all that were taken, if it is time to tell the server."""
+        if not self._inbox:
+            if self._error:
+                raise self._error
+            return None, 0
+        event, size_bytes = self._inbox.popleft()
+        self._untold, self._untold_bytes = self._untold + 1, self._untold_bytes + size_bytes
+        if self._untold < _ACK_EVERY and self._untold_bytes < self._terms["window_bytes"] // 4:
+            return event, 0
+        self._untold = self._untold_bytes = 0
+        return event, self._received - len(self._inbox)
+
+    def _tell(self, taken: int) -> None:
         with contextlib.suppress(ConnectionClosed):
             self._socket.send(json.dumps({"type": "resume.ack", "received": taken}))
-        return event
-
-    def close(self) -> None:
-        self._end(None)
-        self._socket.close()
 
     def _open(self) -> ClientConnection:
         protocols = ["realtime", *([f"antiphon-resume.{self._terms['token']}"] if self._terms else [])]

@@ -4,7 +4,7 @@ import atexit
 import os
 import threading
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from antiphon import registry
+from antiphon.agent.agenda import Cue
 from antiphon.agent.cascade import CascadeOptions
 from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyOptions
 from antiphon.audio.decode import AudioReader, Source
@@ -36,7 +37,11 @@ from antiphon.frontend.client import EngineClient
 from antiphon.frontend.endpoint.settings import ChatEndpoint, ExtraBody
 from antiphon.frontend.speech import SpeechSession, check_said
 from antiphon.frontend.voices import VoiceStore
+from antiphon.library.conversation import Conversation, checked_text
+from antiphon.library.functions import functions_of, offered
+from antiphon.library.messages import entries_of
 from antiphon.library.stream import DuplexStream, Stream
+from antiphon.library.threads import awaitable
 from antiphon.sessions import CASCADE, Sessions
 from antiphon.sessions.config import EngineConfig, ModelName, ModelSource
 from antiphon.sessions.files import Progress, run_file
@@ -110,6 +115,12 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
     def open_transcription(
         self,
         *,
@@ -157,15 +168,27 @@ class Engine:
         turn_silence_ms: int | None = 500,
         eagerness: Eagerness | None = None,
         keywords: Sequence[str] = (),
-    ) -> Stream:
+        tools: Iterable[Callable[..., object]] = (),
+        tool_timeout_s: float = 30,
+        greeting: str | None = None,
+        history: Iterable[Mapping[str, Any]] = (),
+    ) -> Conversation:
         """Audio in. Out: a transcription's events, and `ReplyStarted`, `ReplyDelta`s, `Audio` and `ReplyEnded`."""
+        check_range("tool_timeout_s", tool_timeout_s, 0.001, 86_400)
+        functions, entries = functions_of(tools), list(entries_of(history))
+        script = checked_text("the greeting", greeting) if greeting else None
         asr = TranscribeOptions(
             language=language, turn_silence_ms=turn_silence_ms, eagerness=eagerness, keywords=keywords
         )
         self._load(*CASCADE)
         speaker = with_voice(SpeakOptions(seed=seed), self._sessions, voice)
-        reply = ReplyOptions(prompt, ChatOptions(temperature, seed=seed), speaker)
-        return Stream(self._sessions.converse(CascadeOptions(asr, reply), AudioFormat(sample_rate)))
+        reply = ReplyOptions(prompt, ChatOptions(temperature, seed=seed), speaker, tools=offered(functions))
+        session = self._sessions.converse(CascadeOptions(asr, reply, awaits_results=True), AudioFormat(sample_rate))
+        for entry in entries:
+            session.history.add(entry)
+        if script:
+            session.cue(Cue(script))
+        return Conversation(session, functions, tool_timeout_s)
 
     def open_duplex(
         self,
@@ -270,6 +293,21 @@ class Engine:
             events = run_file(reader, session, progress, tail_s)
         audio = _joined(events, model.sample_rate)
         return Reply("", audio.text.strip(), audio)
+
+    # For asyncio. Opening a stream blocks too, while its model loads or a voice's recording is read.
+    aload = awaitable(load)
+    aclose = awaitable(close)
+    aopen_transcription = awaitable(open_transcription)
+    aopen_speech = awaitable(open_speech)
+    aopen_conversation = awaitable(open_conversation)
+    aopen_duplex = awaitable(open_duplex)
+    aopen_encoder = awaitable(open_encoder)
+    aopen_decoder = awaitable(open_decoder)
+    aencode = awaitable(encode)
+    adecode = awaitable(decode)
+    atranscribe = awaitable(transcribe)
+    aspeak = awaitable(speak)
+    aconverse = awaitable(converse)
 
     def _answer(
         self,

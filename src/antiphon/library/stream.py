@@ -1,8 +1,10 @@
 """The one shape of all three jobs: push input, iterate events, finish or cancel."""
 
+import asyncio
 import threading
+import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Self
 
@@ -12,6 +14,7 @@ from antiphon.core.events import Event, Internal
 from antiphon.core.inputs import Flush
 from antiphon.frontend.duplex import DuplexSession
 from antiphon.frontend.session import Session
+from antiphon.library.threads import in_thread
 
 
 class Stream:
@@ -37,7 +40,7 @@ class Stream:
         self._session.push(data)
 
     async def apush(self, data: ArrayLike | bytes | str) -> None:
-        """`push` for asyncio. No other method waits, so the rest serve both."""
+        """`push` for asyncio."""
         await self._session.apush(data)
 
     def flush(self) -> None:
@@ -53,37 +56,58 @@ class Stream:
         """Ends the stream at once and frees its slot. No further event is delivered."""
         self._session.cancel()
 
-    def __iter__(self) -> Iterator[Event]:
-        yield from (event for event in self._session.events() if not isinstance(event, Internal))
+    def receive(self, timeout_s: float | None = None) -> Event | None:
+        """The next event, or None once they have ended. After a `TimeoutError` the stream goes on."""
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        while isinstance(event := self._session.receive(deadline and deadline - time.monotonic()), Internal):
+            self._note(event, None)
+        return event
 
-    async def __aiter__(self) -> AsyncIterator[Event]:
-        while (event := await self._session.next_event()) is not None:
-            if not isinstance(event, Internal):
-                yield event
+    async def areceive(self, timeout_s: float | None = None) -> Event | None:
+        """`receive` for asyncio. Cancelling it loses no event."""
+        async with asyncio.timeout(timeout_s):
+            while isinstance(event := await self._session.next_event(), Internal):
+                self._note(event, asyncio.get_running_loop())
+        return event
+
+    def __iter__(self) -> Iterator[Event]:
+        return iter(self.receive, None)
+
+    def __aiter__(self) -> Self:
+        return self  # a generator would end when a wait for it timed out
+
+    async def __anext__(self) -> Event:
+        if (event := await self.areceive()) is None:
+            raise StopAsyncIteration
+        return event
 
     def on_event(self, callback: Callable[[Event], object]) -> Future[None]:
         """Calls `callback` with each event on a thread of its own. The future tells of the end, or of the error."""
-        ended: Future[None] = Future()
-        ended.set_running_or_notify_cancel()
 
         def deliver() -> None:
             try:
                 for event in self:
                     callback(event)
-            except BaseException as error:
+            except BaseException:
                 self.cancel()
-                ended.set_exception(error)
-            else:
-                ended.set_result(None)
+                raise
 
-        threading.Thread(target=deliver, name="antiphon-events", daemon=True).start()
-        return ended
+        return in_thread(deliver, "antiphon-events")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.cancel()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.cancel()
+
+    def _note(self, event: Internal, loop: asyncio.AbstractEventLoop | None) -> None:
+        """The reader has passed an event that it is not shown. `loop` is its own, if it has one."""
 
 
 def _abandon_soon(session: Session) -> None:

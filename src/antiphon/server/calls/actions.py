@@ -2,17 +2,18 @@
 
 import asyncio
 import contextlib
-import json
 import time
+from functools import partial
 from typing import TYPE_CHECKING
 
 import httpx
 
+from antiphon.agent.tools import ToolError, run_tool
 from antiphon.core.errors import InputError
 from antiphon.server.calls.agent_file import END_CALL, Agent
 from antiphon.server.calls.cascade import SCRIPTED, CascadeHandler
 from antiphon.server.calls.line import FRAME_S
-from antiphon.server.calls.tools import ToolError, run_tool
+from antiphon.server.calls.tools import post
 from antiphon.server.metrics import log_event
 from antiphon.server.protocol import Json
 from antiphon.server.tasks import first_of
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from antiphon.server.calls.call import Call
 
 _KEY_PAUSE_S, _MAX_KEYS = 1.5, 64
-_MAX_ROUNDS = 8  # of tool calls with no word from the caller
 _LATE_PLAYBACK_S = 3
 
 
@@ -30,13 +30,11 @@ class Actions:
         self._call, self._handler, self._agent, self._http = call, handler, agent, http
         self._done: asyncio.Queue[Json] = asyncio.Queue()  # responses
         self._keys: asyncio.Queue[str] = asyncio.Queue(4 * _MAX_KEYS)
-        self._responses = self._rounds = 0
+        self._rounds = 0
         self._served_ids: set[str] = set()
 
     def note(self, event: Json) -> None:
         match event:
-            case {"type": "response.created", "response": {"conversation_id": str()}}:
-                self._responses += 1
             case {"type": "response.done", "response": {"conversation_id": str()} as response}:
                 self._done.put_nowait(response)
             case {"type": "conversation.item.added", "item": {"role": "user"}}:
@@ -64,8 +62,7 @@ class Actions:
 
     async def run(self) -> None:
         """Until the agent hangs up."""
-        if self._agent.greeting.strip():
-            self._handler.say(self._agent.greeting)
+        self._handler.say(self._agent.greeting)
         await first_of(self._act(), self._pass_on_keys())
 
     def _is_served(self, item: Json) -> bool:
@@ -76,7 +73,7 @@ class Actions:
             response = await self._done.get()
             calls = [item for item in response["output"] if item["type"] == "function_call"]
             if response["status"] == "failed" and response["metadata"] != SCRIPTED:
-                await self._apologise()
+                self._handler.say(self._agent.apology)
             if not (served := [item for item in calls if self._is_served(item)]):
                 continue
             self._rounds += 1
@@ -88,21 +85,19 @@ class Actions:
             for item in endings:
                 await self._add_result(item, "The call goes on, since the caller may need more.")
             if not all(succeeded):
-                await self._apologise()
+                self._handler.say(self._agent.apology)
             elif len(served) == len(calls) and not endings:  # or else the client asks, once it has run its own
-                await self._reply()
+                self._handler.reply()
 
     async def _run(self, item: Json) -> bool:
         tool = next((tool for tool in self._agent.tools if tool.name == item["name"]), None)
+        runner = partial(post, self._http, tool, self._call.describe()) if tool and self._http else None
         try:
-            if tool is None or self._http is None:
-                raise ToolError("there is no such tool")
-            if self._rounds > _MAX_ROUNDS:
-                raise ToolError(f"tools were called more than {_MAX_ROUNDS} times in a row")
-            await self._add_result(item, await run_tool(self._http, tool, item["arguments"], self._call.describe()))
+            result = await run_tool(runner, item["arguments"], self._rounds, tool.timeout_s if tool else None)
+            await self._add_result(item, result)
         except ToolError as error:
             log_event("tool_failed", call=self._call.id, tool=tool and tool.name, cause=str(error))
-            await self._add_result(item, json.dumps({"error": str(error)}))
+            await self._add_result(item, error.result)
             return False
         return True
 
@@ -125,7 +120,7 @@ class Actions:
             await self._add({"type": "message", "role": "user", "content": content})
             vad = self._handler.settings.audio.input.turn_detection
             if vad and vad.create_response:
-                await self._reply()
+                self._handler.reply()
 
     async def _add_result(self, item: Json, output: str) -> None:
         await self._add({"type": "function_call_output", "call_id": item["call_id"], "output": output})
@@ -133,19 +128,3 @@ class Actions:
     async def _add(self, item: Json) -> None:
         with contextlib.suppress(InputError):  # a client has deleted the call that it answers
             await self._call.handle({"type": "conversation.item.create", "item": item})
-
-    async def _reply(self) -> None:
-        """Unless a reply that knew all this began while it waited."""
-        responses = self._responses
-        await self._until_free()
-        if self._responses == responses:
-            self._handler.reply()
-
-    async def _apologise(self) -> None:
-        await self._until_free()
-        if self._agent.apology.strip():
-            self._handler.say(self._agent.apology)
-
-    async def _until_free(self) -> None:
-        while self._handler.is_busy:
-            await asyncio.sleep(FRAME_S)

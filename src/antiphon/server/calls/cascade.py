@@ -1,8 +1,8 @@
 """A Realtime session whose audio comes from a line."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
+from antiphon.agent.agenda import Cue
 from antiphon.agent.cascade import CascadeOptions
 from antiphon.agent.history import Entry
 from antiphon.audio.format import AudioFormat
@@ -39,11 +39,6 @@ class CascadeHandler(RealtimeHandler):
         vad = self.settings.audio.input.turn_detection
         return bool(vad and vad.interrupt_response)
 
-    @property
-    def is_busy(self) -> bool:
-        """Whether either side has the floor."""
-        return self._idle.is_in_turn or self._cascade.is_replying or not self._cascade.is_transcribed
-
     async def hear(self, audio: Audio) -> None:
         self._prompt_if_idle()
         await self._batch.push(audio)
@@ -53,11 +48,12 @@ class CascadeHandler(RealtimeHandler):
         return self._items.entry(item_id)
 
     def reply(self) -> None:
-        self._cascade.respond(self._cascade.options.reply)
+        """Once nobody has the floor, unless a reply that knew as much has begun by then."""
+        self._cascade.cue(Cue())
 
     def say(self, text: str) -> None:
-        label = Label(self.settings.audio.output.format.audio, SCRIPTED)
-        self._cascade.respond(replace(self._cascade.options.reply, script=text, label=label))
+        if text.strip():
+            self._cascade.cue(Cue(text, label=Label(self.settings.audio.output.format.audio, SCRIPTED)))
 
     def stop_reply(self) -> None:
         self._cascade.cancel_reply()

@@ -14,7 +14,11 @@ _MOVED = {
     "modalities": ("output_modalities",),
     "max_response_output_tokens": ("max_output_tokens",),
 }
-_FORMATS = {"pcm16": "audio/pcm", "g711_ulaw": "audio/pcmu", "g711_alaw": "audio/pcma"}
+_FORMATS = {
+    "pcm16": {"type": "audio/pcm", "rate": 24_000},
+    "g711_ulaw": {"type": "audio/pcmu"},
+    "g711_alaw": {"type": "audio/pcma"},
+}
 
 
 def renamed(settings: Any) -> Any:
@@ -31,7 +35,7 @@ def _converted(name: str, value: Any) -> Any:
     if name.endswith("_format") and value is not None:
         if not isinstance(value, str) or value not in _FORMATS:
             raise RequestError(f"{name} must be one of {', '.join(_FORMATS)}", param=name)
-        return {"type": _FORMATS[value]}
+        return _FORMATS[value]
     if name == "modalities" and isinstance(value, list) and "audio" in value:
         return ["audio"]  # which now implies its transcript
     if name == "turn_detection" and isinstance(value, dict):

@@ -26,6 +26,7 @@ from antiphon.sessions import CASCADE, Sessions
 
 SAMPLE_RATE = 24_000
 LAWS = {"audio/pcmu": g711.MU_LAW, "audio/pcma": g711.A_LAW}
+_PCM_RATES = SAMPLE_RATE, 16_000, 8000
 _MAX_TOOLS, _MAX_TOOLS_CHARS = 2048, 131_072
 _READ_ALOUD = re.compile(r"\s*read\b[^.]{0,80}\bverbatim\b", re.IGNORECASE)  # how openai-agents asks for speech
 _DELAY_MS = {"minimal": 400, "low": 600, "medium": 800, "high": 1500, "xhigh": 3000}
@@ -49,14 +50,16 @@ class Format(BaseModel):
 
     @model_validator(mode="after")
     def _check_rate(self) -> Self:
-        if self.rate not in (None, rate := self.audio.sample_rate):
-            raise ValueError(f"the rate of {self.type} is {rate}")
-        self.rate = rate
+        rates = (g711.SAMPLE_RATE,) if self.type in LAWS else _PCM_RATES
+        if self.rate not in (None, *rates):
+            raise ValueError(f"the rate of {self.type} is {' or '.join(map(str, rates))}")
+        self.rate = self.rate or rates[0]
         return self
 
     @property
     def audio(self) -> AudioFormat:
-        return AudioFormat(g711.SAMPLE_RATE, LAWS[self.type]) if self.type in LAWS else AudioFormat(SAMPLE_RATE)
+        assert self.rate is not None
+        return AudioFormat(self.rate, LAWS.get(self.type))
 
 
 class Label(NamedTuple):
@@ -147,14 +150,17 @@ class ResponseParams(SessionSettings):
     tool_choice: Any = None
     parallel_tool_calls: bool | None = None
     prompt: Unsupported = None
+    say: str | None = Field(default=None, min_length=1)  # exact words, for which OpenAI's protocol has no field
 
     _rename = model_validator(mode="before")(beta.renamed)
 
     def overrides(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"metadata", "conversation"}, exclude_none=True)
+        return self.model_dump(exclude={"metadata", "conversation", "say"}, exclude_none=True)
 
     def script(self) -> str | None:
-        """The text that is to be read aloud, if that is what the instructions ask for. No chat model is that exact."""
+        """The text that is to be read aloud, if `say` or the instructions ask for that. No chat model is that exact."""
+        if self.say:
+            return self.say
         texts = [item.text for item in self.input or () if isinstance(item, NewMessage) and item.role == "user"]
         return "\n".join(texts) if texts and _READ_ALOUD.match(self.instructions or "") else None
 
