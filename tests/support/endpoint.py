@@ -92,7 +92,7 @@ class ScriptedEndpoint(ThreadingHTTPServer):
 
     def reset(self):
         self.script, self.requests, self.hung_up = assistant, [], []
-        self.warm_up_script, self.warm_ups, self.ports = assistant, [], []
+        self.warm_up_script, self.warm_ups, self.ports, self.ids = assistant, [], [], []
 
     def handle_error(self, *_):
         """A client may reset an idle connection."""
@@ -116,6 +116,7 @@ class _Handler(BaseHTTPRequestHandler):
         is_warm_up = request["messages"][-1]["content"] == "Say OK."
         (server.warm_ups if is_warm_up else server.requests).append(request)
         server.ports.append(self.client_address[1])
+        server.ids.append(self.headers["x-request-id"])
         script = strict(server.warm_up_script if is_warm_up else server.script)
         answer = script(request) if self.path == "/v1/chat/completions" else Whole(404, "no such path")
         if self.headers["authorization"] != f"Bearer {KEY}":

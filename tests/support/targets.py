@@ -27,7 +27,9 @@ def gpu_arithmetic():
     """A target on the CPU whose products round as a GPU's do. Torch stands in for the interpreter, which is slow."""
 
     def low_bit_matmul(name, grid, x, levels, scales, out, rows, INT4, **_):
-        for own_levels, own_scales, own_out in zip(levels.split(256), scales.split(256), out.split(256, 1), strict=True):
+        for own_levels, own_scales, own_out in zip(
+            levels.split(256), scales.split(256), out.split(256, 1), strict=True
+        ):
             whole = own_levels.unflatten(1, (-1, 32 if INT4 else 64))
             whole = torch.stack([whole & 15, whole >> 4], dim=2).flatten(1, 2) if INT4 else whole
             weight = whole.float().sub_(8 if INT4 else 128).mul_(own_scales[:, :, None]).flatten(1)

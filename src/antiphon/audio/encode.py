@@ -12,6 +12,7 @@ from typing import IO, NamedTuple
 import av
 import numpy as np
 
+from antiphon.audio import g711
 from antiphon.audio.pcm import EMPTY, to_pcm16
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Samples
@@ -27,12 +28,15 @@ class Format(NamedTuple):
 FORMATS = {
     "wav": Format("audio/wav"),
     "pcm": Format("audio/pcm"),
+    "pcmu": Format("audio/PCMU"),
+    "pcma": Format("audio/PCMA"),
     "flac": Format("audio/flac", "flac", "flac"),
     "mp3": Format("audio/mpeg", "mp3", "libmp3lame", 64_000),
     "opus": Format("audio/ogg", "ogg", "libopus", 48_000),
     "aac": Format("audio/aac", "adts", "aac", 64_000),
 }
-_SUFFIXES = {f".{name}": name for name in FORMATS} | {".ogg": "opus"}
+G711 = {"pcmu": g711.MU_LAW, "pcma": g711.A_LAW}
+_SUFFIXES = {f".{name}": name for name in FORMATS if name not in G711} | {".ogg": "opus"}
 _UNKNOWN_BYTES = 0xFFFFFFFF
 
 
@@ -51,7 +55,7 @@ class Encoder:
             rate = 48_000 if format_name == "opus" else sample_rate
             track = self._media.add_stream(chosen.codec, rate=rate, layout="mono")
             assert isinstance(track, av.AudioStream)
-            track.codec_context.bit_rate = chosen.bits_per_s
+            track.codec_context.bit_rate = min(chosen.bits_per_s, 4 * rate)
             self._track = track
         elif format_name == "wav":
             file.write(self._wav_header(_UNKNOWN_BYTES))
@@ -59,7 +63,7 @@ class Encoder:
     def write(self, samples: Samples) -> None:
         pcm = to_pcm16(samples)
         if self._track is None:
-            self._file.write(pcm)
+            self._file.write(G711[self._name].encode(samples) if self._name in G711 else pcm)
         elif samples.size:
             frame = av.AudioFrame.from_ndarray(np.frombuffer(pcm, "<i2")[None], "s16", "mono")
             frame.sample_rate, frame.pts = self._rate, self._count

@@ -3,36 +3,38 @@
 import errno
 import os
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
-from antiphon import registry
-from antiphon.cli import console, jobs, measure, variables, voices
+from antiphon.cli import console, jobs, measure, store, variables, voices
+from antiphon.cli.configured import Configured
 from antiphon.cli.serve import serve
-from antiphon.core.errors import AntiphonError, ModelError
-from antiphon.registry import DEFAULTS
+from antiphon.core.errors import AntiphonError
 
 app = typer.Typer(help="A real-time speech engine and server.", add_completion=False, pretty_exceptions_enable=False)
-for job in (jobs.transcribe, jobs.speak, jobs.converse, serve):
-    app.command()(job)
+Configured.add(app, jobs.converse)
+for command in (jobs.transcribe, jobs.speak):
+    app.command()(command)
+Configured.add(app, store.pull)
+Configured.add(app, serve)
+for command in (store.models, *measure.COMMANDS):
+    app.command()(command)
 app.add_typer(voices.app, name="voices")
 
 
-@app.command()
-def models() -> None:
-    """List the short model names. A hub id, a Piper voice's name or a folder works too."""
-    for name, (role, source) in registry.SHORT_NAMES.items():
-        notes = ["default"] if DEFAULTS.get(role) == name else []
-        try:
-            registry.locate(name, download=False)
-            notes.append("downloaded")
-        except ModelError:
-            pass
-        print(f"{name:<24}{registry.JOBS[role]:<12}{source:<38}{', '.join(notes)}".rstrip())
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"antiphon {version('antiphon')}")
+        raise typer.Exit
 
 
-for command in measure.COMMANDS:
-    app.command()(command)
+@app.callback()
+def _root(
+    _: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from antiphon.cli import flags
 from antiphon.cli.flags import flag
 from antiphon.core.errors import InputError
+from antiphon.core.logs import Level, set_up_log
 
 
 def _port(name: str, purpose: str) -> Any:
@@ -60,6 +61,7 @@ def serve(
         int | None, flag("max-replicas", "Add replicas as calls need them, up to this.", min=1)
     ] = None,
     ray_address: Annotated[str | None, flag("ray-address", "Join this Ray cluster, in place of starting one.")] = None,
+    log_level: Annotated[Level, flag("log-level", "The least that is logged.")] = "info",
     **config: Any,
 ) -> None:
     """Serve the models over HTTP and WebSocket. The model "none" switches a role off."""
@@ -69,6 +71,7 @@ def serve(
     from antiphon.server.service import Service
     from antiphon.server.settings import ServerSettings
 
+    set_up_log(log_level)
     given: dict[str, Any] = config | {"allow_slow": allow_slow, "max_streams": max_streams, "api_key": api_key}
     given |= {"allow_no_key": allow_no_key, "allow_origin": tuple(allow_origin or ()), "limit": tuple(limit or ())}
     given |= {"agent": agent and agent.absolute(), "record": record and record.absolute()}

@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from antiphon.core.folders import CACHE_VARIABLE, TURN_MODEL_VARIABLE
@@ -17,8 +17,18 @@ def warnings_about_unknown(root: Any) -> Iterator[str]:
     known = {name.removeprefix(_PREFIX) for name in {*_variables(root), *_WITHOUT_FLAGS}}
     for name in sorted(name for name in os.environ if name.upper().startswith(_PREFIX)):
         if name.removeprefix(_PREFIX) not in known:
-            nearest = difflib.get_close_matches(name.upper().removeprefix(_PREFIX), known, 1, cutoff=0)[0]
+            nearest = nearest_to(name.upper().removeprefix(_PREFIX), known)
             yield f"the variable {name} is not known and has no effect; did you mean {_PREFIX}{nearest}?"
+
+
+def nearest_to(wrong: str, known: Iterable[str]) -> str:
+    """The letters count in any order too, since two that were swapped is the commonest slip."""
+
+    def likeness(name: str) -> float:
+        matcher = difflib.SequenceMatcher(None, wrong, name)
+        return matcher.ratio() + matcher.quick_ratio() + (sorted(wrong) == sorted(name))
+
+    return max(sorted(known), key=likeness)
 
 
 def with_their_names(message: str, root: Any, arguments: Sequence[str]) -> str:

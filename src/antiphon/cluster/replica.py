@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import logging
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,6 +15,7 @@ from antiphon.cluster.head_store import SHARE_EVERY_S, MirroredVoices, SharedMet
 from antiphon.cluster.intake import Intake
 from antiphon.cluster.scaling import FULLNESS
 from antiphon.core.errors import AudioWarning, BusyError, ModelError
+from antiphon.core.logs import set_up_log
 from antiphon.server.app import create_app
 from antiphon.server.routes import route_of
 from antiphon.server.service import Service
@@ -27,8 +27,7 @@ _COPY_S = 60
 class Replica:
     async def __init__(self, settings: ServerSettings, head_store: Any) -> None:  # type: ignore[misc]
         """Ray counts it as running once this returns, so an update retires no replica before its successor is warm."""
-        logging.basicConfig(format="%(message)s")
-        logging.getLogger("antiphon").setLevel(logging.INFO)
+        set_up_log()
         warnings.simplefilter("ignore", AudioWarning)  # the client is told, in a header
         name = serve.get_replica_context().replica_id.unique_id
         self._voices, self._metrics = MirroredVoices(head_store), SharedMetrics(head_store, name)

@@ -161,6 +161,7 @@ class SpeakOptions:
     steps: int = 10
     model: str | None = None  # None: whichever has the voice
     language: str | None = None  # of the text. It chooses the voice, unless one is named
+    pronunciations: str = field(default="", repr=False)  # from `read_pronunciations`; the catalogue fills it in
 
     def __post_init__(self) -> None:
         check_range("speed", self.speed, 0.25, 4)

@@ -45,8 +45,8 @@ class Voice(NamedTuple):
 class Catalogue:
     """The first model of a role is its default. Any thread may read it."""
 
-    def __init__(self, aliases: Mapping[str, str] | None = None) -> None:
-        self.aliases = dict(aliases or {})
+    def __init__(self, aliases: Mapping[str, str] | None = None, pronunciations: str = "") -> None:
+        self.aliases, self.pronunciations = dict(aliases or {}), pronunciations
         self.models: dict[str, ModelInfo] = {}  # by key
 
     def add(self, model: ModelInfo) -> None:
@@ -72,8 +72,8 @@ class Catalogue:
     def settle(self, options: OwnOptions) -> tuple[ModelInfo, OwnOptions]:
         """The model that they mean, and the options in its own spelling; or an `InputError`."""
         if isinstance(options, SpeakOptions):
-            model, voice, _ = self._voice(options)
-            return model, checked(replace(options, voice=voice), model)
+            model, voice, _ = self.voice_for(options)
+            return model, checked(replace(options, voice=voice, pronunciations=self.pronunciations), model)
         model = self.model(_ROLES[type(options)], getattr(options, "model", None))
         return model, checked(options, model)
 
@@ -82,8 +82,10 @@ class Catalogue:
         each = [_voices_of(own) for own in self._speakers(model)]
         return [voice for row in zip_longest(*each) for voice in row if voice]
 
-    def voice_languages(self) -> set[str]:
-        return {voice.language for voice in self.voices() if voice.language}
+    def languages_spoken(self) -> set[str]:
+        return {
+            own for voice in self.voices() for own in ([voice.language] if voice.language else voice.model.languages)
+        }
 
     def check_aliases(self, saved: VoiceStore) -> None:
         for alias, target in self.aliases.items():
@@ -91,10 +93,7 @@ class Catalogue:
             if not is_voice and not any(_source(model.name) == _source(target) for model in self.of()):
                 raise InputError(f"the alias {alias} stands for {target!r}, which is no loaded model or voice")
 
-    def _speakers(self, model: str | None) -> list[ModelInfo]:
-        return [named] if (named := self.named(model, "tts")) else self.of("tts")
-
-    def _voice(self, options: SpeakOptions) -> Voice:
+    def voice_for(self, options: SpeakOptions) -> Voice:
         default, models = self.model("tts", options.model), self._speakers(options.model)
         asked, language = options.voice, language_code(options.language, NAMES)
         name = self.aliases.get(asked or "", asked)
@@ -102,7 +101,7 @@ class Catalogue:
             return Voice(next((model for model in models if model.clip_rate), default), None)
         is_general = asked in (None, "default", *OPENAI_VOICES)
         if name and (own := self._own_voice(name, models)):
-            is_foreign = language and own.language not in (None, language) and language in self.voice_languages()
+            is_foreign = language and own.language not in (None, language) and language in self.languages_spoken()
             if not (is_foreign and is_general and name != asked):
                 return own
         if not is_general:
@@ -112,10 +111,14 @@ class Catalogue:
             raise InputError(f"{start} {listed or 'the saved ones, which `antiphon voices list` names'}")
         return _stand_in(asked, self.voices(options.model), language)
 
+    def _speakers(self, model: str | None) -> list[ModelInfo]:
+        return [named] if (named := self.named(model, "tts")) else self.of("tts")
+
     def _own_voice(self, name: str, models: list[ModelInfo]) -> Voice | None:
         for model in models:
             if _has_voice(model, name):
-                return Voice(model, name, next((own.language for own in _voices_of(model) if own.name == name), None))
+                first = name if name in model.voices else next(iter(parse_blend(name)))
+                return next(own for own in _voices_of(model) if own.name == first)._replace(name=name)
         return next((_voices_of(model)[0] for model in models if model.name == name), None)
 
 

@@ -4,7 +4,7 @@ import contextvars
 import itertools
 import logging
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from antiphon.core.errors import AntiphonError, BusyError, InputError, ModelError, as_antiphon_error
@@ -47,12 +47,12 @@ class EngineClient:
         start: Callable[[Deliver, Fail], Backend],
         admission: Admission,
         voices: VoiceStore | None = None,
-        aliases: Mapping[str, str] | None = None,
+        catalogue: Catalogue | None = None,
     ) -> None:
         self.voices = voices or VoiceStore()
         self.has_leaked = False
         self._lock = threading.RLock()  # guards all front-end state; nothing waits or computes at length under it
-        self.catalogue = Catalogue(aliases)
+        self.catalogue = catalogue or Catalogue()
         self.error: AntiphonError | None = None  # why the engine is gone
         self.admission = admission
         self._channels: dict[int, Channel] = {}

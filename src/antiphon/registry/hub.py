@@ -50,6 +50,18 @@ def fetch_checkpoint(repo: str, download: bool, approve: Callable[[Path], Sequen
     return folder
 
 
+def cached_files() -> dict[str, list[Path]]:
+    """By repo."""
+    try:
+        repos = huggingface_hub.scan_cache_dir().repos
+    except errors.CacheNotFound:
+        return {}
+    return {
+        repo.repo_id: sorted(file.file_path for revision in repo.revisions for file in revision.files)
+        for repo in sorted(repos, key=lambda repo: repo.repo_id)
+    }
+
+
 def _download_matching(repo: str, names: list[str], patterns: list[str], folder: Path | None = None) -> Path | None:
     """All from the first file's commit. `snapshot_download` asks for the newest, which a mirror may not hold yet."""
     for name in (name for pattern in patterns for name in fnmatch.filter(names, pattern) if "/" not in name):
@@ -103,7 +115,8 @@ def _explaining(what: str) -> Iterator[None]:
 
 def _explained(what: str, error: Exception) -> ModelError:
     if isinstance(error, errors.GatedRepoError):
-        why = "it is gated; accept its terms on huggingface.co and set HF_TOKEN"
+        page = f"https://huggingface.co/{'/'.join(what.split('/')[:2])}"
+        why = f"it is gated; accept its licence at {page}, then run `hf auth login` or set HF_TOKEN"
     elif isinstance(error, errors.RepositoryNotFoundError | errors.RemoteEntryNotFoundError):
         why = "it is neither a folder here nor a model on the hub; check the name, or set HF_TOKEN if it is private"
     elif isinstance(error, OSError) and error.strerror:

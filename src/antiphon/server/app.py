@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from antiphon.core.errors import AntiphonError, BusyError
+from antiphon.core.request_id import HEADER
 from antiphon.server.auth.access import Access
 from antiphon.server.errors import RequestError, error_response, from_validation
 from antiphon.server.file_queue import FileQueue
@@ -20,6 +21,7 @@ from antiphon.server.routes import ROUTES, methods_of
 from antiphon.server.service import Service
 from antiphon.server.transport import websocket
 from antiphon.server.transport.guard import Guard
+from antiphon.server.transport.ids import RequestIds
 from antiphon.server.transport.resume import HeldCalls
 
 _CLIENT_LEFT = 499
@@ -29,7 +31,7 @@ class _Cors:
     """A page with a client secret may be anywhere, and its WebRTC offer is a request. The guard still checks that."""
 
     def __init__(self, app: ASGIApp, origins: list[str]) -> None:
-        shown = ["Antiphon-Warning", "Location", "Retry-After"]
+        shown = ["Antiphon-Warning", "Location", "Retry-After", HEADER]
         cors = partial(CORSMiddleware, app, allow_methods=["*"], allow_headers=["*"], expose_headers=shown)
         self._listed, self._any = cors(allow_origins=origins) if origins else app, cors(allow_origins=["*"])
 
@@ -45,6 +47,7 @@ def create_app(service: Service, access: Access, replica: str = "", network: Net
     app.state.access, app.state.network = access, network
     app.add_middleware(Guard, service=service, access=access)
     app.add_middleware(_Cors, origins=access.origins)
+    app.add_middleware(RequestIds)
     for route in ROUTES:
         if route.method != "WebSocket":
             app.add_api_route(route.path, route.serve, methods=methods_of(route))

@@ -1,13 +1,13 @@
 """What an operator sees: Prometheus metrics, and a log line for each stream. Neither holds what anyone said."""
 
 import bisect
-import json
+import contextvars
 import logging
 import secrets
 import time
 from collections import deque
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from importlib.metadata import version
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
@@ -41,6 +41,7 @@ class Metrics:
         def histogram(name: str, help: str, buckets: Sequence[float], *labels: str) -> Histogram:
             return Histogram(name, help, labels, "antiphon", registry=registry, buckets=buckets)
 
+        gauge("info", "Always 1.", "version").labels(version("antiphon")).set(1)
         self.live = gauge("streams_live", "Open streams.", "model")
         self.capacity = gauge("capacity", "Live streams of this kind that would be admitted with no others.", "job")
         self.load = gauge("load", "The share of the busiest device's time that live streams have been promised.")
@@ -74,7 +75,7 @@ class Metrics:
 class StreamWatcher(Watcher):
     def __init__(self, metrics: Metrics, route: str) -> None:
         self._metrics, self._route, self._id = metrics, route, f"stream_{secrets.token_hex(6)}"
-        self._started = time.monotonic()
+        self._started, self._context = time.monotonic(), contextvars.copy_context()  # it logs from other threads too
         self._models: Sequence[ModelInfo] = ()
         self._is_live = self._is_speaking = False
         self._asked: float | None = None  # when the audio that is awaited was asked for
@@ -150,11 +151,13 @@ class StreamWatcher(Watcher):
                 self._metrics.word_lag_s.labels(self._models[0].name).observe(max(0, lag_s))
 
     def _log(self, event: str, **fields: object) -> None:
-        log_event(event, stream=self._id, route=self._route, **fields)
+        self._context.copy().run(log_event, event, stream=self._id, route=self._route, **fields)
 
 
 def log_event(event: str, **fields: object) -> None:
-    log.info("%s", json.dumps({"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "event": event, **fields}))
+    """The log writes it as JSON."""
+    is_trouble = event.endswith(("refused", "failed")) or fields.get("outcome") in ("model_error", "server_busy")
+    log.log(logging.WARNING if is_trouble else logging.INFO, {"event": event, **fields})
 
 
 def _letters(text: str) -> int:

@@ -12,7 +12,9 @@ import psutil
 
 from antiphon.core.errors import AntiphonError, BusyError, ModelError
 from antiphon.core.model import ModelInfo, Role
+from antiphon.core.request_id import identified, request_id
 from antiphon.frontend.admission import Admission
+from antiphon.frontend.catalogue import Catalogue
 from antiphon.frontend.client import EngineClient
 from antiphon.frontend.endpoint.settings import ChatEndpoint
 from antiphon.frontend.session import new_watcher
@@ -22,6 +24,7 @@ from antiphon.server.metrics import Metrics, StreamWatcher
 from antiphon.server.settings import ServerSettings
 from antiphon.sessions import CASCADE, Sessions
 from antiphon.sessions.config import ModelSource
+from antiphon.text.language import identifier
 from antiphon.worker.host import Deliver, Fail
 from antiphon.worker.process import Worker
 
@@ -57,6 +60,7 @@ class Service:
         self.calls = Directory(settings, replica)
         self._settings, self._models = settings, {model: settings.source(*model) for model in settings.models}
         settings.warn_of_unused(self._models.values())
+        self._naming = settings.catalogue()  # read once, so that a changed file cannot keep a new worker out
         self._voices = voices or VoiceStore(settings.voices_dir)
         self.limits, self.metrics = settings.limits(), metrics or Metrics()
         self.capacity: dict[Job, int] = {}
@@ -78,7 +82,10 @@ class Service:
         while not self._stopping.is_set():
             admission = Admission(self._settings.allow_slow, self._settings.max_streams, expects_calls=True)
             self._client = client = EngineClient(
-                self._start_worker, admission, self._voices, self._settings.alias_table
+                self._start_worker,
+                admission,
+                self._voices,
+                Catalogue(self._naming.aliases, self._naming.pronunciations),
             )
             try:
                 for model, source in self._models.items():
@@ -86,6 +93,8 @@ class Service:
                         client.load(source, self._settings.settings(*model))
                 if not retry_s:  # only at start-up: a voice that is deleted later must not keep a new worker out
                     client.catalogue.check_aliases(self._voices)
+                    if len(client.catalogue.languages_spoken()) > 1:
+                        identifier()  # which takes too long for a request to wait for
                     asyncio.run(self.calls.check(Sessions(client)))
                 self._silent_s, retry_s = 0, 1
                 self._tell_capacity(client)
@@ -147,7 +156,8 @@ class Service:
         refusal = BusyError(f"the server has its limit of {limit} connections; try again shortly")
         self.connections += 1
         try:
-            yield refusal if self.connections > limit else None
+            with contextlib.nullcontext() if request_id.get() else identified():
+                yield refusal if self.connections > limit else None
         finally:
             self.connections -= 1
             new_watcher.reset(before)

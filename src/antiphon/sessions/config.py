@@ -12,7 +12,9 @@ from antiphon import registry
 from antiphon.core.errors import InputError
 from antiphon.core.model import Role
 from antiphon.core.settings import KVPrecision, ModelSettings, Precision
+from antiphon.frontend.catalogue import Catalogue
 from antiphon.frontend.endpoint.settings import ChatEndpoint, ExtraBody, endpoint_at
+from antiphon.text.pronunciations import read_pronunciations
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +27,7 @@ _FOR_EVERY_MODEL = (*_COMMON, "encoder_weights", "encoder_positions")
 _OF_ENDPOINT = ("llm_model", "llm_api_key", "llm_timeout_s", "llm_extra_body")
 _OF_SOURCE = ("source", *_OF_ENDPOINT)
 _OF_FAMILIES = dict.fromkeys(name for family in registry.FAMILIES.values() for name in family.extra_names)
-MODEL_KEYS = (*_COMMON, *_OF_FAMILIES, "device", *_OF_SOURCE)  # what one model can be given
+MODEL_KEYS = (*_COMMON, *_OF_FAMILIES, "device", "slots", *_OF_SOURCE)  # what one model can be given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,7 @@ class EngineConfig:
     llm_timeout_s: float = ChatEndpoint.timeout_s
     llm_extra_body: ExtraBody = field(default=None, repr=False)
     device: str = "auto"
+    gpu_memory_gb: float | None = None
     threads: int | None = None
     # These are defaults for every model that takes them.
     weights: Precision | None = None
@@ -50,6 +53,7 @@ class EngineConfig:
     # For one role or model: {"asr.weights": "f32"} or "asr.weights=f32".
     model_settings: Mapping[str, Any] | Sequence[str] = field(default=(), repr=False)
     aliases: Mapping[str, str] | Sequence[str] = ()  # of models and voices: {"nova": "af_bella"} or "nova=af_bella"
+    pronunciations: str | os.PathLike[str] | Mapping[str, str] | None = None
     voices_dir: str | os.PathLike[str] | None = None
     allow_slow: bool = False
     max_streams: int | None = None
@@ -64,17 +68,22 @@ class EngineConfig:
         """The default of each role that is not switched off."""
         return {role: names[0] for role in registry.JOBS if (names := _names(getattr(self, role)))}
 
-    @property
-    def alias_table(self) -> dict[str, str]:
+    def catalogue(self) -> Catalogue:
+        """An empty one, for the models to be loaded into."""
         if wrong := [name for name, target in _pairs(self.aliases) if not name or not target]:
             raise InputError(f"--alias takes NAME=MODEL or NAME=VOICE, such as nova=af_bella; not {wrong[0]!r}")
-        return dict(_pairs(self.aliases))
+        return Catalogue(dict(_pairs(self.aliases)), read_pronunciations(self.pronunciations))
+
+    def places(self) -> list[tuple[Role, str]]:
+        """The short name, hub id or folder of each model that runs here."""
+        places = [(role, self._place(role, name)) for role, name in self.models]
+        return [(role, place) for role, place in places if not _is_url(place)]
 
     def check(self) -> None:
         """Whatever can be refused before a download."""
         if crowded := [role for role in ("duplex", "codec") if len(_names(getattr(self, role))) > 1]:
             raise InputError(f"an engine has one {crowded[0]} model; only asr, llm and tts take several")
-        self.alias_table  # noqa: B018 (it checks them)
+        self.catalogue()
         for role in registry.JOBS:
             self.settings(role)
         for model in self.models:
@@ -83,13 +92,12 @@ class EngineConfig:
 
     def settings(self, role: Role | None = None, name: str | None = None) -> ModelSettings:
         """Without a name, those of the role's default. Without a role, those that every model gets."""
-        own = self._own(role, name or self.names.get(role, "")) if role else {}
-        given = self._defaults() | {key: value for key, value in own.items() if key not in _OF_SOURCE}
-        device, common = given.pop("device", self.device), {key: given.pop(key, None) for key in _COMMON}
-        for family in registry.FAMILIES.values():
-            if family.extra:
-                family.extra(**{key: given[key] for key in family.extra_names if key in given})
-        return ModelSettings(device, threads=self.threads, extra=given, **common)
+        if role is None:
+            return self._settings(None, "")
+        model = role, name or self.names.get(role, "")
+        after = self.models[self.models.index(model) + 1 :] if model in self.models else []
+        later = [(self._place(*own), self._settings(*own)) for own in after if not _is_url(self._place(*own))]
+        return replace(self._settings(*model), later=tuple(later))
 
     def source(self, role: Role, name: str | None = None) -> ModelSource:
         """Downloads the model if need be. Without a name, the role's default."""
@@ -104,6 +112,17 @@ class EngineConfig:
         given = [(own, key) for own, key in self._for_one_model() if key not in _OF_SOURCE and not _is_url(own)]
         for setting in unused + [".".join(pair) for pair in given if pair not in taken]:
             log.warning("the setting %s has no effect, since no loaded model takes it", setting)
+
+    def _settings(self, role: Role | None, name: str) -> ModelSettings:
+        own = self._own(role, name) if role else {}
+        given = self._defaults() | {key: value for key, value in own.items() if key not in _OF_SOURCE}
+        device, common = given.pop("device", self.device), {key: given.pop(key, None) for key in _COMMON}
+        slots = given.pop("slots", self.max_streams and self.max_streams + 1)  # the spare one is for a file
+        common |= {"slots": slots, "gpu_memory_gb": self.gpu_memory_gb}
+        for family in registry.FAMILIES.values():
+            if family.extra:
+                family.extra(**{key: given[key] for key in family.extra_names if key in given})
+        return ModelSettings(device, threads=self.threads, extra=given, **common)
 
     def _place(self, role: Role, name: str) -> str:
         return str(self._own(role, name).get("source", name))
@@ -169,4 +188,4 @@ def _taken_by(source: ModelSource) -> list[str]:
     if isinstance(source, ChatEndpoint):
         return ["context"]
     family = registry.FAMILIES[source.family]
-    return ["device", *family.settings, *family.extra_names]
+    return ["device", "slots", *family.settings, *family.extra_names]

@@ -12,6 +12,7 @@ from antiphon.core.inputs import DuplexOptions, SpeakOptions
 from antiphon.core.model import ModelInfo
 from antiphon.frontend.voices import read_clip
 from antiphon.sessions import Sessions
+from antiphon.text.language import language_of
 
 _VOICE_LUFS = -24.0  # as PersonaPlex's presets were made
 
@@ -37,6 +38,15 @@ def with_name(options: SpeakOptions, sessions: Sessions, name: str | None) -> Sp
     if not saved.ref_text or options.prompt or options.instructions:
         return replace(options, reference=clip)
     return replace(options, reference=clip, prompt=clip, prompt_text=saved.ref_text)
+
+
+def with_language(options: SpeakOptions, sessions: Sessions, text: str) -> SpeakOptions:
+    """That of the text, if none is given and there is a choice of voices for it."""
+    sessions.model("tts")
+    catalogue = sessions.client.catalogue
+    if options.language or len(catalogue.languages_spoken()) < 2:
+        return options
+    return replace(options, language=language_of(text, catalogue.languages_spoken()))
 
 
 def with_clip(options: SpeakOptions, model: ModelInfo, ref_audio: Source | None, ref_text: str | None) -> SpeakOptions:

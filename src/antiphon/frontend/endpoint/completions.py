@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from antiphon.core.events import Event, TextDelta
 from antiphon.core.inputs import Chat, ChatOptions, Message
+from antiphon.core.request_id import HEADER, request_id
 from antiphon.frontend.endpoint.answer import Answer, Chunk
 from antiphon.frontend.endpoint.errors import EndpointError, Fault
 from antiphon.frontend.endpoint.request import Request, blamed_fields
@@ -78,9 +79,10 @@ class Completions:
     async def _accepted(self, request: Request, deadline: asyncio.Timeout) -> httpx.Response:
         """A successful response, whose body is still to be read."""
         waits_s, blamed = list(_RETRY_WAITS_S), set[str]()
+        named = {HEADER: request_id.get()} if request_id.get() else {}
         while True:
             try:
-                posting = self._http.build_request("POST", self._endpoint.chat_url, json=request.body())
+                posting = self._http.build_request("POST", self._endpoint.chat_url, json=request.body(), headers=named)
                 response = await self._http.send(posting, stream=True)
             except httpx.TransportError:  # also when the server has just closed an idle connection
                 if not await _waited(waits_s, deadline):

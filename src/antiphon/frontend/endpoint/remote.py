@@ -6,7 +6,8 @@ import logging
 import threading
 import time
 from collections.abc import Awaitable
-from dataclasses import dataclass
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field
 from typing import Literal
 
 from antiphon.core.errors import AntiphonError, as_antiphon_error
@@ -28,6 +29,7 @@ _RECHECK_S = 30  # while it is down, so that its recovery shows without a caller
 @dataclass
 class _RemoteStream:
     options: ChatOptions
+    context: Context = field(default_factory=copy_context)  # that of its opening, with the request's id
     task: asyncio.Task[None] | None = None  # the last input's; each waits for the one before
     waited_s: float = 0.0
 
@@ -92,7 +94,8 @@ class RemoteChat:
                 if isinstance(item, ChatOptions):
                     stream.options = item
                 elif isinstance(item, Chat | End):
-                    stream.task = self._loop.create_task(self._serve(stream, fence, item, stream.options, stream.task))
+                    serving = self._serve(stream, fence, item, stream.options, stream.task)
+                    stream.task = self._loop.create_task(serving, context=stream.context.copy())
             case Interrupt() | Close() if stream:
                 if stream.task:
                     stream.task.cancel()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 from collections.abc import Awaitable
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any, Literal, NamedTuple
 
@@ -14,9 +15,9 @@ from antiphon.audio.format import AudioFormat
 from antiphon.audio.pcm import as_samples, to_pcm16
 from antiphon.core import events
 from antiphon.core.errors import AntiphonError, InputError
-from antiphon.core.inputs import SpeakOptions, TranscribeOptions, check_prompt
+from antiphon.core.inputs import Options, SpeakOptions, TranscribeOptions, check_prompt
 from antiphon.core.languages import NAMES
-from antiphon.core.model import ModelInfo, Role
+from antiphon.core.model import ModelInfo
 from antiphon.frontend.session import AudioSession, Session, TimeSlice
 from antiphon.frontend.speech import SpeechSession, check_said
 from antiphon.server.errors import RequestError, describe, from_validation
@@ -24,6 +25,7 @@ from antiphon.server.names import check_model, with_voice
 from antiphon.server.protocol import Caller, Json
 from antiphon.server.tasks import first_of
 from antiphon.sessions import Sessions
+from antiphon.sessions.speakers import cloner, with_language
 
 _DEFAULT_VOICE = "default"
 
@@ -57,6 +59,7 @@ class _Format(BaseModel):
 class _Voice(BaseModel):
     name: str | None = None
     speaker: str | None = None
+    language: str | None = None
 
 
 class _Speak(BaseModel):
@@ -100,10 +103,8 @@ class WyomingConnection:
         sessions, audio = self._caller.sessions(), _Format.model_validate(first.data)
         check_model(asked.name, sessions, "asr")
         keywords = (*(asked.transcript_names or ()), *(asked.transcript_terms or ()))
-        is_live = _is_live(sessions, "asr")
-        session = sessions.transcribe(
-            TranscribeOptions(is_live, asked.language, keywords=keywords), AudioFormat(audio.rate)
-        )
+        options = TranscribeOptions(language=asked.language, keywords=keywords, model=asked.name)
+        session = sessions.transcribe(replace(options, live=_is_live(sessions, options)), AudioFormat(audio.rate))
         await self._run_job(session, self._read_audio(session, audio, first), self._write_text(session, asked))
 
     async def _read_audio(self, session: AudioSession, audio: _Format, event: _Event) -> None:
@@ -133,8 +134,9 @@ class WyomingConnection:
 
     async def _speak(self, request: _Speak, is_streamed: bool) -> None:
         sessions, voice = self._caller.sessions(), request.voice or _Voice()
-        name = voice.speaker or voice.name
-        session = sessions.speak(await with_voice(SpeakOptions(_is_live(sessions, "tts")), sessions, name))
+        options = await with_voice(SpeakOptions(language=voice.language), sessions, voice.speaker or voice.name)
+        options = with_language(options, sessions, request.text)
+        session = sessions.speak(replace(options, live=_is_live(sessions, options)))
         await self._run_job(session, self._read_text(session, request.text, is_streamed), self._write_audio(session))
 
     async def _read_text(self, session: Session, text: str, is_streamed: bool) -> None:
@@ -204,22 +206,22 @@ class WyomingConnection:
         await asyncio.wait_for(self._writer.drain(), self._limits.idle_s)
 
 
-def _is_live(sessions: Sessions, role: Role) -> bool:
+def _is_live(sessions: Sessions, options: Options) -> bool:
     """A model that is too slow for a live call can still work as it does on a file, since Home Assistant waits."""
-    return sessions.model(role).keeps_up or sessions.client.admission.allow_slow
+    return sessions.client.model_for(options).keeps_up or sessions.client.admission.allow_slow
 
 
 def _info(sessions: Sessions) -> Json:
     info: Json = {"asr": [], "tts": []}
-    if sessions.client.has("asr"):
-        model = sessions.model("asr")
-        models = [_artifact(model.name, languages=_languages(model))]
+    catalogue = sessions.client.catalogue
+    if models := [_artifact(model.name, languages=_languages(model)) for model in catalogue.of("asr")]:
         info["asr"].append(_artifact("antiphon", models=models, supports_transcript_streaming=True))
     if sessions.client.has("tts"):
-        model = sessions.model("tts")
-        saved = [voice.name for voice in sessions.voices.all()] if model.clip_rate else []
-        names = dict.fromkeys([_DEFAULT_VOICE, *model.voices, *saved])
-        voices = [_artifact(name, languages=_languages(model)) for name in names]
+        spoken = {_DEFAULT_VOICE: sorted(catalogue.languages_spoken() or NAMES)}
+        spoken |= {name: [own] if own else _languages(model) for model, name, own in catalogue.voices() if name}
+        if (model := cloner(sessions)).clip_rate:
+            spoken |= {voice.name: _languages(model) for voice in sessions.voices.all()}
+        voices = [_artifact(name, languages=languages) for name, languages in spoken.items()]
         info["tts"].append(_artifact("antiphon", voices=voices, supports_synthesize_streaming=True))
     return info
 

@@ -9,8 +9,9 @@ from pydantic import ValidationError
 
 from antiphon.core.errors import AntiphonError, BusyError, InputError
 from antiphon.frontend.session import TimeSlice
-from antiphon.server.errors import RequestError, from_validation
+from antiphon.server.errors import RequestError, describe, from_validation
 from antiphon.server.limits import Limits
+from antiphon.server.metrics import log_event
 from antiphon.server.protocol import Frame, Handler, Json, Route, as_frame
 from antiphon.server.tasks import first_of
 
@@ -85,7 +86,8 @@ class Exchange:
 async def close_with(
     error: AntiphonError | ValidationError, transport: Transport, route: Route, opening: Json | None = None
 ) -> None:
-    await transport.close(close_code(error := _ours(error)), route.error_frame(error, opening))
+    log_event("socket_failed", route=route.path, cause=describe(error := _ours(error))["code"])
+    await transport.close(close_code(error), route.error_frame(error, opening))
 
 
 def _ours(error: AntiphonError | ValidationError) -> AntiphonError:

@@ -16,12 +16,13 @@ from antiphon.audio.playout import Playout
 from antiphon.audio.resample import Resampler
 from antiphon.core import events
 from antiphon.core.errors import AntiphonError
-from antiphon.core.inputs import SpeakOptions, TranscribeOptions, check_prompt
+from antiphon.core.inputs import ChatOptions, SpeakOptions, TranscribeOptions, check_prompt
+from antiphon.core.request_id import request_id
 from antiphon.frontend.duplex import DuplexSession
 from antiphon.server.errors import RequestError, describe
 from antiphon.server.limits import SessionSettings
 from antiphon.server.names import Voice, check_model, duplex_options, with_voice
-from antiphon.server.protocol import Caller, Json, from_base64, new_id, to_base64, unknown_event
+from antiphon.server.protocol import Caller, Json, from_base64, to_base64, unknown_event
 from antiphon.server.protocols.openai.realtime.settings import LAWS
 from antiphon.sessions import Sessions
 
@@ -81,9 +82,9 @@ class Settings(SessionSettings):
         return self.audio.output.voice if self.audio and self.audio.output else None
 
     async def cascade(self, sessions: Sessions) -> CascadeOptions:
-        speaker = await with_voice(SpeakOptions(), sessions, self.voice)
-        reply = ReplyOptions(self.instructions or DEFAULT_INSTRUCTIONS, voice=speaker)
-        return CascadeOptions(TranscribeOptions(turn_silence_ms=_TURN_SILENCE_MS), reply)
+        speaker = await with_voice(SpeakOptions(model=self.model), sessions, self.voice)
+        reply = ReplyOptions(self.instructions or DEFAULT_INSTRUCTIONS, ChatOptions(model=self.model), speaker)
+        return CascadeOptions(TranscribeOptions(turn_silence_ms=_TURN_SILENCE_MS, model=self.model), reply)
 
 
 class _Start(BaseModel):
@@ -102,7 +103,7 @@ class Conversation:
     """A session that has started."""
 
     def __init__(self, session: Cascade | DuplexSession, settings: Settings) -> None:
-        self.session, self._settings, self._id = session, settings, new_id("live")
+        self.session, self._settings, self._id = session, settings, request_id.get()
         self._format = audio = session.intake.format
         from_hz = audio.sample_rate if isinstance(session, Cascade) else session.channels[0].model.sample_rate
         self._resampler, self._playout = Resampler(from_hz, audio.sample_rate), Playout()

@@ -10,10 +10,11 @@ from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from antiphon.audio.encode import FORMATS, StreamEncoder, encode
+from antiphon.audio import g711
+from antiphon.audio.encode import FORMATS, G711, StreamEncoder, encode
 from antiphon.core.events import Audio, Notice, OutputEnded, Samples
 from antiphon.core.inputs import SpeakOptions
-from antiphon.core.model import ModelInfo
+from antiphon.frontend.catalogue import Catalogue
 from antiphon.frontend.speech import SpeechSession, check_said
 from antiphon.server.errors import RequestError
 from antiphon.server.file_queue import file_queue_of
@@ -21,13 +22,13 @@ from antiphon.server.names import Voice, check_model, with_voice
 from antiphon.server.protocol import caller_of, to_base64
 from antiphon.server.transport.responses import Streamed, begun, server_sent, unless_disconnected, warn
 from antiphon.sessions import Sessions
-from antiphon.sessions.speakers import with_clip
-from antiphon.text.scripts import readable
-from antiphon.text.speakable import speakable
+from antiphon.sessions.speakers import cloner, with_clip, with_language
+from antiphon.text.spoken import spoken
 
-SAMPLE_RATE = 24_000  # whatever the voice's own: `pcm` has no header, and clients assume this
+SAMPLE_RATE = 24_000  # unless asked, whatever the voice's own: `pcm` has no header, and clients assume this
 
-AudioFormat = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
+SampleRate = Literal[8000, 16_000, 24_000]
+AudioFormat = Literal["mp3", "opus", "aac", "flac", "wav", "pcm", "pcmu", "pcma"]
 
 
 class Speaker(BaseModel):
@@ -42,9 +43,20 @@ class Speaker(BaseModel):
     seed: int | None = None
     guidance: float = SpeakOptions.guidance
     steps: int = SpeakOptions.steps
+    language: str | None = None
+    response_format: AudioFormat = "mp3"
+    sample_rate: SampleRate | None = None
+
+    @property
+    def rate_hz(self) -> int:
+        if self.response_format not in G711:
+            return self.sample_rate or SAMPLE_RATE
+        if self.sample_rate not in (None, g711.SAMPLE_RATE):
+            raise RequestError(f"{self.response_format} is always at {g711.SAMPLE_RATE} Hz", param="sample_rate")
+        return g711.SAMPLE_RATE
 
     async def options(self, sessions: Sessions) -> SpeakOptions:
-        model = sessions.model("tts")
+        model = cloner(sessions, self.model)
         check_model(self.model, sessions, "tts")
         options = SpeakOptions(
             speed=self.speed,
@@ -52,6 +64,8 @@ class Speaker(BaseModel):
             seed=self.seed,
             guidance=self.guidance,
             steps=self.steps,
+            model=self.model,
+            language=self.language,
         )
         if self.ref_audio is not None or self.ref_text is not None:
             options = await run_in_threadpool(lambda: with_clip(options, model, _inline(self.ref_audio), self.ref_text))
@@ -60,10 +74,8 @@ class Speaker(BaseModel):
 
 class Body(Speaker):
     input: str
-    response_format: AudioFormat = "mp3"
     stream_format: Literal["audio", "sse"] | None = None
     stream: bool = False  # vLLM-Omni's spelling of stream_format "audio"
-    sample_rate: Literal[24_000] | None = None  # vLLM-Omni's too; ignoring another would play `pcm` at the wrong pace
 
 
 class Utterance:
@@ -89,10 +101,11 @@ class Utterance:
                 check_said(has_audio, self.warnings)
 
     async def whole(self, format_name: str) -> bytes:
-        return await run_in_threadpool(encode, [chunk async for chunk in self.samples()], format_name, SAMPLE_RATE)
+        chunks = [chunk async for chunk in self.samples()]
+        return await run_in_threadpool(encode, chunks, format_name, self._session.sample_rate)
 
     async def streamed(self, format_name: str) -> AsyncIterator[bytes]:
-        encoder = StreamEncoder(format_name, SAMPLE_RATE)
+        encoder = StreamEncoder(format_name, self._session.sample_rate)
         async for chunk in self.samples():
             if data := await run_in_threadpool(encoder.encode, chunk):
                 yield data
@@ -110,7 +123,8 @@ async def speak(request: Request) -> Response:
             f"input has {len(body.input)} characters, and the limit is {limits.text_chars}", param="input"
         )
     sessions = await caller.service.running_sessions()
-    model, options = sessions.model("tts"), await body.options(sessions)
+    options, rate_hz = with_language(await body.options(sessions), sessions, body.input), body.rate_hz
+    model = sessions.client.model_for(options)
     if not body.input.strip():
         raise RequestError("there is no text to speak", param="input")
     # These two state their length in the header, so they are streamed only on request.
@@ -120,7 +134,7 @@ async def speak(request: Request) -> Response:
     async with AsyncExitStack() as resources:
 
         def start(sessions: Sessions) -> SpeechSession:
-            session = sessions.speak(options, SAMPLE_RATE)
+            session = sessions.speak(options, rate_hz)
             resources.callback(session.cancel)
             return session
 
@@ -136,13 +150,17 @@ async def speak(request: Request) -> Response:
         stream = await unless_disconnected(request, begun(utterance.streamed(body.response_format)))
         if body.stream_format == "sse":
             stream, media_type = server_sent(_deltas(stream, utterance)), "text/event-stream"
-        warnings = [*utterance.warnings, *await run_in_threadpool(_foreseen, body.input, model)]
+        warnings = [
+            *utterance.warnings,
+            *await run_in_threadpool(_foreseen, body.input, options, sessions.client.catalogue),
+        ]
         return warn(Streamed(stream, media_type, resources.pop_all().aclose), warnings)
 
 
-def _foreseen(text: str, model: ModelInfo) -> list[str]:
+def _foreseen(text: str, options: SpeakOptions, catalogue: Catalogue) -> list[str]:
     """The headers of a streamed answer leave before the voice has met most of the text."""
-    warning = readable(speakable(text), model.languages[0])[1] if model.languages else None
+    model, _, language = catalogue.voice_for(options)
+    warning = spoken(text, [language] if language else model.languages, catalogue.pronunciations)[1]
     return [warning] if warning else []
 
 

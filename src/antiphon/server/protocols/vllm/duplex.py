@@ -11,6 +11,7 @@ from antiphon.audio.format import AudioFormat
 from antiphon.audio.pcm import as_samples, to_pcm16
 from antiphon.core.errors import AntiphonError, BusyError
 from antiphon.core.events import Event, Frame, OutputEnded, Restarted, Samples
+from antiphon.core.request_id import request_id
 from antiphon.server.errors import RequestError
 from antiphon.server.limits import SessionSettings
 from antiphon.server.names import check_model, duplex_options
@@ -51,7 +52,7 @@ class _Append(BaseModel):
 class DuplexHandler:
     def __init__(self, caller: Caller) -> None:
         self._service, self._model = caller.service, caller.sessions().model("duplex")
-        self._id = new_id("sess")
+        self._id = request_id.get()
         self._started = asyncio.Event()
         self._settings = Settings()
         self._last_seq = -1

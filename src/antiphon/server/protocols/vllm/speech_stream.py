@@ -4,9 +4,9 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 from functools import partial
-from typing import Literal
+from typing import Literal, get_args
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from antiphon.core.errors import AntiphonError, InputError
 from antiphon.core.inputs import Flush, SpeakOptions, check_text
@@ -19,7 +19,9 @@ from antiphon.server.protocol import (
     Message,
     unknown_event,
 )
-from antiphon.server.protocols.openai.speech import SAMPLE_RATE, AudioFormat, Speaker, Utterance
+from antiphon.server.protocols.openai.speech import AudioFormat, SampleRate, Speaker, Utterance
+from antiphon.sessions import Sessions
+from antiphon.sessions.speakers import with_language
 from antiphon.text.clauses import clause_length, sentence_length
 
 CONFIG_WAIT_S, IDLE_S = 10, 30
@@ -33,6 +35,12 @@ class Config(Speaker):
     stream_audio: bool = False
     split_granularity: Literal["none", "sentence", "clause"] | None = None
 
+    @field_validator("sample_rate", mode="before")
+    @classmethod
+    def _offered(cls, rate: object) -> object:
+        """Any other is passed over, since each `audio.start` tells the true one."""
+        return rate if rate in get_args(SampleRate) else None
+
 
 class _Text(BaseModel):
     text: str = Field(max_length=_MAX_TEXT_CHARS)
@@ -41,8 +49,9 @@ class _Text(BaseModel):
 class SpeechStreamHandler:
     def __init__(self, caller: Caller) -> None:
         self._service = caller.service
-        caller.sessions()  # a server that is not ready says so at once
+        self._sessions = caller.sessions()  # a server that is not ready says so at once
         self._config, self._options = Config(), SpeakOptions()
+        self._speaking_as = self._options  # with the language of the latest sentence that had a clear one
         self._session: SpeechSession | None = None
         self._text = ""  # not cut yet
         # Texts to say, messages that must follow their audio, and None to close.
@@ -96,10 +105,14 @@ class SpeechStreamHandler:
         options = await config.options(sessions)
         if self._text or self._waiting or self._speaking:
             raise RequestError("the settings can change only after session.done", "invalid_state", "type")
-        if self._session is None or options != self._options:
-            speak = partial(sessions.speak, options, SAMPLE_RATE)
-            self._session = self._session.replace_with(speak) if self._session else speak()
-        self._config, self._options = config, options
+        self._speak_as(sessions, options, config.rate_hz)
+        self._sessions, self._config, self._options = sessions, config, options
+
+    def _speak_as(self, sessions: Sessions, options: SpeakOptions, rate_hz: int) -> SpeechSession:
+        if self._session is None or (options, rate_hz) != (self._speaking_as, self._session.sample_rate):
+            speak = partial(sessions.speak, options, rate_hz)
+            self._session, self._speaking_as = self._session.replace_with(speak) if self._session else speak(), options
+        return self._session
 
     async def _add(self, text: str) -> None:
         check_text("the text", text)
@@ -141,16 +154,24 @@ class SpeechStreamHandler:
         return self._waiting.popleft()
 
     async def _say(self, text: str, index: int) -> AsyncIterator[Message]:
-        session, coding = self._session, self._config.response_format
-        assert session is not None
+        options, coding = with_language(self._options, self._sessions, text), self._config.response_format
+        session = self._speak_as(
+            self._sessions, options if options.language else self._speaking_as, self._config.rate_hz
+        )
         self._waiting_chars -= len(text)
         session.drop_events(lambda _: True)  # a cancel that came just as the last sentence ended
         self._speaking, utterance, size = True, Utterance(session), 0
         for item in (*session.intake.items(text), Flush()):
             session.send(item)
         place = {"sentence_index": index}
-        yield {"type": "audio.start", **place, "sentence_text": text, "format": coding, "sample_rate": SAMPLE_RATE}
-        if coding == "pcm" or self._config.stream_audio or len(text) > _MAX_WHOLE_CHARS:
+        yield {
+            "type": "audio.start",
+            **place,
+            "sentence_text": text,
+            "format": coding,
+            "sample_rate": session.sample_rate,
+        }
+        if coding.startswith("pcm") or self._config.stream_audio or len(text) > _MAX_WHOLE_CHARS:
             async for data in utterance.streamed(coding):
                 size += len(data)
                 yield data

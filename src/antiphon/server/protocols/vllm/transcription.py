@@ -44,7 +44,7 @@ class TranscriptionHandler:
         if kind == "session.update":
             update = _Update.model_validate(event)
             check_model(update.model, self._sessions, "asr")
-            await self._session.apush_items([TranscribeOptions(language=update.language)])
+            await self._session.apush_items([TranscribeOptions(language=update.language, model=update.model)])
             self._validated = True
         elif kind not in ("input_audio_buffer.append", "input_audio_buffer.commit"):
             raise unknown_event(kind)

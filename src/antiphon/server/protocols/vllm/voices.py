@@ -12,6 +12,7 @@ from antiphon.frontend.voices import MAX_CLIP_BYTES, NoSuchVoiceError, VoiceExis
 from antiphon.server.errors import RequestError
 from antiphon.server.protocol import caller_of
 from antiphon.server.transport.forms import form_with_file
+from antiphon.sessions.speakers import cloner
 
 
 class Fields(BaseModel):
@@ -22,10 +23,10 @@ class Fields(BaseModel):
 
 def list_voices(request: Request) -> dict[str, Any]:
     sessions = caller_of(request).sessions()
-    model = sessions.model("tts")
+    model, own = cloner(sessions), sessions.client.catalogue.of("tts")
     saved = sessions.voices.all() if model.clip_rate else []
     return {
-        "voices": [*model.voices, *(voice.name for voice in saved)],
+        "voices": [*(name for loaded in own for name in loaded.voices), *(voice.name for voice in saved)],
         "uploaded_voices": list(map(asdict, saved)),
         "can_clone": bool(model.clip_rate),
     }
@@ -33,7 +34,7 @@ def list_voices(request: Request) -> dict[str, Any]:
 
 async def add_voice(request: Request) -> dict[str, Any]:
     sessions = caller_of(request).sessions()
-    if not (model := sessions.model("tts")).clip_rate:
+    if not (model := cloner(sessions)).clip_rate:
         raise RequestError(f"{model.name} cannot clone a voice; serve --tts voxcpm2")
     async with form_with_file(request, "audio_sample", dict.fromkeys(Fields.model_fields, MAX_STYLE_CHARS)) as given:
         form, upload = given
