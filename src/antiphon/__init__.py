@@ -20,8 +20,9 @@ from antiphon.core.events import (
 from antiphon.core.inputs import Sampling
 from antiphon.library.connection import Connection
 from antiphon.library.conversation import Conversation, ToolResult
-from antiphon.library.engine import Engine, Reply
+from antiphon.library.engine import Engine
 from antiphon.library.stream import DuplexStream, Stream
+from antiphon.library.whole import Reply
 
 __all__ = [
     "AntiphonError",

@@ -22,7 +22,7 @@ def test_every_method_of_the_engine_has_an_awaitable_form_with_the_same_argument
 @in_loop
 async def test_the_loop_runs_while_a_model_loads_and_leaving_closes_the_engine(steady_voice):
     async with antiphon.Engine(tts=steady_voice(), allow_slow=True) as engine:
-        with engine._loading:  # as while another model loads
+        with engine._loader._loading:  # as while another model loads
             speaking = asyncio.create_task(engine.aspeak("Hello."))
             await asyncio.sleep(0.05)
             assert not speaking.done()
@@ -48,7 +48,7 @@ async def test_a_cancelled_job_stops_and_frees_its_slot(engine, say):
 @in_loop
 async def test_a_stream_that_opens_after_its_wait_was_cancelled_is_closed(steady_voice):
     async with antiphon.Engine(tts=steady_voice(), allow_slow=True) as engine:
-        with engine._loading, pytest.raises(TimeoutError):
+        with engine._loader._loading, pytest.raises(TimeoutError):
             await asyncio.wait_for(engine.aopen_speech(), 0.05)
         await until(lambda: all(thread.name != "antiphon-open_speech" for thread in threading.enumerate()))
         assert engine._client.has("tts") and not engine._client.has_leaked

@@ -10,6 +10,7 @@ import numpy as np
 from antiphon.agent.agenda import Agenda, Cue
 from antiphon.agent.barge_in import BargeIn, rest_of
 from antiphon.agent.history import Entry, EntryAdded, History
+from antiphon.agent.language import CallLanguage
 from antiphon.agent.responder import CallAdded, Reply, ReplyOptions, Responder, messages_for
 from antiphon.agent.stopwatch import Arrivals, Heard
 from antiphon.agent.tools import MAX_ROUNDS
@@ -18,9 +19,9 @@ from antiphon.audio.format import AudioFormat
 from antiphon.core import events
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Event
-from antiphon.core.inputs import End, Item, Options, SpeakOptions, TranscribeOptions
+from antiphon.core.inputs import End, Item, Message, Options, SpeakOptions, TranscribeOptions
 from antiphon.core.model import Role
-from antiphon.frontend.client import Channel, EngineClient, checked
+from antiphon.frontend.client import Channel, EngineClient
 from antiphon.frontend.media import AudioInput
 from antiphon.frontend.session import AudioSession, atomic
 
@@ -51,11 +52,13 @@ class Cascade(Responder, AudioSession):
         self._arrivals = Arrivals()
         self._unanswered: tuple[Entry, Heard] | None = None  # the last turn, until audio has followed it
         self._spoken: Reply | None = None  # the latest that was let out with a voice
-        self._echo = EchoCanceller(client.model("asr").sample_rate)
+        transcriber = client.model_for(options.asr)
+        self._echo = EchoCanceller(transcriber.sample_rate)
+        self._language = CallLanguage(client.catalogue)
         self._barge_in = BargeIn(self._echo)
-        voice = options.reply.voice or SpeakOptions()
+        voice = self._voiced(options.reply, ()).voice or SpeakOptions()
         wanted: list[tuple[Role, Options]] = [("asr", options.asr), ("llm", options.reply.chat), ("tts", voice)]
-        intake = AudioInput(audio, client.model("asr"), echo=self._echo)
+        intake = AudioInput(audio, transcriber, echo=self._echo)
         super().__init__(client, wanted, options.reply.sample_rate or audio.sample_rate, intake)
 
     @property
@@ -169,7 +172,10 @@ class Cascade(Responder, AudioSession):
 
     def _check(self, options: ReplyOptions) -> None:
         if options.voice:
-            checked(options.voice, self._stages["tts"].model)
+            self._client.model_for(options.voice)
+
+    def _voiced(self, options: ReplyOptions, messages: tuple[Message, ...]) -> ReplyOptions:
+        return self._language.voiced(options, messages, self.options.asr.language)
 
     def _cancel_reply(self) -> bool:
         if not self.is_replying:
@@ -188,7 +194,7 @@ class Cascade(Responder, AudioSession):
             case events.Draft(text) if text and "silence" in options.answers and not self.is_replying:
                 messages = self.history.messages(options.reply.instructions, text)
                 if not (self._reply and self._reply.messages == messages):
-                    self._start(options.reply, messages)
+                    self._start(self._voiced(options.reply, messages), messages)
             case events.SpeechResumed() | events.TurnDropped() if guessing:
                 self._stop("interrupted")
             case events.TurnEnded(reason=reason):
@@ -200,6 +206,7 @@ class Cascade(Responder, AudioSession):
             case events.SpeechStarted() if options.interruptible and options.asr.detects_turns:
                 self._interrupt()
             case events.Transcript(text):
+                self._language.hear(event)
                 turn = self._turns.popleft()
                 turn.entry.text, self.rounds = text, 0
                 self._unanswered = turn.entry, self._arrivals.of_turn(turn.ending, options.asr.turn_silence_ms)
@@ -257,6 +264,7 @@ class Cascade(Responder, AudioSession):
         """Lets a reply out. It is the one that was started early, if nothing has changed since."""
         reply = self._reply
         messages = (self.history if options.context is None else options.context).messages(options.instructions)
+        options = self._voiced(options, messages)
         if not (reply and reply.options == options and reply.messages == messages):
             reply = self._start(options, messages)
         if self._unanswered and self._unanswered[0] is self.history.last("user"):

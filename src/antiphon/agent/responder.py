@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from antiphon.agent.timeline import Timeline
 from antiphon.audio.playout import Playout
 from antiphon.audio.resample import Resampler
 from antiphon.core import events
-from antiphon.core.errors import AntiphonError, InputError
+from antiphon.core.errors import AntiphonError, BusyError, InputError
 from antiphon.core.events import Audio, Event, OutputEnded, ReplyDelta, ReplyEnded, ReplyStatus, ToolCall
 from antiphon.core.inputs import (
     Chat,
@@ -110,8 +111,9 @@ class Responder(Session):
         self.history = History()
         self._sample_rate = sample_rate
         self._reply: Reply | None = None
-        Resampler(client.model("tts").sample_rate, sample_rate)  # refuses a rate now, and not in the first reply
-        self._speaking_as = dict(wanted).get("tts")
+        self._in_use = dict(wanted)
+        voice = client.model_for(self._in_use.get("tts", SpeakOptions()))
+        Resampler(voice.sample_rate, sample_rate)  # refuses a rate now, and not in the first reply
         super().__init__(client, wanted, intake)
 
     @cached_property
@@ -155,24 +157,34 @@ class Responder(Session):
     def _on_reply_read(self) -> None:
         raise NotImplementedError
 
+    def _voiced(self, options: ReplyOptions, messages: tuple[Message, ...]) -> ReplyOptions:
+        raise NotImplementedError
+
     def _start(self, options: ReplyOptions, messages: tuple[Message, ...]) -> Reply:
         """Its output is held until `_release`."""
         self._stop("interrupted")
         self._reply = reply = Reply(options, messages, Entry("assistant"), None)
         if options.voice:
-            voice = self._stages["tts"]
-            reply.output = AudioOutput(voice.model, options.sample_rate or self._sample_rate, options.voice.speed)
-            reply.entry.timeline = Timeline(options.voice.speed)
-            if options.voice != self._speaking_as:  # they may hold megabytes of recording
-                self._speaking_as = options.voice
-                voice.push(options.voice)
+            if options.voice != self._in_use["tts"]:  # they may hold megabytes of recording
+                self._use(reply, "tts", options.voice)
+            speed = cast(SpeakOptions, self._in_use["tts"]).speed
+            reply.output = AudioOutput(self._stages["tts"].model, options.sample_rate or self._sample_rate, speed)
+            reply.entry.timeline = Timeline(speed)
         if options.script is not None:
             self._think(reply, events.TextDelta(options.script))
             self._think(reply, OutputEnded())
         else:
-            self._stages["llm"].push(options.chat)
+            self._use(reply, "llm", options.chat)
             self._stages["llm"].push(Chat(messages, options.max_tokens, options.tools))
         return reply
+
+    def _use(self, reply: Reply, role: Role, options: Options) -> None:
+        """They may mean another model. If that is full, the call goes on with the one that it has."""
+        try:
+            self._stages[role].push(options)
+            self._in_use[role] = options
+        except BusyError as error:
+            self._put(reply, events.Notice(f"this reply is made by {self._stages[role].model.name}, since {error}"))
 
     def _release(self, reply: Reply, options: ReplyOptions) -> None:
         held, reply.held = reply.held or [], None
@@ -267,9 +279,10 @@ class OutOfBandReply(Responder):
 
     def __init__(self, conversation: Responder, options: ReplyOptions) -> None:
         self._conversation = conversation
+        messages = messages_for(options, conversation.history)
+        options = conversation._voiced(options, messages)
         wanted: list[tuple[Role, Options]] = [("llm", options.chat)] if options.script is None else []
         wanted += [("tts", options.voice)] if options.voice else []
-        messages = messages_for(options, conversation.history)
         super().__init__(conversation._client, wanted or [("llm", options.chat)], conversation._sample_rate)
         self._begin(options, messages)
 

@@ -2,10 +2,8 @@
 
 import atexit
 import os
-import threading
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,9 +15,8 @@ from antiphon.agent.cascade import CascadeOptions
 from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyOptions
 from antiphon.audio.decode import AudioReader, Source
 from antiphon.audio.format import AudioFormat
-from antiphon.audio.pcm import EMPTY
-from antiphon.core.errors import AudioWarning, InputError
-from antiphon.core.events import Audio, Codes, Event, Notice, ReplyEnded, Transcript
+from antiphon.core.errors import InputError
+from antiphon.core.events import Audio, Codes, Transcript
 from antiphon.core.inputs import (
     ChatOptions,
     CodecOptions,
@@ -32,45 +29,35 @@ from antiphon.core.inputs import (
 )
 from antiphon.core.model import Role
 from antiphon.core.settings import KVPrecision, Precision
-from antiphon.frontend.admission import Admission
-from antiphon.frontend.client import EngineClient
 from antiphon.frontend.endpoint.settings import ChatEndpoint, ExtraBody
-from antiphon.frontend.speech import SpeechSession, check_said
-from antiphon.frontend.voices import VoiceStore
+from antiphon.frontend.speech import SpeechSession
 from antiphon.library.conversation import Conversation, checked_text
 from antiphon.library.functions import functions_of, offered
+from antiphon.library.loader import Loader
 from antiphon.library.messages import entries_of
 from antiphon.library.stream import DuplexStream, Stream
 from antiphon.library.threads import awaitable
+from antiphon.library.whole import Reply, events_of, joined, reply_in, speech_of
 from antiphon.sessions import CASCADE, Sessions
-from antiphon.sessions.config import EngineConfig, ModelName, ModelSource
+from antiphon.sessions.config import EngineConfig, ModelName, ModelNames
 from antiphon.sessions.files import Progress, run_file
-from antiphon.sessions.speakers import with_clip, with_persona, with_voice
-from antiphon.worker.host import Host
-
-
-@dataclass(frozen=True)
-class Reply:
-    """What `Engine.converse` returns."""
-
-    heard: str  # empty from a duplex model, which does not transcribe
-    text: str
-    audio: Audio
+from antiphon.sessions.speakers import cloner, with_clip, with_language, with_persona, with_voice
 
 
 class Engine:
     """Runs models in this process, for any number of threads or tasks. Each model loads when it is first needed.
 
     A model is a short name, a hub id or a folder; None or "none" switches its role off. `llm` may also be the URL of
-    an OpenAI-compatible endpoint. `model_settings` holds settings for one model alone, as {"duplex.weights": "int4"}.
+    an OpenAI-compatible endpoint. `asr`, `llm` and `tts` take a list too, whose first is the default. `model_settings`
+    holds settings for one model alone, as {"duplex.weights": "int4"}.
     """
 
     def __init__(
         self,
         *,
-        asr: ModelName = registry.DEFAULTS["asr"],
-        llm: ModelName = registry.DEFAULTS["llm"],
-        tts: ModelName = registry.DEFAULTS["tts"],
+        asr: ModelNames = registry.DEFAULTS["asr"],
+        llm: ModelNames = registry.DEFAULTS["llm"],
+        tts: ModelNames = registry.DEFAULTS["tts"],
         duplex: ModelName = None,
         codec: ModelName = None,
         device: str = "auto",
@@ -81,6 +68,7 @@ class Engine:
         encoder_weights: Precision | None = None,
         encoder_positions: int = EngineConfig.encoder_positions,
         model_settings: Mapping[str, Any] | Sequence[str] = (),
+        aliases: Mapping[str, str] | Sequence[str] = (),
         voices_dir: str | os.PathLike[str] | None = None,
         allow_slow: bool = False,
         max_streams: int | None = None,
@@ -91,23 +79,20 @@ class Engine:
     ) -> None:
         arguments = dict(locals())
         self._config = EngineConfig(**{name: value for name, value in arguments.items() if name != "self"})
-        self._config.check()
-        self._loading, self._loaded = threading.Lock(), dict[Role, ModelSource]()
-        self._client = EngineClient(Host, Admission(allow_slow, max_streams), VoiceStore(voices_dir))
-        self._sessions = Sessions(self._client, self._load)
+        self._loader = Loader(self._config)
+        self._client, self._sessions = self._loader.client, Sessions(self._loader.client, self._loader.load)
         # Lanes are daemon threads, and one that is inside a model when Python exits would abort the process.
         atexit.register(self.close)
 
     def load(self) -> Self:
         """Loads, warms and measures every model now, so that no stream has to wait for it."""
-        self._load(*self._config.names)
+        self._loader.load(*self._config.names)
         return self
 
     def close(self) -> None:
         """Ends all streams with a `ModelError` and frees the models."""
         atexit.unregister(self.close)
-        with self._loading:
-            self._client.close()
+        self._loader.close()
 
     def __enter__(self) -> Self:
         return self
@@ -132,10 +117,12 @@ class Engine:
         turn_silence_ms: int | None = None,
         eagerness: Eagerness | None = None,
         keywords: Sequence[str] = (),
+        model: str | None = None,
     ) -> Stream:
         """Audio in. Out, for each turn: `SpeechStarted`, `TextDelta`s, `TurnEnded` and the `Transcript`."""
         options = TranscribeOptions(live, language, prompt, delay_ms=delay_ms, turn_silence_ms=turn_silence_ms)
-        options = replace(options, eagerness=eagerness, keywords=keywords)
+        options = replace(options, eagerness=eagerness, keywords=keywords, model=model)
+        self._sessions.check_loaded(model, "asr")
         return Stream(self._sessions.transcribe(options, AudioFormat(sample_rate)))
 
     def open_speech(
@@ -151,9 +138,12 @@ class Engine:
         guidance: float = SpeakOptions.guidance,
         steps: int = SpeakOptions.steps,
         live: bool = True,
+        language: str | None = None,
+        model: str | None = None,
     ) -> Stream:
         """Text in, in pieces of any size. Out: `Audio`, at the voice's own rate unless one is given."""
         options = SpeakOptions(live, None, speed, instructions, seed=seed, guidance=guidance, steps=steps)
+        options = replace(options, model=model, language=language)
         return Stream(self._speech(options, voice, ref_audio, ref_text, sample_rate))
 
     def open_conversation(
@@ -172,6 +162,7 @@ class Engine:
         tool_timeout_s: float = 30,
         greeting: str | None = None,
         history: Iterable[Mapping[str, Any]] = (),
+        model: str | Sequence[str] | None = None,
     ) -> Conversation:
         """Audio in. Out: a transcription's events, and `ReplyStarted`, `ReplyDelta`s, `Audio` and `ReplyEnded`."""
         check_range("tool_timeout_s", tool_timeout_s, 0.001, 86_400)
@@ -180,10 +171,9 @@ class Engine:
         asr = TranscribeOptions(
             language=language, turn_silence_ms=turn_silence_ms, eagerness=eagerness, keywords=keywords
         )
-        self._load(*CASCADE)
-        speaker = with_voice(SpeakOptions(seed=seed), self._sessions, voice)
-        reply = ReplyOptions(prompt, ChatOptions(temperature, seed=seed), speaker, tools=offered(functions))
-        session = self._sessions.converse(CascadeOptions(asr, reply, awaits_results=True), AudioFormat(sample_rate))
+        reply = ReplyOptions(prompt, ChatOptions(temperature, seed=seed), tools=offered(functions))
+        options = replace(self._cascade(asr, reply, voice, model), awaits_results=True)
+        session = self._sessions.converse(options, AudioFormat(sample_rate))
         for entry in entries:
             session.history.add(entry)
         if script:
@@ -223,8 +213,8 @@ class Engine:
         return np.concatenate([event.codes for event in events if isinstance(event, Codes)])
 
     def decode(self, codes: ArrayLike) -> Audio:
-        events = _run(Stream(self._sessions.decode(live=False)), codes)
-        return _joined(events, self._sessions.model("codec").sample_rate)
+        events = events_of(self._sessions.decode(live=False), codes)
+        return joined(events, self._sessions.model("codec").sample_rate)
 
     def transcribe(
         self,
@@ -259,16 +249,14 @@ class Engine:
         seed: int | None = None,
         guidance: float = SpeakOptions.guidance,
         steps: int = SpeakOptions.steps,
+        language: str | None = None,
+        model: str | None = None,
     ) -> Audio:
         if not text.strip():
             raise InputError("there is no text to speak")
         options = SpeakOptions(False, None, speed, instructions, seed=seed, guidance=guidance, steps=steps)
-        session = self._speech(options, voice, ref_audio, ref_text, sample_rate)
-        events = _run(Stream(session), text)
-        audio = _joined(events, session.sample_rate)
-        check_said(audio.samples.size > 0, _notices(events))
-        _warned(events)
-        return audio
+        options = with_language(replace(options, model=model, language=language), self._sessions, text)
+        return speech_of(self._speech(options, voice, ref_audio, ref_text, sample_rate), text)
 
     def converse(
         self,
@@ -282,17 +270,26 @@ class Engine:
         tail_s: float = 0,
         track: int | None = None,
         progress: Progress | None = None,
+        model: str | Sequence[str] | None = None,
     ) -> Reply:
         """Answers a recording. To the cascade it is one turn; a duplex model talks as long, plus `tail_s`."""
         check_range("tail_s", tail_s, 0, 600)
         with AudioReader(source, track=track) as reader:
-            if "duplex" not in self._config.names:
-                return self._answer(reader, prompt, voice, language, ChatOptions(temperature or 0, seed=seed), progress)
-            options, model = DuplexOptions(False, prompt).sampled(temperature, seed), self._sessions.model("duplex")
-            session = self._sessions.duplex(with_persona(options, voice, model), AudioFormat(reader.sample_rate))
-            events = run_file(reader, session, progress, tail_s)
-        audio = _joined(events, model.sample_rate)
-        return Reply("", audio.text.strip(), audio)
+            heard_as = AudioFormat(reader.sample_rate)
+            if "duplex" in self._config.names and model in (None, self._config.names["duplex"]):
+                duplex = self._sessions.model("duplex")
+                persona = with_persona(DuplexOptions(False, prompt).sampled(temperature, seed), voice, duplex)
+                events = run_file(reader, self._sessions.duplex(persona, heard_as), progress, tail_s)
+                audio = joined(events, duplex.sample_rate)
+                return Reply("", audio.text.strip(), audio)
+            reply = ReplyOptions(
+                DEFAULT_INSTRUCTIONS if prompt is None else prompt, ChatOptions(temperature or 0, seed=seed)
+            )
+            options = self._cascade(TranscribeOptions(live=False, language=language), reply, voice, model)
+            sample_rate = self._client.model_for(options.reply.voice or SpeakOptions()).sample_rate
+            options = replace(options, reply=replace(options.reply, sample_rate=sample_rate))
+            events = run_file(reader, self._sessions.converse(options, heard_as), progress)
+            return reply_in(events, reader.name, sample_rate)
 
     # For asyncio. Opening a stream blocks too, while its model loads or a voice's recording is read.
     aload = awaitable(load)
@@ -309,31 +306,6 @@ class Engine:
     aspeak = awaitable(speak)
     aconverse = awaitable(converse)
 
-    def _answer(
-        self,
-        reader: AudioReader,
-        prompt: str | None,
-        voice: Source | None,
-        language: str | None,
-        chat: ChatOptions,
-        progress: Progress | None,
-    ) -> Reply:
-        self._load(*CASCADE)
-        speaker = with_voice(SpeakOptions(live=False, seed=chat.seed), self._sessions, voice)
-        sample_rate = self._sessions.model("tts").sample_rate
-        reply = ReplyOptions(DEFAULT_INSTRUCTIONS if prompt is None else prompt, chat, speaker, sample_rate=sample_rate)
-        options = CascadeOptions(TranscribeOptions(live=False, language=language), reply)
-        events = _warned(run_file(reader, self._sessions.converse(options, AudioFormat(reader.sample_rate)), progress))
-        heard = "".join(event.text for event in events if isinstance(event, Transcript))
-        if not heard:
-            raise InputError(f"there is no speech in {reader.name} to answer")
-        ended = next(event for event in events if isinstance(event, ReplyEnded))
-        if ended.error:
-            raise ended.error
-        if ended.status == "filtered":
-            warnings.warn("the chat endpoint's content filter cut the reply short", AudioWarning, stacklevel=3)
-        return Reply(heard, ended.text, _joined(events, sample_rate))
-
     def _speech(
         self,
         options: SpeakOptions,
@@ -342,40 +314,23 @@ class Engine:
         ref_text: str | None,
         sample_rate: int | None,
     ) -> SpeechSession:
-        options = with_clip(options, self._sessions.model("tts"), ref_audio, ref_text)
+        self._sessions.check_loaded(options.model, "tts")
+        options = with_clip(options, cloner(self._sessions, options.model), ref_audio, ref_text)
         return self._sessions.speak(with_voice(options, self._sessions, voice), sample_rate)
 
-    def _load(self, *roles: Role) -> None:
-        for role in (role for role in roles if role not in self._loaded and role in self._config.names):
-            with self._loading:
-                if role not in self._loaded and not self._client.error:
-                    self._client.load(source := self._config.source(role), self._config.settings(role))
-                    self._loaded[role] = source
-                    if self._loaded.keys() == self._config.names.keys():
-                        self._config.warn_of_unused(self._loaded.values())
-
-
-def _run(stream: Stream, data: ArrayLike | str) -> list[Event]:
-    events: list[Event] = []
-    with stream:
-        ended = stream.on_event(events.append)
-        stream.push(data)
-        stream.finish()
-        ended.result()
-    return events
-
-
-def _warned(events: list[Event]) -> list[Event]:
-    for message in _notices(events):
-        warnings.warn(message, AudioWarning, stacklevel=3)
-    return events
-
-
-def _notices(events: list[Event]) -> list[str]:
-    return [event.message for event in events if isinstance(event, Notice)]
-
-
-def _joined(events: Iterable[Event], sample_rate: int) -> Audio:
-    pieces = [event for event in events if isinstance(event, Audio)]
-    samples = np.concatenate([EMPTY, *(piece.samples for piece in pieces)])
-    return Audio(samples, sample_rate, "".join(piece.text for piece in pieces))
+    def _cascade(
+        self, asr: TranscribeOptions, reply: ReplyOptions, voice: Source | None, model: str | Sequence[str] | None
+    ) -> CascadeOptions:
+        """Each name in `model` is for the stage that has such a model."""
+        self._loader.load(*CASCADE)
+        chosen: dict[Role, str] = {}
+        for name in [model] if isinstance(model, str) else model or ():
+            self._sessions.check_loaded(name, *CASCADE)
+            role = next(role for role in CASCADE if self._client.catalogue.named(name, role))
+            if chosen.setdefault(role, name) != name:
+                raise InputError(f"a conversation has one {role} model, so choose {chosen[role]} or {name}")
+        speaker = with_voice(
+            SpeakOptions(asr.live, seed=reply.chat.seed, model=chosen.get("tts")), self._sessions, voice
+        )
+        reply = replace(reply, chat=replace(reply.chat, model=chosen.get("llm")), voice=speaker)
+        return CascadeOptions(replace(asr, model=chosen.get("asr")), reply)

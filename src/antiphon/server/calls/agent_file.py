@@ -82,6 +82,7 @@ class Agent(BaseModel, extra="forbid"):
     apology: Spoken = "Sorry, something went wrong on my side. Please try again."
     voice: str | None = None
     speed: float = Field(default=1, ge=0.25, le=4)
+    transcription_model: str | None = None
     language: str | None = None
     keywords: list[str] = []
     turn_detection: _BySilence | _ByMeaning = Field(default=_ByMeaning(), discriminator="type")
@@ -107,7 +108,7 @@ class Agent(BaseModel, extra="forbid"):
         return own + [END_CALL] * self.end_call
 
     def applied_to(self, settings: Settings) -> Settings:
-        heard = {"language": self.language, "keywords": self.keywords or None}
+        heard = {"model": self.transcription_model, "language": self.language, "keywords": self.keywords or None}
         audio = {
             "input": {"transcription": heard, "turn_detection": self.turn_detection.model_dump()},
             "output": {"voice": self.voice, "speed": self.speed},

@@ -2,14 +2,17 @@
 
 import secrets
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
 
+from antiphon.agent.cascade import CascadeOptions
 from antiphon.audio import g711
 from antiphon.audio.format import AudioFormat
 from antiphon.core.errors import InputError
-from antiphon.frontend.client import checked
+from antiphon.core.inputs import SpeakOptions, TranscribeOptions
+from antiphon.frontend.catalogue import checked
 from antiphon.server.calls.agent_file import Agent, read_agent
 from antiphon.server.calls.call import Call
 from antiphon.server.calls.cascade import CascadeHandler, with_tools
@@ -36,6 +39,7 @@ class Directory:
             check_folder(self._folder)
         has_tools = self._agent and self._agent.tools
         self._http = httpx.AsyncClient(timeout=None, limits=httpx.Limits(max_connections=None)) if has_tools else None
+        self._options = CascadeOptions(TranscribeOptions())  # that the agent's file comes to
         self._calls: dict[str, Call] = {}
 
     def __iter__(self) -> Iterator[Call]:
@@ -53,7 +57,7 @@ class Directory:
         try:
             settings = self._agent.applied_to(Settings(type="realtime", tools=self._agent.functions))
             if not _is_duplex(sessions, settings):
-                await settings.checked(sessions)
+                self._options = await settings.checked(sessions)
                 return
             model = sessions.model("duplex")
             checked(options_for(sessions, settings), model)
@@ -66,7 +70,9 @@ class Directory:
     def has_room(self, sessions: Sessions) -> bool:
         """For a telephone call."""
         is_duplex = _is_duplex(sessions, Settings(type="realtime", model=self._agent.model if self._agent else None))
-        models = [sessions.model("duplex")] if is_duplex else [sessions.model(role) for role in CASCADE]
+        asr, reply = self._options.asr, self._options.reply
+        stages = asr, reply.chat, replace(reply.voice or SpeakOptions(), language=asr.language)
+        models = [sessions.model("duplex")] if is_duplex else [sessions.client.model_for(own) for own in stages]
         return sessions.client.admission.room(models) > 0
 
     async def open(self, sessions: Sessions, line: Line, start: Settings | None = None, *updates: Json) -> Call:

@@ -9,6 +9,7 @@ from antiphon.audio.format import AudioFormat
 from antiphon.audio.resample import Resampler
 from antiphon.core import events
 from antiphon.core.inputs import DuplexOptions
+from antiphon.core.request_id import request_id
 from antiphon.server.calls.batch import Batch
 from antiphon.server.errors import RequestError
 from antiphon.server.names import duplex_options
@@ -24,7 +25,7 @@ _PAUSE_S = 1.5  # without a word, which ends a response
 
 class DuplexHandler:
     def __init__(self, sessions: Sessions, settings: Settings, heard_as: AudioFormat) -> None:
-        self.settings, self._sessions, self._id = settings, sessions, new_id("sess")
+        self.settings, self._sessions, self._id = settings, sessions, request_id.get() or new_id("sess")
         self._items, self._format = Items(History()), settings.audio.output.format.audio
         self._resampler = Resampler(sessions.model("duplex").sample_rate, self._format.sample_rate)
         self._speaking: tuple[Response, Entry] | None = None

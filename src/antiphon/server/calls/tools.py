@@ -6,6 +6,7 @@ from urllib.parse import quote
 import httpx
 
 from antiphon.agent.tools import ToolError, check_result
+from antiphon.core.request_id import HEADER, request_id
 from antiphon.server.calls.agent_file import HttpTool
 from antiphon.server.protocol import Json
 
@@ -17,7 +18,8 @@ async def post(http: httpx.AsyncClient, tool: HttpTool, call: Json, arguments: J
     """
     about = {"Antiphon-Call-Id": call["id"], "Antiphon-From": call["from"], "Antiphon-To": call["to"]}
     headers = httpx.Headers({name: quote(value, "+:@;=", errors="replace") for name, value in about.items() if value})
-    headers.update({"Content-Type": "application/json", **tool.headers})
+    headers.update({"Content-Type": "application/json", HEADER: request_id.get() or call["id"]})
+    headers.update(tool.headers)
     try:
         async with http.stream("POST", tool.url, content=json.dumps(arguments), headers=headers) as response:
             if not response.is_success:

@@ -14,6 +14,7 @@ from antiphon.audio.format import AudioFormat
 from antiphon.core.errors import AntiphonError, BusyError
 from antiphon.core.events import Transcript, TurnDropped, TurnEnded
 from antiphon.core.inputs import Clear, Flush, TranscribeOptions
+from antiphon.core.request_id import request_id
 from antiphon.frontend.session import AudioSession
 from antiphon.server.errors import RequestError
 from antiphon.server.protocol import Json, error_event, from_base64, new_id, unknown_event
@@ -54,7 +55,7 @@ class _Respond(BaseModel):
 
 class RealtimeHandler:
     def __init__(self, sessions: Sessions, settings: Settings, options: CascadeOptions, max_items: int) -> None:
-        self._sessions, self._id, self._max_items = sessions, new_id("sess"), max_items
+        self._sessions, self._id, self._max_items = sessions, request_id.get() or new_id("sess"), max_items
         self._turn_start_s = 0.0
         self._mark_told = asyncio.Event()
         self._asides: dict[OutOfBandReply, ResponseTranslator] = {}
@@ -235,7 +236,7 @@ class RealtimeHandler:
         """On a slot of its own."""
         asr, audio = self._translator.settings.asr(), self._translator.settings.audio.input.format.audio
         session = self._sessions.transcribe(
-            TranscribeOptions(False, asr.language, asr.prompt, keywords=asr.keywords), audio
+            TranscribeOptions(False, asr.language, asr.prompt, keywords=asr.keywords, model=asr.model), audio
         )
         try:
             await session.apush(recording)

@@ -15,8 +15,7 @@ from antiphon.agent.history import MAX_ENTRIES
 from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyOptions
 from antiphon.audio import g711
 from antiphon.audio.format import AudioFormat
-from antiphon.core.inputs import SpeakOptions, Tools, TranscribeOptions, check_prompt
-from antiphon.frontend.client import checked
+from antiphon.core.inputs import ChatOptions, SpeakOptions, Tools, TranscribeOptions, check_prompt
 from antiphon.server.errors import RequestError
 from antiphon.server.limits import SessionSettings
 from antiphon.server.names import check_model, with_voice
@@ -193,14 +192,16 @@ class Settings(SessionSettings):
         check_model(self.model, sessions, *CASCADE)
         if self.audio.input.transcription:
             check_model(self.audio.input.transcription.model, sessions, "asr")
-        checked(self.asr(), sessions.model("asr"))
+        sessions.client.model_for(self.asr())
         if self.type == "transcription":
             return CascadeOptions(self.asr())
         reply, vad = await self.reply(sessions), self.audio.input.turn_detection
         if reply.voice:
-            checked(reply.voice, sessions.model("tts"))
+            sessions.client.model_for(reply.voice)
         answers = bool(vad and vad.create_response)
-        return CascadeOptions(self.asr(), reply, ("silence",) if answers else (), bool(vad and vad.interrupt_response))
+        return CascadeOptions(
+            self.asr(), reply, ("silence",) if answers else (), bool(vad and vad.interrupt_response)
+        )
 
     def updated(self, update: dict[str, Any]) -> Self:
         return self.model_validate(_merged(self.model_dump(), beta.renamed(update)))
@@ -224,6 +225,7 @@ class Settings(SessionSettings):
             language=heard.language or (heard.languages[0] if heard.languages and len(heard.languages) == 1 else None),
             prompt=heard.prompt or "",
             keywords=tuple(heard.keywords or ()),
+            model=heard.model or self.model,
             delay_ms=_DELAY_MS[heard.delay] if heard.delay else None,
         )
         if isinstance(vad, SemanticVad):
@@ -233,9 +235,11 @@ class Settings(SessionSettings):
         )
 
     async def reply(self, sessions: Sessions) -> ReplyOptions:
-        voice = await with_voice(SpeakOptions(speed=self.audio.output.speed), sessions, self.audio.output.voice)
+        output = self.audio.output
+        voice = await with_voice(SpeakOptions(speed=output.speed, model=self.model), sessions, output.voice)
         return ReplyOptions(
             self.instructions,
+            ChatOptions(model=self.model),
             voice=voice if "audio" in self.output_modalities else None,
             max_tokens=1024 if self.max_output_tokens == "inf" else self.max_output_tokens,
             tools=self._tools(),
