@@ -14,7 +14,7 @@ _TELLING_CHARS = 12  # a transcriber often mistakes the language of a shorter tu
 
 class CallLanguage:
     def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue, self._languages = catalogue, catalogue.voice_languages()
+        self._catalogue, self._languages = catalogue, catalogue.languages_spoken()
         self._latest: str | None = None  # that the person used
 
     def hear(self, turn: Transcript) -> None:
@@ -29,8 +29,8 @@ class CallLanguage:
         self._latest = self._detect(asked) or self._latest
         usual = replace(options.voice, language=None)
         own = replace(usual, language=self._detect(options.script) or fixed or self._latest)
-        (model, settled), (own_model, own_settled) = map(self._catalogue.settle, (usual, own))
-        return replace(options, voice=usual if own_model is model and own_settled.voice == settled.voice else own)
+        is_same = self._catalogue.voice_for(own) == self._catalogue.voice_for(usual)
+        return replace(options, voice=usual if is_same else own)
 
     def _detect(self, text: str | None) -> str | None:
         return language_of(text, self._languages) if text and len(self._languages) > 1 else None

@@ -37,7 +37,7 @@ from antiphon.library.loader import Loader
 from antiphon.library.messages import entries_of
 from antiphon.library.stream import DuplexStream, Stream
 from antiphon.library.threads import awaitable
-from antiphon.library.whole import Reply, events_of, joined, reply_in, speech_of
+from antiphon.library.whole import Reply, _notices, _warn, events_of, joined, reply_in, speech_of
 from antiphon.sessions import CASCADE, Sessions
 from antiphon.sessions.config import EngineConfig, ModelName, ModelNames
 from antiphon.sessions.files import Progress, run_file
@@ -62,6 +62,7 @@ class Engine:
         codec: ModelName = None,
         device: str = "auto",
         weights: Precision | None = None,
+        gpu_memory_gb: float | None = None,
         threads: int | None = None,
         context: int | None = None,
         kv: KVPrecision | None = None,
@@ -69,6 +70,7 @@ class Engine:
         encoder_positions: int = EngineConfig.encoder_positions,
         model_settings: Mapping[str, Any] | Sequence[str] = (),
         aliases: Mapping[str, str] | Sequence[str] = (),
+        pronunciations: str | os.PathLike[str] | Mapping[str, str] | None = None,
         voices_dir: str | os.PathLike[str] | None = None,
         allow_slow: bool = False,
         max_streams: int | None = None,
@@ -234,7 +236,8 @@ class Engine:
         options = replace(options, keywords=keywords, beam_size=beam_size, vad_threshold=vad_threshold)
         with AudioReader(source, track=track) as reader:
             events = run_file(reader, self._sessions.transcribe(options, AudioFormat(reader.sample_rate)), progress)
-        return next(event for event in _warned(events) if isinstance(event, Transcript))
+        _warn(_notices(events))
+        return next(event for event in events if isinstance(event, Transcript))
 
     def speak(
         self,

@@ -17,7 +17,7 @@ class Loader:
         self._config, self._models = config, config.models
         self._loading, self._loaded = threading.Lock(), dict[tuple[Role, str], ModelSource]()
         admission = Admission(config.allow_slow, config.max_streams)
-        self.client = EngineClient(Host, admission, VoiceStore(config.voices_dir), config.alias_table)
+        self.client = EngineClient(Host, admission, VoiceStore(config.voices_dir), config.catalogue())
 
     def load(self, *roles: Role) -> None:
         for model in (model for model in self._models if model[0] in roles and model not in self._loaded):
@@ -31,7 +31,7 @@ class Loader:
 
     def _load(self, role: Role, name: str) -> None:
         self.client.load(source := self._config.source(role, name), self._config.settings(role, name))
-        if len(self.client.catalogue.voice_languages()) > 1:
+        if len(self.client.catalogue.languages_spoken()) > 1:
             identifier()  # now, or the first reply would hold up every stream for it
         self._loaded[role, name] = source
         if len(self._loaded) == len(self._models):

@@ -12,6 +12,7 @@ from antiphon.audio import g711
 from antiphon.audio.format import AudioFormat
 from antiphon.core.errors import InputError
 from antiphon.core.inputs import SpeakOptions, TranscribeOptions
+from antiphon.core.request_id import adopt
 from antiphon.frontend.catalogue import checked
 from antiphon.server.calls.agent_file import Agent, read_agent
 from antiphon.server.calls.call import Call
@@ -77,6 +78,7 @@ class Directory:
 
     async def open(self, sessions: Sessions, line: Line, start: Settings | None = None, *updates: Json) -> Call:
         """The agent's file goes on top of `start`, and a client's `updates` on top of that."""
+        adopt(call_id := _PREFIX + f"{self._replica}.{secrets.token_hex(12)}".lstrip("."))
         agent = self._agent or (Agent() if line.is_telephone else None)
         settings = start or Settings(type="realtime")
         settings = agent.applied_to(settings) if agent else settings
@@ -85,7 +87,6 @@ class Directory:
         settings = settings.played_as(Format(type="audio/pcmu") if line.played_rate == g711.SAMPLE_RATE else Format())
         agent = agent if settings.type == "realtime" else None
         handler = await self._handler(sessions, settings, line, agent.functions if agent else ())
-        call_id = _PREFIX + f"{self._replica}.{secrets.token_hex(12)}".lstrip(".")
         self._calls[call_id] = call = Call(call_id, line, handler, self._limits, lambda: self._calls.pop(call_id))
         if agent:
             call.act_as(agent, self._http)

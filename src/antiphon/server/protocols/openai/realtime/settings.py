@@ -199,9 +199,7 @@ class Settings(SessionSettings):
         if reply.voice:
             sessions.client.model_for(reply.voice)
         answers = bool(vad and vad.create_response)
-        return CascadeOptions(
-            self.asr(), reply, ("silence",) if answers else (), bool(vad and vad.interrupt_response)
-        )
+        return CascadeOptions(self.asr(), reply, ("silence",) if answers else (), bool(vad and vad.interrupt_response))
 
     def updated(self, update: dict[str, Any]) -> Self:
         return self.model_validate(_merged(self.model_dump(), beta.renamed(update)))
