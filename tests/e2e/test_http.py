@@ -143,7 +143,7 @@ def test_malformed_requests_get_errors_in_openais_shape(server):
         (server.http.post(speech, content=b'{"input": "\\ud800"}'), 400),
         (server.http.post(speech, json={"input": "x" * 4097}), 400),
         (server.http.post(speech, json={"input": "Hi", "voice": "nobody"}), 400),
-        (server.http.post(speech, json={"input": "Hi", "sample_rate": 16_000}), 400),
+        (server.http.post(speech, json={"input": "Hi", "sample_rate": 22_050}), 400),
         (server.http.post(speech, content=b" " * 17_000_000), 413),
         (server.http.post(speech, content=iter([b" " * 17_000_000])), 413),
         (server.http.post(transcriptions, data={"model": "whisper-1"}), 400),
@@ -240,3 +240,18 @@ def test_writing_that_the_voice_cannot_read_gives_a_warning_or_an_error(server, 
     )
     assert (some.status_code, "Chinese" in some.headers["antiphon-warning"]) == (200, True)
     assert (none.status_code, "Chinese" in none.text) == (400, True)
+
+
+@pytest.mark.parametrize(
+    ("coding", "asked_hz", "rate_hz"),
+    [("pcmu", None, 8000), ("pcma", 8000, 8000), ("pcm", 16_000, 16_000), ("wav", 8000, 8000), ("mp3", 8000, 8000)],
+)
+def test_speech_comes_at_telephone_rates(server, say, coding, asked_hz, rate_hz):
+    asked = {"input": FRANCE, "response_format": coding, "sample_rate": asked_hz}
+    data, expected = server.http.post("/v1/audio/speech", json=asked).content, say(FRANCE, rate_hz)
+    subtype = {"pcmu": "ULAW", "pcma": "ALAW", "pcm": "PCM_16"}.get(coding)
+    raw = {"format": "RAW", "subtype": subtype, "samplerate": rate_hz, "channels": 1} if subtype else {}
+    samples, own_hz = soundfile.read(io.BytesIO(data), **raw)
+    assert own_hz == rate_hz
+    assert np.correlate(samples, expected, "valid").max() == pytest.approx(expected @ expected, rel=0.15)
+    assert server.http.post("/v1/audio/speech", json=asked | {"sample_rate": 11_025}).status_code == 400

@@ -91,7 +91,6 @@ class StreamWatcher(Watcher):
         self._models, self._is_live = models, live
         for model in models:
             self._metrics.admitted.labels(model.name).inc()
-            self._metrics.live.labels(model.name).inc()
         self._log("opened", models=",".join(model.name for model in models))
 
     def on_input(self, item: Item) -> None:
@@ -127,8 +126,6 @@ class StreamWatcher(Watcher):
             self._log("reply_failed", cause=cause)
 
     def on_end(self, error: AntiphonError | None) -> None:
-        for model in self._models:
-            self._metrics.live.labels(model.name).dec()
         outcome = "reply_failed" if self._failed_replies else "ok"
         if error:
             outcome = describe(error)["code"]  # not the message, which may quote the caller

@@ -6,6 +6,7 @@ import gc
 import logging
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Literal
 
 import psutil
@@ -177,8 +178,9 @@ class Service:
             self.metrics.capacity.labels(job).set(count)
         counts = ", ".join(f"{job} {count}" for job, count in self.capacity.items())
         log.info("room for live streams of one kind: %s", counts)
-        for model in client.catalogue.of("asr", "tts"):
-            if model is not client.model(model.role):
+        for model in client.catalogue.of():
+            self.metrics.live.labels(model.name).set_function(partial(_open_streams, client, model))
+            if model.role in ("asr", "tts") and model is not client.model(model.role):
                 log.info("room for live streams of %s: %d", model.name, client.admission.capacity([model]))
 
     def _load(self) -> float:
@@ -205,6 +207,10 @@ class Service:
                 worker = psutil.Process(self._worker.pid)
                 return sum(process.memory_info().rss for process in (worker, *worker.children()))
         return 0
+
+
+def _open_streams(client: EngineClient, model: ModelInfo) -> int:
+    return client.admission.taken[model.key]
 
 
 def _by_job(client: EngineClient, count: Callable[[list[ModelInfo]], int]) -> dict[Job, int]:

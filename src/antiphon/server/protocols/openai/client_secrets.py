@@ -12,19 +12,19 @@ from antiphon.server.protocol import Json, caller_of, new_id
 from antiphon.server.protocols.openai.realtime.settings import Settings
 
 
-class _Expiry(BaseModel):
+class Expiry(BaseModel):
     anchor: Literal["created_at"] = "created_at"
     seconds: int = Field(default=600, ge=10, le=7200)
 
 
-class _SecretRequest(BaseModel):
-    expires_after: _Expiry | None = None
+class SecretRequest(BaseModel):
+    expires_after: Expiry | None = None
     session: Json | None = None
 
 
 async def create(request: Request) -> Json:
     caller = caller_of(request)
-    asked = _SecretRequest.model_validate(await caller.limits.aparse(await request.body() or b"{}"))
+    asked = SecretRequest.model_validate(await caller.limits.aparse(await request.body() or b"{}"))
     sessions = caller.sessions()
     settings = Settings.default(sessions).updated(asked.session or {})
     named = check_model(settings.model, sessions)
@@ -32,6 +32,6 @@ async def create(request: Request) -> Json:
         settings.type = "realtime"  # for WebRTC, where the rest is checked
     else:
         await settings.checked(sessions)
-    grant = Grant(int(time.time()) + (asked.expires_after or _Expiry()).seconds, asked.session or {})
+    grant = Grant(int(time.time()) + (asked.expires_after or Expiry()).seconds, asked.session or {})
     session = {"id": new_id("sess"), **settings.describe()}
     return {"value": request.app.state.signer.sign(grant), "expires_at": grant.expires_at, "session": session}
