@@ -9,23 +9,24 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import IO, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self
 
 import av
 import numpy as np
 import soundfile
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from antiphon.audio import container
 from antiphon.audio.clock import Block
 from antiphon.audio.downmix import Downmixer
-from antiphon.audio.pcm import EMPTY, without_spikes
+from antiphon.audio.pcm import EMPTY, as_samples, without_spikes
 from antiphon.audio.resample import MAX_RATE_HZ, Resampler, check_rate
 from antiphon.audio.track import Track
 from antiphon.core.errors import AudioWarning, InputError
-from antiphon.core.events import Samples
+from antiphon.core.events import Audio, Samples
 
 Source = str | os.PathLike[str] | bytes | IO[bytes]
+Recording = Source | Audio | ArrayLike
 
 _BLOCK_S = 0.25
 _FORMAT_NAMES = "WAV, FLAC, MP3, Ogg, Opus, WebM, M4A, AIFF, AMR, WMA, or a film's sound"
@@ -61,15 +62,29 @@ class AudioReader:
     sample_rate: int
     duration_s: float | None  # as the file declares it
 
-    def __init__(self, source: Source, bounds: Bounds = Bounds(), track: int | None = None) -> None:  # noqa: B008
+    def __init__(
+        self,
+        source: Recording,
+        bounds: Bounds = Bounds(),  # noqa: B008
+        track: int | None = None,
+        sample_rate: int | None = None,  # of an array
+    ) -> None:
         self.warnings: list[str] = []  # complete once the last block has been read
         self._bounds = bounds
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
         self.name = name if isinstance(name, str) else "the audio"
         self._resources = ExitStack()
         self._track: Track | None = None
+        self._file: IO[bytes] | _Pipe | None = None
         try:
-            self._open(source, track)
+            if isinstance(source, Audio) and sample_rate in (None, source.sample_rate):
+                self._open_array(source.samples, source.sample_rate, track)
+            elif isinstance(source, list | tuple) or hasattr(source, "__array__"):
+                self._open_array(source, sample_rate, track)
+            elif sample_rate is not None:
+                raise InputError("sample_rate is for an array; a file or an Audio has its own")
+            else:
+                self._open(source, track)
         except BaseException:
             self.close()
             raise
@@ -84,11 +99,15 @@ class AudioReader:
         self._resources.close()
 
     def __iter__(self) -> Iterator[Samples]:
+        return (block[0] for block in self.blocks())
+
+    def blocks(self, max_channels: int = 1) -> Iterator[NDArray[np.float32]]:
+        """[rows, samples]: the mix, and then each channel, if the recording begins with 2 to `max_channels`."""
         count = 0
-        for samples in self._mono_blocks():
-            count += samples.size
+        for block in self._even_blocks(max_channels):
+            count += block.shape[1]
             self._check_length(count / self.sample_rate)
-            yield samples
+            yield block
         if not count:
             raise InputError(f"{self.name} holds no audio samples")
         if (self._track and self._track.is_damaged) or self._is_cut_off():
@@ -103,7 +122,24 @@ class AudioReader:
                 break
         return np.concatenate([*blocks, resampler.process(EMPTY, final=True)])
 
-    def _open(self, source: Source, track: int | None) -> None:
+    def _open_array(self, samples: Any, sample_rate: int | None, track: int | None) -> None:
+        if sample_rate is None:
+            raise InputError("an array of samples needs its sample_rate")
+        self._check_only_track(track)
+        try:
+            array = np.atleast_2d(np.asarray(samples))
+        except ValueError:
+            raise InputError("the audio's channels differ in length") from None
+        if array.ndim > 2:
+            raise InputError(f"audio must be [samples], or have one more axis for channels, not shape {array.shape}")
+        array = array.T if len(array) > array.shape[1] > 0 else array  # libraries differ on which axis comes first
+        self._check_layout(len(array), sample_rate)
+        self.sample_rate, self.duration_s = int(sample_rate), array.shape[1] / sample_rate
+        size = math.ceil(_BLOCK_S * sample_rate)
+        parts = (array[:, at : at + size] for at in range(0, array.shape[1] * bool(array.size), size))
+        self._blocks: Iterator[Block] = ((np.stack([*map(as_samples, part)]), self.sample_rate) for part in parts)
+
+    def _open(self, source: Any, track: int | None) -> None:
         file = self._open_file(source)
         seekable = file.seekable() and file.tell() == 0
         self._head = b""
@@ -122,7 +158,7 @@ class AudioReader:
         self._file = file if seekable else _Pipe(self._head, file)
         try:
             # FFmpeg reads big-endian WAV as little-endian noise, without an error.
-            self._blocks = self._open_sndfile(track) if kind == "rifx" else self._open_ffmpeg(track)
+            self._blocks = (self._open_sndfile if kind == "rifx" else self._open_ffmpeg)(self._file, track)
         except (av.FFmpegError, soundfile.SoundFileError, OSError):
             if kind == "mp4":
                 raise InputError(f"{self.name} is an M4A file without its index: it was cut off in mid-write") from None
@@ -156,16 +192,19 @@ class AudioReader:
         except OSError as error:
             raise InputError(f"cannot read {self.name}: {error.strerror}") from None
 
-    def _open_sndfile(self, track: int | None) -> Iterator[Block]:
+    def _check_only_track(self, track: int | None) -> None:
         if track not in (None, 1):
             raise InputError(f"{self.name} has no audio track {track!r}; it has track 1")
-        sound = self._resources.enter_context(soundfile.SoundFile(self._file))
+
+    def _open_sndfile(self, file: IO[bytes] | _Pipe, track: int | None) -> Iterator[Block]:
+        self._check_only_track(track)
+        sound = self._resources.enter_context(soundfile.SoundFile(file))
         self.sample_rate, self.duration_s = sound.samplerate, sound.frames / sound.samplerate
         self._check_layout(sound.channels, sound.samplerate)
         return ((block.T, sound.samplerate) for block in sound.blocks(4096, dtype="float32", always_2d=True))
 
-    def _open_ffmpeg(self, number: int | None) -> Iterator[Block]:
-        self._track = track = self._resources.enter_context(closing(Track(_Nameless(self._file), self.name, number)))
+    def _open_ffmpeg(self, file: IO[bytes] | _Pipe, number: int | None) -> Iterator[Block]:
+        self._track = track = self._resources.enter_context(closing(Track(_Nameless(file), self.name, number)))
         self.sample_rate, self.duration_s = track.sample_rate, track.duration_s
         self._check_layout(track.channels, track.sample_rate)
         if track.warning:
@@ -176,22 +215,28 @@ class AudioReader:
         self.warnings.append(message)
         warnings.warn(message, AudioWarning, stacklevel=3)
 
-    def _mono_blocks(self) -> Iterator[Samples]:
+    def _even_blocks(self, max_channels: int) -> Iterator[NDArray[np.float32]]:
         # Files that were joined end to end change rate and channel count on the way.
-        mixer, resampler, last_rate_hz = Downmixer(1), Resampler(self.sample_rate, self.sample_rate), self.sample_rate
+        mixer, resamplers, last_rate_hz, rows = Downmixer(1), list[Resampler](), 0, 0
         for block, rate_hz in _gathered(self._blocks):
             self._check_layout(len(block), rate_hz)
             if not np.isfinite(block).all():
                 raise InputError(f"{self.name} holds NaN or infinite samples")
             if len(block) != mixer.channels:
                 mixer = Downmixer(len(block))
+            rows = rows or 1 + len(block) * (2 <= len(block) <= max_channels)
             if rate_hz != last_rate_hz:
-                yield resampler.process(EMPTY, final=True)
-                resampler, last_rate_hz = Resampler(rate_hz, self.sample_rate), rate_hz
-            yield resampler.process(mixer.mix(np.stack([without_spikes(channel) for channel in block])))
-        yield resampler.process(EMPTY, final=True)
+                yield from _rest(resamplers)
+                resamplers, last_rate_hz = [Resampler(rate_hz, self.sample_rate) for _ in range(rows)], rate_hz
+            block = np.stack([without_spikes(channel) for channel in block])
+            mix = mixer.mix(block)
+            kept = [mix, *block] if len(block) == rows - 1 else [mix] * rows
+            yield np.stack([resampler.process(row) for resampler, row in zip(resamplers, kept, strict=True)])
+        yield from _rest(resamplers)
 
     def _is_cut_off(self) -> bool:
+        if self._file is None:
+            return False
         if isinstance(self._file, _Pipe):
             size, tail = self._file.size, self._file.tail
         else:
@@ -217,6 +262,11 @@ class _Nameless:
             return -1
 
 
+def _rest(resamplers: list[Resampler]) -> Iterator[NDArray[np.float32]]:
+    if resamplers:
+        yield np.stack([resampler.process(EMPTY, final=True) for resampler in resamplers])
+
+
 def _gathered(frames: Iterator[Block]) -> Iterator[Block]:
     """Joins codec frames of one rate and layout into blocks long enough to judge the channels' wiring."""
     held: list[NDArray[np.float32]] = []
@@ -232,7 +282,7 @@ def _gathered(frames: Iterator[Block]) -> Iterator[Block]:
         yield np.concatenate(held, axis=1), held_rate_hz
 
 
-def read_audio(source: Source, sample_rate: int) -> Samples:
+def read_audio(source: Source | Audio, sample_rate: int) -> Samples:
     """A whole file at the given rate."""
     with AudioReader(source) as reader:
         return reader.read(sample_rate)

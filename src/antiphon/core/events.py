@@ -1,6 +1,8 @@
 """What streams put out. Times are seconds of the stream's own input."""
 
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -58,12 +60,13 @@ class Word:
 
 @dataclass(frozen=True)
 class Segment:
-    """About a sentence: what fits one subtitle."""
+    """About a sentence, by one speaker."""
 
     text: str
     start_s: float
     end_s: float
     words: tuple[Word, ...]
+    speaker: str | None = None  # where speakers were asked for
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,26 @@ class Transcript(Event):
     def words(self) -> list[Word]:
         return [word for segment in self.segments for word in segment.words]
 
+    def to_text(self) -> str:
+        """One line, or with speakers one for each turn."""
+        return self._written("text")
+
+    def to_json(self) -> str:
+        return self._written("json")
+
+    def to_srt(self, **limits: float) -> str:
+        """The limits are `line_chars`, `lines`, `min_cue_s`, `max_cue_s` and `chars_per_s`."""
+        return self._written("srt", limits)
+
+    def to_vtt(self, **limits: float) -> str:
+        """The limits are those of `to_srt`."""
+        return self._written("vtt", limits)
+
+    def _written(self, format: str, limits: dict[str, float] | None = None) -> str:
+        from antiphon.text.transcripts import written  # a layer above, which imports this one
+
+        return written(self, format, None, **limits or {})
+
 
 @dataclass(frozen=True, eq=False)
 class Audio(Event):
@@ -87,6 +110,13 @@ class Audio(Event):
     samples: Samples
     sample_rate: int
     text: str = ""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """The name chooses the format: .wav, .flac, .mp3, .ogg, .opus, .aac or .pcm."""
+        from antiphon.audio.encode import saving  # a layer above, which imports this one
+
+        with saving(Path(path)) as append:
+            append(self)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

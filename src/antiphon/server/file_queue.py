@@ -8,7 +8,7 @@ from typing import NoReturn, TypeVar
 from fastapi import Request
 
 from antiphon.core.errors import BusyError
-from antiphon.core.model import Role
+from antiphon.core.inputs import Options
 from antiphon.frontend.session import new_watcher
 from antiphon.server.service import POLL_S, Service
 from antiphon.sessions import Sessions
@@ -19,30 +19,32 @@ T = TypeVar("T")
 class FileQueue:
     def __init__(self, service: Service) -> None:
         self._service, self._waiting = service, 0
-        self._first_in_line = defaultdict[Role, asyncio.Lock](asyncio.Lock)  # asyncio's locks are fair
+        self._first_in_line = defaultdict[str, asyncio.Lock](asyncio.Lock)  # for each model; these locks are fair
 
     def check_room(self) -> None:
         if self._waiting >= (limit := self._service.limits.queued_files):
             _refuse(f"{limit} files are waiting their turn, which is the limit; try again shortly")
 
-    async def open(self, role: Role, start: Callable[[Sessions], T]) -> T:
+    async def open(self, options: Options, start: Callable[[Sessions], T]) -> T:
         """Calls `start` once the model has a slot for a file, or at once if only live calls are in the way.
 
         Those may go on for hours, so it is better that `start` is refused.
         """
         self.check_room()
-        has_waited = self._first_in_line[role].locked()
         self._count(1)
         try:
-            async with asyncio.timeout(self._service.limits.queue_s), self._first_in_line[role]:
-                while True:
-                    sessions = await self._service.running_sessions()
-                    admission, model = sessions.client.admission, sessions.model(role)
-                    # A file that ends between the two questions must not look like a call that is in the way.
-                    has_waited = has_waited or admission.has_files(model)
-                    if admission.has_room_for_file(model) or not has_waited:
-                        return start(sessions)
-                    await asyncio.sleep(POLL_S)
+            async with asyncio.timeout(self._service.limits.queue_s):
+                line = self._first_in_line[(await self._service.running_sessions()).client.model_for(options).key]
+                has_waited = line.locked()
+                async with line:
+                    while True:
+                        sessions = await self._service.running_sessions()
+                        admission, model = sessions.client.admission, sessions.client.model_for(options)
+                        # A file that ends between the two questions must not look like a call that is in the way.
+                        has_waited = has_waited or admission.has_files(model)
+                        if admission.has_room_for_file(model) or not has_waited:
+                            return start(sessions)
+                        await asyncio.sleep(POLL_S)
         except TimeoutError:
             _refuse(f"no slot came free in {self._service.limits.queue_s:g} s; try again later")
         finally:

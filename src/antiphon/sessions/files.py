@@ -4,11 +4,11 @@ import asyncio
 import itertools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
 
 import numpy as np
 
-from antiphon.audio.decode import AudioReader
-from antiphon.core.events import Event
+from antiphon.core.events import Event, Samples
 from antiphon.core.inputs import Item
 from antiphon.frontend.session import Session
 
@@ -17,7 +17,14 @@ Progress = Callable[[float, float | None], None]  # seconds fed, and the total i
 _ITEMS_AT_ONCE = 8  # decoded in one visit to a thread
 
 
-def _items(reader: AudioReader, session: Session, progress: Progress | None, tail_s: float) -> Iterator[Item]:
+class Reader(Protocol):
+    sample_rate: int
+    duration_s: float | None
+
+    def __iter__(self) -> Iterator[Samples]: ...
+
+
+def _items(reader: Reader, session: Session, progress: Progress | None, tail_s: float) -> Iterator[Item]:
     count = 0
     for samples in itertools.chain(reader, [np.zeros(round(tail_s * reader.sample_rate), np.float32)]):
         yield from session.intake.items(samples)
@@ -26,9 +33,9 @@ def _items(reader: AudioReader, session: Session, progress: Progress | None, tai
             progress(count / reader.sample_rate, reader.duration_s)
 
 
-async def afeed(reader: AudioReader, session: Session) -> None:
+async def afeed(reader: Reader, session: Session, progress: Progress | None = None) -> None:
     """It holds a thread while it decodes, and none while it waits for room. A bad file cancels the session."""
-    items = _items(reader, session, None, 0)
+    items = _items(reader, session, progress, 0)
     try:
         while some := await asyncio.to_thread(lambda: list(itertools.islice(items, _ITEMS_AT_ONCE))):
             await session.apush_items(some)
@@ -38,7 +45,7 @@ async def afeed(reader: AudioReader, session: Session) -> None:
         raise
 
 
-def run_file(reader: AudioReader, session: Session, progress: Progress | None = None, tail_s: float = 0) -> list[Event]:
+def run_file(reader: Reader, session: Session, progress: Progress | None = None, tail_s: float = 0) -> list[Event]:
     """All the events of a recording and of `tail_s` of silence after it.
 
     The caller's thread reads the file, so Ctrl-C works on a silent pipe too.

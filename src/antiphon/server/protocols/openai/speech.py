@@ -141,7 +141,7 @@ async def speak(request: Request) -> Response:
         if options.live:
             session = start(sessions)
         else:
-            session = await unless_disconnected(request, file_queue_of(request).open("tts", start))
+            session = await unless_disconnected(request, file_queue_of(request).open(options, start))
         session.finish(session.intake.items(body.input))
         utterance, media_type = Utterance(session, is_whole_text=True), FORMATS[body.response_format].media_type
         if is_whole:

@@ -91,7 +91,7 @@ async def _transcribe(request: Request, translate: bool) -> Response:
             resources.push_async_callback(_stop, session, feeding)
             return session, feeding
 
-        session, feeding = await unless_disconnected(request, queue.open("asr", start))
+        session, feeding = await unless_disconnected(request, queue.open(options, start))
         if fields.stream:
             events = server_sent(_deltas(session, feeding, reader, fields))
             return Streamed(events, "text/event-stream", resources.pop_all().aclose)
