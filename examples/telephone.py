@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
+import time
 
 import antiphon
 
@@ -16,12 +17,14 @@ def find_repair(ticket: int) -> str:
 
 
 async def play(call: antiphon.Conversation, writer: asyncio.StreamWriter) -> None:
+    due = 0.0
     async for event in call:  # speech drops the audio that is still unread, so read it no faster than it plays
         if isinstance(event, antiphon.Audio):
             pcm = (event.samples.clip(-1, 1) * 32767).astype("<i2").tobytes()
             for frame in (pcm[at : at + 320] for at in range(0, len(pcm), 320)):
                 writer.write(b"\x10" + len(frame).to_bytes(2) + frame)
-                await asyncio.sleep(len(frame) / 16_000 - 0.001)  # a sleep takes a little longer than asked
+                due = max(due, time.monotonic() - 0.04) + len(frame) / 16_000
+                await asyncio.sleep(due - time.monotonic())
 
 
 async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

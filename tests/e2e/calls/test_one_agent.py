@@ -135,7 +135,7 @@ async def test_a_caller_is_greeted_interrupts_and_is_answered_by_a_tool(line, en
     assert greeting == ("assistant", GREETING) and says_about(question[1], "How is the weather in Paris?")
     [(arguments, headers)] = line.tool.requests
     assert (arguments, headers["authorization"]) == ({"city": "Paris"}, "Bearer open")
-    assert headers["antiphon-call-id"] == band.call["id"]
+    assert headers["antiphon-call-id"] == headers["x-request-id"] == band.call["id"]
     kinds = [validated(event)["type"] for event in band.events]
     assert "response.output_audio.delta" not in kinds and kinds.count("output_audio_buffer.cleared") == 1
     if kind is WebRtcCaller:
