@@ -29,13 +29,19 @@ def endpoint():
 
 @pytest.fixture(scope="module")
 def several(voxtral, steady_voice, endpoint, tmp_path_factory):
-    """The German voice is the English one under another label and rate, with a single slot."""
+    """The German voice is the English one under another label and rate."""
     config = json.loads(steady_voice(16_000).with_suffix(".onnx.json").read_text())
     german = tmp_path_factory.mktemp("german") / "voice.onnx"
     german.symlink_to(steady_voice().resolve())
     german.with_suffix(".onnx.json").write_text(json.dumps(config | {"language": {"code": "de_DE"}}))
-    sources = {"random": voxtral, "english": steady_voice(), "german": german, "small": endpoint.url, "large": endpoint.url}
-    settings = {f"{name}.source": source for name, source in sources.items()} | {"german.slots": 1}
+    sources = {
+        "random": voxtral,
+        "english": steady_voice(),
+        "german": german,
+        "small": endpoint.url,
+        "large": endpoint.url,
+    }
+    settings = {f"{name}.source": source for name, source in sources.items()}
     settings |= {"small.llm_model": "small", "large.llm_model": "large", "random.weights": "f32"}
     models = {"asr": ["whisper-base", "random"], "llm": ["small", "large"], "tts": ["english", "german"]}
     with antiphon.Engine(**models, model_settings=settings, llm_api_key=KEY, allow_slow=True) as engine:
@@ -94,7 +100,9 @@ def test_the_voice_follows_the_language_of_a_call_unless_its_model_is_full(sever
             steer(text)
             reply(call)
             assert in_use(several) == {"whisper-base", "small", voice}, text
-        with several.open_speech(model="german"):
+        with contextlib.ExitStack() as others:
+            for _ in range(several._client.model("tts", "german").slots):
+                others.enter_context(several.open_speech(model="german"))
             call.send(GERMAN)
             [notice] = only(Notice, reply(call))
         assert "made by english" in notice.message
@@ -114,7 +122,9 @@ async def realtime(engine, settings):
 
     async def respond():
         await handler.handle({"type": "response.create"})
-        done = await asyncio.wait_for(anext(event async for event in handler.output() if event["type"] == "response.done"), 60)
+        done = await asyncio.wait_for(
+            anext(event async for event in handler.output() if event["type"] == "response.done"), 60
+        )
         assert done["response"]["status"] == "completed"
 
     with contextlib.closing(handler):
