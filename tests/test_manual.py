@@ -94,6 +94,7 @@ def stand_ins(server, voxtral, voxcpm, personaplex):
         models = {"voxtral": voxtral, "voxcpm2": voxcpm, "personaplex": personaplex}
         yield {
             "127.0.0.1:8000": server.url.removeprefix("http://"),
+            'llm="http://127.0.0.1:8080/v1"': f'llm="{endpoint.url}", llm_api_key="{KEY}"',
             "http://127.0.0.1:8080/v1": f"{endpoint.url} --llm-api-key {KEY}",
             **{f"--model {name}": f"--model {folder}" for name, folder in models.items()},
         }

@@ -110,7 +110,10 @@ def test_speech_picks_its_voice_by_name_or_by_language(several, fields, used):
 def test_a_call_changes_its_models_after_it_has_opened(several, chat):
     chat.reset()
     chat.script = lambda _: says("Yes.")
-    update = {"model": "smart", "audio": {"input": {"transcription": {"model": "careful"}}, "output": {"voice": "hans"}}}
+    update = {
+        "model": "smart",
+        "audio": {"input": {"transcription": {"model": "careful"}}, "output": {"voice": "hans"}},
+    }
     with antiphon.Connection(several.socket_url("/v1/realtime")) as call:
 
         def ask():

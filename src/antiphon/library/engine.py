@@ -37,7 +37,8 @@ from antiphon.library.loader import Loader
 from antiphon.library.messages import entries_of
 from antiphon.library.stream import DuplexStream, Stream
 from antiphon.library.threads import awaitable
-from antiphon.library.whole import Reply, _notices, _warn, events_of, joined, reply_in, speech_of
+from antiphon.library.transcription import Recording, transcribe
+from antiphon.library.whole import Reply, events_of, joined, reply_in, speech_of
 from antiphon.sessions import CASCADE, Sessions
 from antiphon.sessions.config import EngineConfig, ModelName, ModelNames
 from antiphon.sessions.files import Progress, run_file
@@ -220,7 +221,7 @@ class Engine:
 
     def transcribe(
         self,
-        source: Source,
+        source: Recording,
         *,
         language: str | None = None,
         prompt: str = "",
@@ -230,14 +231,18 @@ class Engine:
         keywords: Sequence[str] = (),
         beam_size: int = 1,
         vad_threshold: float = TranscribeOptions.vad_threshold,
+        sample_rate: int | None = None,
+        translate: bool = False,
+        speakers: bool | int = False,
+        known_speakers: Mapping[str, Source | Audio] | None = None,
+        model: str | None = None,
     ) -> Transcript:
-        """A recording of any length: a path, a file's bytes, or a binary file or pipe."""
-        options = TranscribeOptions(live=False, language=language, prompt=prompt, delay_ms=delay_ms)
+        """Of any length: a path, a file's bytes, a binary file or pipe, `Audio`, or an array with its `sample_rate`."""
+        options = TranscribeOptions(False, language, prompt, delay_ms=delay_ms, translate=translate, model=model)
         options = replace(options, keywords=keywords, beam_size=beam_size, vad_threshold=vad_threshold)
-        with AudioReader(source, track=track) as reader:
-            events = run_file(reader, self._sessions.transcribe(options, AudioFormat(reader.sample_rate)), progress)
-        _warn(_notices(events))
-        return next(event for event in events if isinstance(event, Transcript))
+        if model is not None:  # otherwise a bad file is refused before any model loads
+            self._sessions.check_loaded(model, "asr")
+        return transcribe(self._sessions, source, options, sample_rate, track, speakers, known_speakers, progress)
 
     def speak(
         self,
