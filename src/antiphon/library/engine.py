@@ -36,7 +36,7 @@ from antiphon.library.functions import functions_of, offered
 from antiphon.library.loader import Loader
 from antiphon.library.messages import entries_of
 from antiphon.library.stream import DuplexStream, Stream
-from antiphon.library.threads import awaitable
+from antiphon.library.threads import awaitable, until_cancelled
 from antiphon.library.transcription import Recording, transcribe
 from antiphon.library.whole import Reply, events_of, joined, reply_in, speech_of
 from antiphon.sessions import CASCADE, Sessions
@@ -240,8 +240,7 @@ class Engine:
         """Of any length: a path, a file's bytes, a binary file or pipe, `Audio`, or an array with its `sample_rate`."""
         options = TranscribeOptions(False, language, prompt, delay_ms=delay_ms, translate=translate, model=model)
         options = replace(options, keywords=keywords, beam_size=beam_size, vad_threshold=vad_threshold)
-        if model is not None:  # otherwise a bad file is refused before any model loads
-            self._sessions.check_loaded(model, "asr")
+        progress = until_cancelled(progress)
         return transcribe(self._sessions, source, options, sample_rate, track, speakers, known_speakers, progress)
 
     def speak(

@@ -9,9 +9,12 @@ from concurrent.futures import Future
 from typing import Any, ParamSpec, TypeVar
 
 from antiphon.frontend.session import Session, on_new_session
+from antiphon.sessions.files import Progress
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_cancelled: contextvars.ContextVar[Future[None] | None] = contextvars.ContextVar("cancelled", default=None)
 
 
 def in_thread(function: Callable[[], T], name: str) -> Future[T]:
@@ -43,6 +46,7 @@ def awaitable(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
 
         def call() -> T:
             on_new_session.set(follow)
+            _cancelled.set(cancelled)
             return method(*args, **kwargs)
 
         try:
@@ -52,3 +56,16 @@ def awaitable(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
             raise
 
     return run
+
+
+def until_cancelled(progress: Progress | None) -> Progress:
+    """Stops an awaited job that works for long before it opens a session, as the search for speakers does."""
+    cancelled = _cancelled.get()
+
+    def tell(done_s: float, total_s: float | None) -> None:
+        if cancelled and cancelled.done():
+            raise asyncio.CancelledError
+        if progress:
+            progress(done_s, total_s)
+
+    return tell
