@@ -52,7 +52,7 @@ def test_that_check_can_fail(function):
         run_captured(step, 2)
 
 
-def counter(slots):
+def counter(slots, **limit):
     """A step that adds each row's input to its slot, and the shapes that it was called with."""
     sums, shapes = torch.zeros(slots + 1), []
 
@@ -63,7 +63,7 @@ def counter(slots):
 
     with target.using(STATIC):
         owner = graphs.Graphs(slots)
-    return owner, owner.add(add, Rows([Span(slots, 1, 1)]), torch.zeros(1)), sums, shapes
+    return owner, owner.add(add, Rows([Span(slots, 1, 1)]), torch.zeros(1), **limit), sums, shapes
 
 
 def test_batches_are_padded_to_a_bucket_in_the_scratch_slot_and_results_are_copies():
@@ -103,6 +103,26 @@ def test_a_graph_that_fails_or_differs_is_logged_and_plain_calls_take_over(monke
     assert step(Rows([Span(0, 1, 1)]), torch.ones(1), then=lambda own, _: own.tolist()) == [1]
 
 
+@pytest.mark.parametrize("cause", ["capped", "no memory"])
+def test_the_graphs_that_fit_are_kept_and_a_larger_batch_takes_several_replays(monkeypatch, cause):
+    pools, run = [], graphs.Bucket.run
+
+    def run_small(bucket):
+        if bucket.size > 4:
+            raise torch.OutOfMemoryError
+        run(bucket)
+
+    monkeypatch.setattr(graphs.Bucket, "run", run_small)
+    monkeypatch.setattr(graphs, "_pool_and_stream", pools.append)
+    owner, step, sums, shapes = counter(11, **{"most": 4} if cause == "capped" else {})
+    owner.capture()
+    assert [bucket.size for bucket in step.buckets] == [1, 2, 4]
+    assert len(pools) == (1 if cause == "capped" else 3)  # a new one after each failure
+    result = step(Rows([Span(slot, 1, 1) for slot in range(10)]), torch.arange(10.0), then=lambda own, _: own.tolist())
+    assert finished(result) == sums[:10].tolist() == list(range(10))
+    assert shapes[-3:] == [4, 4, 2]
+
+
 def test_a_layout_on_a_device_numbers_its_rows_as_the_host_does():
     rows = Rows([Span(3, 4, 9), Span(0, 1, 1), Span(1, 2, 10**10)])
     layout = Layout(rows.table, rows.total, rows.longest)
@@ -121,7 +141,7 @@ def test_sampling_without_a_look_at_the_settings_picks_the_same_tokens():
 
 def test_slots_follow_from_a_gpus_free_memory(monkeypatch):
     def slots(free_gb, fit, *arguments):
-        monkeypatch.setattr(memory, "free_bytes", lambda: int(free_gb * 1e9))
+        monkeypatch.setattr(memory, "gpu_bytes", lambda: (int(free_gb * 1e9), int(free_gb * 1e9), 0))
         with target.using(META):
             return fit("model", *arguments)
 

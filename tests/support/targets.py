@@ -13,12 +13,17 @@ from antiphon.core.settings import ModelSettings
 from antiphon.kernels.cuda import gpu, self_check
 from antiphon.kernels.rows import Layout, Rows
 from antiphon.kernels.target import Target
+from antiphon.loading import memory
 
 META = Target(torch.device("meta"), attention_kernels=True, matmul_kernel=True, static=True)
 
 
 def load_for(target, located, options):
-    with mock.patch.object(self_check, "find", lambda _: target):
+    card = (4 << 30, 4 << 30, 0) if target.device.type == "meta" else None
+    with (
+        mock.patch.object(self_check, "find", lambda _: target),
+        mock.patch.object(memory, "gpu_bytes", (lambda: card) if card else memory.gpu_bytes),
+    ):
         return registry.load(located, options)
 
 

@@ -21,7 +21,8 @@ def bench(
     model: Annotated[
         str,
         typer.Argument(
-            metavar="M", help='A short name, a hub id, a folder, "cascade", "turns", "calls", "engine" or "all".'
+            metavar="M",
+            help='A short name, a hub id, a folder, "cascade", "turns", "calls", "engine", "host" or "all".',
         ),
     ],
     synthetic: Annotated[bool, flag("synthetic", "Use random weights of full size, with no download.")] = False,
@@ -41,7 +42,7 @@ def bench(
     from antiphon.bench.harness import Plan
     from antiphon.bench.run import run_benchmark
     from antiphon.bench.synthetic import located
-    from antiphon.kernels.cuda.self_check import device_name
+    from antiphon.kernels.cuda.devices import device_name
 
     settings = EngineConfig(**config).settings()
     if model == "all":
@@ -70,6 +71,10 @@ def bench(
         from antiphon.bench import calls
 
         figures = calls.run(streams, speech[0] if speech else None)
+    elif model == "host":
+        from antiphon.bench import host
+
+        figures = host.run(speech[0] if speech else None)
     elif model == "engine":
         from antiphon.bench import engine
 

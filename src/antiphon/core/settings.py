@@ -24,7 +24,7 @@ class ModelSettings:
     context: int | None = None  # positions
     kv: KVPrecision | None = None  # None: bfloat16, or float32 beside float32 weights
     extra: Mapping[str, Any] = field(default_factory=dict)  # the family's own
-    slots: int | None = None  # the most streams that it needs caches for; None: as many as fit
+    slots: int | None = None  # the most streams that get caches on a GPU; None: as many as fit
     gpu_memory_gb: float | None = None  # for all of this process's models together
     later: tuple[tuple[str, "ModelSettings"], ...] = ()  # the models that load after it, by name; it leaves them room
 

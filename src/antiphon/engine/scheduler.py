@@ -53,8 +53,14 @@ class Flight(NamedTuple):
 class Scheduler:
     """Synchronous, and for one thread. Commands apply between steps, so a slot is never freed while in use."""
 
-    def __init__(self, clock: Callable[[], float], on_step: Callable[[Step], None] | None = None) -> None:
-        self._clock, self._on_step = clock, on_step
+    def __init__(
+        self,
+        clock: Callable[[], float],
+        on_step: Callable[[Step], None] | None = None,
+        check_device: Callable[[str], None] = lambda device: None,
+    ) -> None:
+        """`check_device` is called after an unforeseen error. What it raises stops the scheduler."""
+        self._clock, self._on_step, self._check_device = clock, on_step, check_device
         self._models: dict[str, Model] = {}
         self._streams: dict[int, ScheduledStream] = {}
         self._reports: list[Report] = []
@@ -222,16 +228,17 @@ class Scheduler:
             if command.snapshot is not None:
                 stream.restore(command.snapshot)
         except Exception as error:
-            self._reports.append(Output(command.fence, Closed(_reported(error))))
+            self._reports.append(Output(command.fence, Closed(self._reported(error, self._models.get(command.model)))))
         else:
             self._streams[command.fence.stream] = ScheduledStream(model, free[0], stream, command.fence, self._reports)
 
     def _close(self, scheduled: ScheduledStream, error: Exception | None = None) -> None:
         del self._streams[scheduled.fence.stream]
-        scheduled.emit(Closed(_reported(error) if error else None, dict(scheduled.timings_s)))
+        scheduled.emit(Closed(self._reported(error, scheduled.model) if error else None, dict(scheduled.timings_s)))
 
-
-def _reported(error: Exception) -> AntiphonError:
-    if not isinstance(error, AntiphonError):
-        log.error("a stream failed", exc_info=error)
-    return as_antiphon_error(error)
+    def _reported(self, error: Exception, model: Model | None) -> AntiphonError:
+        if not isinstance(error, AntiphonError):
+            log.error("a stream failed", exc_info=error)
+            if model:
+                self._check_device(model.info.device)
+        return as_antiphon_error(error)

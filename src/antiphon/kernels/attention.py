@@ -1,5 +1,8 @@
 """Attention over slot-indexed rings of keys and values."""
 
+import copy
+from functools import partial
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -11,6 +14,7 @@ from antiphon.kernels.cuda import gpu
 from antiphon.kernels.rows import Layout, Rows, Span
 
 _SCALE_BYTES = 4
+_TRIAL_ROWS = 33  # enough for the larger block of queries
 _PRECISIONS = (torch.float32, torch.bfloat16, torch.int8)
 
 
@@ -28,6 +32,7 @@ class Ring:
         self.slots, _, self.kv_heads, self.capacity, size = data.shape
         self.head_dim = size - vector_size(0, data.dtype)
         self._on_gpu = target.current().attention_kernels and gpu.takes(self.head_dim)
+        self._tries_shapes = target.current().tries_shapes
         self.address = 0  # of its `Cache` in csrc/kernels.h, where the C kernels run it
         native = backend.is_native() and not target.current().attention_kernels
         if native and self.head_dim % 16 == 0 and self.head_dim <= 256:
@@ -42,7 +47,7 @@ class Ring:
 
         x: [rows, (heads + 2 * kv_heads) * head_dim]; rotation: [rows, 2 (cos, sin), head_dim / 2]
         """
-        if self._on_gpu:
+        if self._on_gpu and self._passes("store", x.shape[1], heads, rotation is not None):
             return gpu.store(self.data, self.head_dim, x, layout, heads, rotation)
         rows = layout.host
         self.check_store(rows, heads, rotation)
@@ -65,7 +70,7 @@ class Ring:
         Each sees `window` positions: the attention sinks and the latest up to its own. With None it sees all its slot's
         `end` positions. Once the window rolls, queries are rotated by `to_sinks` before they meet the sinks' keys.
         """
-        if self._on_gpu:
+        if self._on_gpu and self._passes("attend", x.shape[1], heads, to_sinks is not None, window):
             return gpu.attend(self.data, self.head_dim, x, layout, heads, window, to_sinks)
         rows = layout.host
         self.check_attend(rows, heads, window, to_sinks)
@@ -79,6 +84,38 @@ class Ring:
         for span, own in rows.slices():
             out[own] = self._attend_plain(queries[own], turned[own], layout.positions[own, None], span, window)
         return out
+
+    def _passes(self, kernel: str, columns: int, heads: int, rotates: bool, window: int | None = None) -> bool:
+        """Whether a kernel agrees with plain torch at just these sizes. A model's warm-up finds that out."""
+        if not self._tries_shapes:
+            return True
+        sizes = f"{heads} heads of {self.head_dim}, rows of {columns}, a window of {window}, {rotates=}"
+        what = f"the {kernel} kernel for {sizes} and a ring of {self.data.dtype} by {self.data.stride()}"
+        return gpu.agrees(what, self.data.device, partial(self._trial, kernel, columns, heads, rotates, window))
+
+    def _trial(
+        self, kernel: str, columns: int, heads: int, rotates: bool, window: int | None, with_kernel: bool
+    ) -> Tensor:
+        """On a full slot of noise beside ours: one row where the window has rolled, and then as many as a prompt's."""
+        ring, generator, results = copy.copy(self), torch.Generator().manual_seed(0), []
+
+        def noise(*shape: int) -> Tensor:
+            return torch.randn(shape, generator=generator).to(self.data.device)
+
+        ring._on_gpu, ring._tries_shapes = with_kernel, False
+        ring.data = self.data.new_empty_strided((1, *self.data.shape[1:]), self.data.stride())
+        ring.data.copy_(self._encoded(noise(*ring.data.shape[:4], self.head_dim)))
+        rolled = Span(0, 1, 2 * self.capacity + 3, int(rotates)) if window else Span(0, 1, self.capacity)
+        for span in (rolled, Span(0, min(_TRIAL_ROWS, self.capacity), self.capacity)):
+            rows, x = Rows([span]).to(self.data.device), noise(span.count, columns)
+            angles = noise(span.count, self.head_dim // 2)
+            turn = torch.stack([angles.cos(), angles.sin()], dim=1) if rotates else None
+            if kernel == "store":
+                ring.store(x, rows, heads, turn)
+                results += [x[:, : heads * self.head_dim], self._decoded(ring.data).clone()]
+            else:
+                results.append(ring.attend(x, rows, heads, window, turn))
+        return torch.cat([result.flatten() for result in results])
 
     def _attend_plain(
         self, queries: Tensor, turned: Tensor, positions: Tensor, span: Span, window: int | None

@@ -16,6 +16,7 @@ class Target:
     attention_kernels: bool = False
     matmul_kernel: bool = False
     static: bool = False  # steps are padded to a few shapes and run over fixed buffers; on CUDA, as graphs
+    tries_shapes: bool = False  # Triton compiles anew for each, so each is tried before it is relied on
 
     @property
     def is_host(self) -> bool:

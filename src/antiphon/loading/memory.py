@@ -1,6 +1,9 @@
 """Whether a model fits in memory, a container's limit included, checked before anything is loaded."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +16,8 @@ from antiphon.kernels import backend, target, weight_cache
 from antiphon.nn.cache import storage_dtype
 
 _CPU_SLOTS, _GPU_SLOTS, _SMALL_GPU_SLOTS = 16, 256, 64
-# Of a GPU's free memory, for the caches of a flagship model and of a small one. The rest is for steps and other models.
-_GPU_SHARE, _SMALL_GPU_SHARE = 0.75, 0.1
+_KEPT_FREE_SHARE = 0.15  # of a GPU's memory: no cache takes it, since steps and their graphs work in it
+_SMALL_GPU_SHARE = 0.1  # of what is spare, for a small model's caches
 # On a GPU. The integers take a little less on a CPU.
 _BYTES_PER_WEIGHT: dict[Precision, float] = {"f32": 4, "bf16": 2, "int8": 1 + 2 / 64, "int4": 0.5 + 2 / 32}
 _SCRATCH_SHARE = 0.1  # of the weights: copies while loading, and then the cached prompts
@@ -39,6 +42,26 @@ class Needs(NamedTuple):
         return self.weight_bytes + self.scratch_bytes + slots * self.stream_bytes
 
 
+class Budget(NamedTuple):
+    """What the model that is being loaded may take of a GPU."""
+
+    slots: int | None = None
+    process_bytes: float = math.inf  # with the models that are loaded already
+    later: Sequence[Needs] = ()  # of those that are not
+
+
+_budget = ContextVar("budget", default=Budget())  # noqa: B039 (it is immutable)
+
+
+@contextmanager
+def within(budget: Budget) -> Iterator[None]:
+    token = _budget.set(budget)
+    try:
+        yield
+    finally:
+        _budget.reset(token)
+
+
 def packed_bytes(weights: int, precision: Precision) -> int:
     return int(
         weights * _BYTES_PER_WEIGHT["f32" if backend.name == backend.PLAIN and target.current().is_host else precision]
@@ -46,17 +69,22 @@ def packed_bytes(weights: int, precision: Precision) -> int:
 
 
 def slots_that_fit(name: str, precision: Precision, wanted: Needs, smaller: Mapping[str, Needs], otherwise: str) -> int:
-    """At least one."""
-    share, most = (1, _CPU_SLOTS) if target.current().is_host else (_GPU_SHARE, _GPU_SLOTS)
-    return min(most, 1 + int(share * _spare_bytes(name, precision, wanted, smaller, otherwise)) // wanted.stream_bytes)
+    """At least one. On a GPU the models after it get room for as many, since a call needs a slot of each."""
+    spare = _spare_bytes(name, precision, wanted, smaller, otherwise)
+    if target.current().is_host:
+        return min(_CPU_SLOTS, 1 + spare // wanted.stream_bytes)
+    slots, process_bytes, later = _budget.get()
+    spare -= int(_KEPT_FREE_SHARE * min(gpu_bytes()[1], process_bytes)) + sum(own.least_bytes for own in later)
+    call_bytes = wanted.stream_bytes + sum(own.stream_bytes for own in later)
+    return min(_GPU_SLOTS, slots or _GPU_SLOTS, 1 + max(0, spare) // call_bytes)
 
 
-def check_small_model(name: str, precision: Precision, size: int, table_size: int, stream_bytes: int) -> None:
+def small_model_needs(size: int, table_size: int, stream_bytes: int, precision: Precision) -> Needs:
     """size: of all its tensors. Its token table is kept whole, beside the packed copy that is its head."""
+    return Needs(packed_bytes(size, precision) + table_size * storage_dtype(precision).itemsize, stream_bytes)
 
-    def needs(precision: Precision) -> Needs:
-        return Needs(packed_bytes(size, precision) + table_size * storage_dtype(precision).itemsize, stream_bytes)
 
+def check_small_model(name: str, precision: Precision, needs: Callable[[Precision], Needs]) -> None:
     narrower: tuple[Precision, ...] = ("bf16", "int8", "int4")
     _spare_bytes(
         name, precision, needs(precision), {f"--weights {w}": needs(w) for w in narrower}, "choose a smaller model"
@@ -64,13 +92,14 @@ def check_small_model(name: str, precision: Precision, size: int, table_size: in
 
 
 def _spare_bytes(name: str, precision: Precision, wanted: Needs, smaller: Mapping[str, Needs], otherwise: str) -> int:
-    """Or a `ModelError` that names the first of the `smaller` settings which does fit."""
+    """Or a `ModelError` that names the first of the `smaller` settings which does fit. A caveat may follow a comma."""
     free = free_bytes()
     if wanted.least_bytes <= free:
         return free - wanted.least_bytes
-    for flags, needs in smaller.items():
+    for key, needs in smaller.items():
+        flags, comma, caveat = key.partition(",")
         if needs.least_bytes <= free:
-            advice = f"{flags} fits, in {needs.least_bytes / 1e9:.1f} GB"
+            advice = f"{flags} fits, in {needs.least_bytes / 1e9:.1f} GB{comma}{caveat}"
             break
     else:
         advice = f"even its smallest setting needs {needs.least_bytes / 1e9:.1f} GB; {otherwise}"
@@ -84,14 +113,23 @@ def small_model_slots(on_cpu: int, stream_bytes: int) -> int:
     """Once its weights are loaded. On the CPU a slot that is never used takes no memory."""
     if target.current().is_host:
         return on_cpu
-    return max(1, min(_SMALL_GPU_SLOTS, int(_SMALL_GPU_SHARE * free_bytes()) // stream_bytes))
+    slots, _, later = _budget.get()
+    spare = free_bytes() - sum(own.least_bytes for own in later)
+    return max(1, min(_SMALL_GPU_SLOTS, slots or _SMALL_GPU_SLOTS, int(_SMALL_GPU_SHARE * spare) // stream_bytes))
 
 
 def free_bytes() -> int:
-    if (device := target.current().device).type == "cuda":
-        torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info(device)[0]
-    return free_host_bytes()
+    if target.current().is_host:
+        return free_host_bytes()
+    free, _, ours = gpu_bytes()
+    return int(max(0, min(free, _budget.get().process_bytes - ours)))
+
+
+def gpu_bytes() -> tuple[int, int, int]:
+    """What is free, what there is in all, and what this process holds."""
+    device = target.current().device
+    torch.cuda.empty_cache()
+    return *torch.cuda.mem_get_info(device), torch.cuda.memory_reserved(device)
 
 
 def free_host_bytes() -> int:

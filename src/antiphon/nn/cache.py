@@ -7,6 +7,9 @@ from antiphon.core.settings import KVPrecision, Precision
 from antiphon.kernels import target
 from antiphon.kernels.attention import Ring, vector_size
 
+# Heads rest their attention on the first positions, and a transformer falls apart once those leave a rolling window.
+SINKS = 4
+
 
 def storage_dtype(precision: Precision) -> torch.dtype:
     """The type of what is stored but not quantised: keys, values and embeddings."""

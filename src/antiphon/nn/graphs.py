@@ -39,9 +39,12 @@ class Graphs:
         self.buckets = batch_sizes(slots)
         self.steps: list[Step] = []
 
-    def add(self, function: Function, *padding: Input) -> "Step":
-        """`padding` is the inputs of one stream in the scratch slot, and so also the shape that is captured."""
-        self.steps.append(Step(self, function, padding))
+    def add(self, function: Function, *padding: Input, most: int = _BUCKETS[-1]) -> "Step":
+        """`padding` is the inputs of one stream in the scratch slot, and so also the shape that is captured.
+
+        No graph is for more than `most` streams, which bounds its memory.
+        """
+        self.steps.append(Step(self, function, padding, most))
         return self.steps[-1]
 
     def capture(self) -> None:
@@ -50,28 +53,61 @@ class Graphs:
             return
         device = self.target.device
         with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
-            # Graphs share memory only if they are captured into one pool on one stream.
-            shared = (torch.cuda.graph_pool_handle(), torch.cuda.Stream()) if device.type == "cuda" else None
+            shared = _pool_and_stream(device)
             for step in self.steps:
-                try:
-                    # The largest comes first, so that the others fit in the memory that it leaves in the pool.
-                    step.buckets = [Bucket(step, size, shared) for size in reversed(self.buckets)][::-1]
-                except Exception as error:
-                    log.warning("%s is not run as a graph, which is slower: %s", step.function.__qualname__, error)
+                name = step.function.__qualname__
+                # The largest comes first, so that the others fit in the memory that it leaves in the pool.
+                for size in sorted({min(size, step.most) for size in self.buckets}, reverse=True):
+                    try:
+                        step.buckets.insert(0, Bucket(step, size, shared))
+                        continue
+                    except torch.OutOfMemoryError:
+                        log.warning("%s has no memory for a graph of %d streams, so smaller ones run", name, size)
+                        may_fit_smaller = True
+                    except Exception as error:
+                        log.warning("%s is not run as a graph, which is slower: %s", name, error)
+                        step.buckets, may_fit_smaller = [], False
+                    shared = _pool_and_stream(device)  # a capture that failed may have left its own unusable
+                    if not may_fit_smaller:
+                        break
+
+
+def _pool_and_stream(device: torch.device) -> tuple[Any, Any] | None:
+    """Graphs share memory only if they are captured into one pool on one stream."""
+    if device.type != "cuda":
+        return None
+    torch.cuda.empty_cache()
+    return torch.cuda.graph_pool_handle(), torch.cuda.Stream()
 
 
 class Step:
-    def __init__(self, graphs: Graphs, function: Function, padding: Sequence[Input]) -> None:
-        self.device, self.function, self.padding = graphs.target.device, function, padding
+    def __init__(self, graphs: Graphs, function: Function, padding: Sequence[Input], most: int = 0) -> None:
+        self.device, self.function, self.padding, self.most = graphs.target.device, function, padding, most
         self.buckets: list[Bucket] = []
 
     def __call__(self, *inputs: Input, then: Record, **unusual: Any) -> list[Outcome] | Pending:
         """The first input is a `Rows`. Only a plain call can take other shapes than the padding's, or `unusual`."""
         streams = len(_tensor(inputs[0]))
-        bucket = next((bucket for bucket in self.buckets if bucket.size >= streams), None)
-        if bucket and not unusual and all(map(_is_like, inputs, self.padding, itertools.repeat(streams))):
-            return bucket.launch(inputs, then)
-        return then(*self.plain(*inputs, **unusual))
+        if unusual or not self.buckets or not all(map(_is_like, inputs, self.padding, itertools.repeat(streams))):
+            return then(*self.plain(*inputs, **unusual))
+        size = self.buckets[-1].size
+        if streams <= size:
+            return self._launch(inputs, then)
+        # A batch that outgrows the largest graph takes several replays.
+        pairs = zip(map(_tensor, inputs), map(_tensor, self.padding), strict=True)
+        pieces = (given.split(size * len(one)) for given, one in pairs)
+        first, *others = zip(*pieces, strict=True)
+        started = self._launch(first, _as_they_are)
+
+        def finish() -> list[Outcome]:
+            parts: list[Any] = [started.finish(), *(self._launch(own, _as_they_are).finish() for own in others)]
+            return then(*map(torch.cat, zip(*parts, strict=True)))
+
+        return Pending(started.is_done, finish)
+
+    def _launch(self, inputs: Sequence[Input], then: Record) -> Pending:
+        streams = len(_tensor(inputs[0]))
+        return next(bucket for bucket in self.buckets if bucket.size >= streams).launch(inputs, then)
 
     def plain(self, *inputs: Input, **unusual: Any) -> list[Tensor]:
         named = {name: given.to(self.device) if isinstance(given, Tensor) else given for name, given in unusual.items()}
@@ -102,11 +138,16 @@ class Bucket:
         self._inputs = Packed(self._padding, step.device)
         self._send([])
         self._outputs = Packed(self._call(), step.device)  # this first call also compiles the kernels
+        self.outputs = self._outputs.on_device
         self.replay: Callable[[], None] = self.run
         self._copier = self._copied = None
         if pool_and_stream:
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, *pool_and_stream, capture_error_mode="thread_local"):
+            # If ending a capture raises, torch leaves its stream as the current one. The outer block undoes that.
+            with (
+                torch.cuda.stream(torch.cuda.current_stream()),
+                torch.cuda.graph(graph, *pool_and_stream, capture_error_mode="thread_local"),
+            ):
                 self.run()
             self.replay = graph.replay
             self._copier, self._copied = torch.cuda.Stream(), torch.cuda.Event()
@@ -164,6 +205,10 @@ class Bucket:
         for replayed, plain in zip(self._take(self.size), self._step.plain(*inputs), strict=True):
             if not torch.allclose(replayed.float(), plain.float(), rtol=1e-3, atol=1e-3):
                 raise RuntimeError(f"its replay for {self.size} streams differs from a plain call")
+
+
+def _as_they_are(*outputs: Any) -> list[Any]:
+    return list(outputs)
 
 
 def _tensor(given: Input) -> Tensor:

@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from antiphon.nn.graphs import batch_sizes
 
 _USABLE = 0.85  # of the time; the rest is for the front end, for prompts, and for catching up after a stall
 _ROUNDS, _LEAST_ROUNDS, _PATIENCE_S = 6, 3, 0.75
+_PREFILL_S, _MOST_PREFILL = 0.02, 512  # a quarter of a frame; and positions, which bound a step's memory
 SENTENCE = "Thank you for calling, and have a very pleasant day."
 
 Round = Callable[[], object]
@@ -43,6 +45,20 @@ def fastest_s(run: Round) -> float:
         run()
         times_s.append(time.perf_counter() - started)
     return min(times_s)
+
+
+def prefill_size(info: ModelInfo, read: Callable[[int], object], least: int, most: int) -> int:
+    """How many positions of a prompt to read in one step. `read` takes so many, and waits for the device.
+
+    On the CPU time grows with them. A GPU spends a short step on launching kernels, so more are free up to a point.
+    """
+    if info.device == "cpu":
+        return least
+    size, most = least, min(most, _MOST_PREFILL)
+    limit_s = max(_PREFILL_S, 1.25 * fastest_s(partial(read, min(least, most))))
+    while 2 * size <= most and fastest_s(partial(read, 2 * size)) <= limit_s:
+        size *= 2
+    return size
 
 
 def in_turn(info: ModelInfo, period_s: float, round_s: float) -> tuple[float, ...]:

@@ -29,8 +29,10 @@ def all_of(waiting: "queue.SimpleQueue[Any]") -> list[Any]:
 
 class _Lane:
     def __init__(self, deliver: Deliver, fail: Fail, on_step: Callable[[Step], None] | None) -> None:
+        from antiphon.kernels.cuda import devices
+
         self.inbox: queue.SimpleQueue[Command | tuple[Model, bool, Future[None]] | None] = queue.SimpleQueue()
-        self._scheduler = Scheduler(time.monotonic, on_step)
+        self._scheduler = Scheduler(time.monotonic, on_step, devices.check_alive)
         self._deliver, self._fail = deliver, fail
         self.has_moved = self.is_waiting = False
         self.thread = threading.Thread(target=self._run, name="antiphon-lane", daemon=True)

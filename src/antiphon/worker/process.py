@@ -17,6 +17,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from antiphon.core.errors import AntiphonError, ModelError, as_antiphon_error
+from antiphon.core.logs import set_up_log
 from antiphon.core.model import Loaded
 from antiphon.core.settings import ModelSettings
 from antiphon.engine.messages import Command, Report
@@ -149,7 +150,7 @@ def serve(descriptor: int) -> None:
     """The worker's side. It ends when the front end goes, however that happens."""
     for number in (signal.SIGINT, signal.SIGTERM):  # sent to the whole group; the front end decides when to stop
         signal.signal(number, signal.SIG_IGN)
-    logging.basicConfig(format="%(levelname)s: %(message)s")
+    set_up_log()
     connection, lock = _Link(socket.socket(fileno=descriptor)), threading.Lock()
     steps: queue.SimpleQueue[Step] = queue.SimpleQueue()
 

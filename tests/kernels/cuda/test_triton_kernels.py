@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,11 @@ pytest.importorskip("triton")
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 TRITON = target.Target(DEVICE, attention_kernels=True, matmul_kernel=True)
+
+
+@pytest.fixture(autouse=True)
+def no_verdicts(monkeypatch):
+    monkeypatch.setattr(gpu, "_verdicts", {})
 
 
 def rings(kv_heads, capacity, head_dim, dtype):
@@ -99,7 +105,7 @@ def test_nan_stays_in_its_row():
 
 @pytest.mark.slow
 def test_the_self_check_passes_and_a_wrong_or_failing_kernel_is_logged_and_left_out(monkeypatch, caplog):
-    assert self_check.checked(DEVICE) == target.Target(DEVICE, True, True, True)
+    assert self_check.checked(DEVICE) == target.Target(DEVICE, True, True, True, True)
     assert not caplog.records
     launch = gpu.launch
 
@@ -110,9 +116,44 @@ def test_the_self_check_passes_and_a_wrong_or_failing_kernel_is_logged_and_left_
         arguments[3][-1, -1] += 1
 
     monkeypatch.setattr(gpu, "launch", faulty)
+    gpu._verdicts.clear()
     with caplog.at_level(logging.WARNING):
         assert self_check.checked(DEVICE) == target.Target(DEVICE)
     assert ("no compiler" in caplog.text, "differs from plain torch" in caplog.text) == (True, True)
+
+
+@pytest.mark.parametrize("fault", ["fails", "differs"])
+def test_a_kernel_that_is_wrong_only_at_a_models_own_sizes_is_left_out_there(monkeypatch, caplog, fault):
+    launch, launched = gpu.launch, []
+
+    def faulty(name, grid, *arguments, **settings):
+        is_wrong = settings.get("DIM") == 128 or settings.get("INPUTS") == 128
+        launched.append(is_wrong)
+        if is_wrong and fault == "fails":
+            raise RuntimeError("out of resource: shared memory")
+        launch(name, grid, *arguments, **settings)
+        arguments[{"store": 0, "attend": -1, "low_bit_matmul": 3}[name]].add_(is_wrong)
+
+    def outputs(where, size):
+        torch.manual_seed(0)
+        with target.using(where):
+            ring, layer = (
+                KVCache(2, 1, 1, 3, size, torch.int8).rings[0],
+                Linear(torch.randn(3 * size, size) / 9, "int8"),
+            )
+        results = []
+        for end in (1, 2, 3, 4):
+            launched.clear()
+            x, rows = layer(torch.randn(1, size).to(DEVICE)), Rows([Span(1, 1, end)]).to(DEVICE)
+            ring.store(x, rows, 1)
+            results.append(ring.attend(x, rows, 1, 3))
+        return torch.cat(results)
+
+    sound = {size: outputs(TRITON, size) for size in (16, 128)}
+    monkeypatch.setattr(gpu, "launch", faulty)
+    for size, last_launches, warnings in ((16, [False] * 3, 0), (128, [], 3)):
+        torch.testing.assert_close(outputs(replace(TRITON, tries_shapes=True), size), sound[size], atol=0.06, rtol=0)
+        assert (launched, len(caplog.records)) == (last_launches, warnings)
 
 
 @pytest.mark.slow

@@ -125,11 +125,28 @@ def assert_moshi_matches(folder, config, speech):
     )
 
 
-def test_moshi_past_a_wrap_of_its_window(moshi, speech):
+@pytest.fixture
+def no_sinks(monkeypatch):
+    """The reference lets its first positions leave the window."""
+    monkeypatch.setattr("antiphon.models.moshi.stream.SINKS", 0)
+
+
+def test_the_first_positions_stay_in_view_and_change_nothing_until_the_window_rolls(moshi, speech, request):
+    def tokens():
+        return [frame.text_token for frame in only(Frame, ours(moshi, GREEDY, [speech[: 50 * 1920]]))]
+
+    pinned = tokens()
+    request.getfixturevalue("no_sinks")
+    rolling = tokens()
+    assert pinned[: TINY_MOSHI.context] == rolling[: TINY_MOSHI.context]
+    assert pinned != rolling
+
+
+def test_moshi_past_a_wrap_of_its_window(moshi, speech, no_sinks):
     assert_moshi_matches(moshi, TINY_MOSHI, speech)
 
 
-def test_moshi_with_other_delays_and_codebooks(tmp_path, speech):
+def test_moshi_with_other_delays_and_codebooks(tmp_path, speech, no_sinks):
     config = replace(TINY_MOSHI, delays=(0, 0, 2, 2, 2, 1, 2, 2, 2), stored_depth_steps=4)
     events = ours(tiny_moshi(tmp_path, config), GREEDY, [speech])
     assert_frames_match(
@@ -138,7 +155,7 @@ def test_moshi_with_other_delays_and_codebooks(tmp_path, speech):
 
 
 @pytest.mark.long
-def test_moshi_at_full_width(tmp_path, speech):
+def test_moshi_at_full_width(tmp_path, speech, no_sinks):
     config = MoshiConfig(layers=2, depth_layers=1, context=16, codec=TINY_MIMI)
     assert_moshi_matches(tiny_moshi(tmp_path, config), config, speech[: 32 * 1920])
 

@@ -163,3 +163,14 @@ def test_too_little_memory_names_a_setting_that_fits(monkeypatch):
     with pytest.raises(ModelError, match=r"needs 6\.\d GB .* but 4.0 GB .* --weights int4 fits"):
         slots_that_fit("voxtral", VoxtralConfig(), ModelSettings())
     assert slots_that_fit("voxtral", VoxtralConfig(), ModelSettings(weights="int4")) >= 1
+
+
+def test_a_window_shorter_than_it_was_trained_for_keeps_the_first_positions(pair, voxtral, say, monkeypatch):
+    def logits(model):
+        return reference.trace(model, TranscribeOptions(live=False), [say(STORY)[:20_000], End()], lambda _: 32)[0]
+
+    whole, pinned = logits(pair[0]), logits(load(voxtral, context=42))
+    monkeypatch.setattr("antiphon.models.voxtral.config.SINKS", 0)
+    rolling, within = logits(load(voxtral, context=42)), 42 - len(reference.prompt(6)) + 1
+    torch.testing.assert_close(pinned[:within], whole[:within])
+    assert (pinned - rolling)[within:].abs().amax(1).min() > 1e-3

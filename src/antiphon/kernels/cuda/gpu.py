@@ -1,7 +1,10 @@
 """Matrix products and attention on a GPU. Triton is imported only when one of its kernels is launched."""
 
 import contextlib
+import logging
 import os
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,9 +15,13 @@ from antiphon.core.settings import Precision
 from antiphon.kernels import target
 from antiphon.kernels.rows import Layout
 
+log = logging.getLogger(__name__)
+
 GROUP = {"int8": 64, "int4": 32}  # inputs that share a scale
 _STEP_INPUTS = 64  # of the low-bit kernel
 _CHUNK_ROWS = 4096  # quantised at a time
+_TOLERANCE = 0.02  # of the largest output; both sides round to bfloat16, at different places
+_verdicts: dict[Hashable, bool] = {}
 
 
 def launch(name: str, grid: tuple[int, ...], *tensors: Any, **settings: Any) -> None:
@@ -23,6 +30,21 @@ def launch(name: str, grid: tuple[int, ...], *tensors: Any, **settings: Any) -> 
     first = tensors[0]
     with torch.cuda.device(first.device) if first.is_cuda else contextlib.nullcontext():
         getattr(triton_kernels, name)[grid](*tensors, **settings)
+
+
+def agrees(what: str, device: torch.device, run: Callable[[bool], Tensor]) -> bool:
+    """Whether `run` gives the same with a kernel and without. It is tried once for each `what`."""
+    if (what, device) not in _verdicts:
+        try:
+            ours, plain = run(True), run(False)
+            error = float((ours - plain).abs().max() / plain.abs().max().clamp(min=1e-30))
+            why = "" if error <= _TOLERANCE else f"it differs from plain torch by {error:.0%}"
+        except Exception as failure:  # from Triton's import, its compiler, the C compiler that it calls, or the driver
+            why = f"{type(failure).__name__}: {failure}"
+        if why:
+            log.warning("%s failed its check on %s, so plain torch is used, which is slower: %s", what, device, why)
+        _verdicts[what, device] = not why
+    return _verdicts[what, device]
 
 
 def _narrows() -> bool:
@@ -53,6 +75,14 @@ class Product:
             return
         chunks = [self._packed(target.place(chunk).float()) for chunk in weight.split(_CHUNK_ROWS)]
         self._levels, self._scales = (torch.cat(parts) for parts in zip(*chunks, strict=True))
+        if self._has_kernel and target.current().tries_shapes:
+            what = f"the {precision} product of {weight.shape[1]} by {len(weight)}"
+            self._has_kernel = agrees(what, self._levels.device, partial(self._trial, weight.shape[1]))
+
+    def _trial(self, inputs: int, with_kernel: bool) -> Tensor:
+        """In both sizes of tile."""
+        self._has_kernel, x = with_kernel, torch.randn(17, inputs, generator=torch.Generator().manual_seed(0))
+        return torch.cat([self(target.place(x[:rows])) for rows in (1, 17)])
 
     def __call__(self, x: Tensor) -> Tensor:
         if self._precision == "f32":
@@ -62,7 +92,8 @@ class Product:
             return F.linear(x, self._weight).float()
         x = F.pad(x, (0, missing)) if (missing := -x.shape[1] % _STEP_INPUTS) else x.contiguous()
         if not self._has_kernel:
-            return F.linear(x, self._unpacked()).float()
+            chunks = zip(self._levels.split(_CHUNK_ROWS), self._scales.split(_CHUNK_ROWS), strict=True)
+            return torch.cat([F.linear(x, self._unpacked(*chunk)) for chunk in chunks], dim=1).float()
         (rows, inputs), outputs = x.shape, len(self._levels)
         out = x.new_empty((rows, outputs), dtype=torch.float32)
         # A few rows are bound by memory, and narrow tiles give every multiprocessor some of the weights to read.
@@ -83,11 +114,11 @@ class Product:
             levels = levels[:, 0::2] | levels[:, 1::2] << 4
         return levels.flatten(1), scales
 
-    def _unpacked(self) -> Tensor:
-        levels = self._levels.unflatten(1, (-1, GROUP[self._precision]))
+    def _unpacked(self, levels: Tensor, scales: Tensor) -> Tensor:
+        levels = levels.unflatten(1, (-1, GROUP[self._precision]))
         if self._precision == "int4":
             levels = torch.stack([levels & 15, levels >> 4], dim=2).flatten(1, 2)
-        return ((levels.bfloat16() - (8 if self._precision == "int4" else 128)) * self._scales[:, :, None]).flatten(1)
+        return ((levels.bfloat16() - (8 if self._precision == "int4" else 128)) * scales[:, :, None]).flatten(1)
 
 
 def takes(head_dim: int) -> bool:

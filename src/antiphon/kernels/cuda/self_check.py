@@ -1,37 +1,19 @@
-"""Finds the device that was asked for, and tries each Triton kernel on it before any model relies on it."""
+"""Tries each Triton kernel on a device before any model is built for it."""
 
-import logging
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 
 import torch
 from torch import Tensor
 
-from antiphon.core.errors import InputError
-from antiphon.core.settings import ModelSettings, Precision
+from antiphon.core.settings import Precision
 from antiphon.kernels import target
 from antiphon.kernels.attention import Ring, vector_size
 from antiphon.kernels.cuda import gpu
 from antiphon.kernels.rows import Rows, Span
 from antiphon.kernels.target import Target
 
-log = logging.getLogger(__name__)
-
-_TOLERANCE = 0.05  # of outputs near 1; both sides round to bfloat16, at different places
 _WINDOW, _HEAD_DIM = 70, 64
-
-
-def device_name(asked: str) -> str:
-    """ "cpu" or "cuda:N". "auto" takes the first GPU if there is one."""
-    ModelSettings(asked)  # checks its spelling
-    count = torch.cuda.device_count() if asked != "cpu" and torch.cuda.is_available() else 0
-    if asked == "cpu" or (asked == "auto" and not count):
-        return "cpu"
-    if (index := int(asked.partition(":")[2] or 0)) >= count:
-        why = f"torch finds {count or 'no'} GPUs" if torch.version.cuda else "this build of torch has no CUDA"
-        raise InputError(f"device {asked!r} is not available: {why}; use --device cpu")
-    return f"cuda:{index}"
 
 
 @cache
@@ -43,24 +25,15 @@ def checked(device: torch.device) -> Target:
     """The plain attention reads its lengths on the host, so without the kernels no step can be captured."""
     attention = _agrees("attention", Target(device, attention_kernels=True), _attention)
     matmul = _agrees("low-bit matmul", Target(device, matmul_kernel=True), _products)
-    return Target(device, attention, matmul, static=attention)
+    return Target(device, attention, matmul, static=attention, tries_shapes=True)
 
 
 def _agrees(name: str, tried: Target, run: Callable[[], Tensor]) -> bool:
-    results = []
-    try:
-        for own in (tried, replace(tried, attention_kernels=False, matmul_kernel=False)):
-            with target.using(own):
-                results.append(run())
-        if (error := float((results[0] - results[1]).abs().max())) <= _TOLERANCE:
-            return True
-        why = f"it differs from plain torch by {error:.3g}"
-    except Exception as failure:  # from Triton's import, its compiler, the C compiler that it calls, or the driver
-        why = f"{type(failure).__name__}: {failure}"
-    log.warning(
-        "the %s kernel failed its check on %s, so plain torch is used, which is slower: %s", name, tried.device, why
-    )
-    return False
+    def on_target(with_kernel: bool) -> Tensor:
+        with target.using(tried if with_kernel else Target(tried.device)):
+            return run()
+
+    return gpu.agrees(f"the {name} kernel", tried.device, on_target)
 
 
 def _attention() -> Tensor:

@@ -12,9 +12,9 @@ from antiphon.core.model import CostProfile, ModelInfo, Outcome, Pending, check_
 from antiphon.core.settings import ModelSettings
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.loading import memory
-from antiphon.models.llama.stream import TOKEN_S, ChatStream
+from antiphon.models.llama.stream import PREFILL_TOKENS, TOKEN_S, ChatStream
 from antiphon.models.llama.template import ChatTemplate
-from antiphon.models.llama.weights import check_config, load_net
+from antiphon.models.llama.weights import check_config, load_net, needs
 from antiphon.nn.cache import cache_dtype
 from antiphon.nn.graphs import Graphs
 from antiphon.nn.sampling import Draw, as_rows, sample
@@ -31,7 +31,7 @@ class Llama:
         self.net = load_net(folder, settings.precision, settings.context, name, settings.kv)
         slots = memory.small_model_slots(_SLOTS, self.net.slot_bytes(dtype))
         self._cache = self.net.new_cache(slots + 1, dtype)
-        self._preambles = PromptCache(_PREAMBLE_BYTES)
+        self._preambles, self._prefill_tokens = PromptCache(_PREAMBLE_BYTES), PREFILL_TOKENS
         self.graphs = Graphs(slots)
         self._step = self.graphs.add(self._choose, Rows([Span(slots, 1, 1)]), torch.tensor([0]), as_rows([Draw()]))
         self.info = ModelInfo(
@@ -43,15 +43,25 @@ class Llama:
         ChatTemplate(folder)
         check_config(folder, settings.precision, settings.context, name, settings.kv)
 
+    @staticmethod
+    def needs(folder: Path, settings: ModelSettings) -> memory.Needs:
+        return needs(folder, settings.context, settings.kv, settings.precision)
+
     def open(self, slot: int, options: ChatOptions) -> ChatStream:
-        return ChatStream(self.template, self._cache, self._preambles, slot, options)
+        return ChatStream(self.template, self._cache, self._preambles, slot, options, self._prefill_tokens)
 
     def step(self, kind: str, streams: Sequence[ChatStream]) -> list[Outcome] | Pending:
         return each(ChatStream.begin_turn, streams) if kind == "prompt" else self._tokens(streams)
 
     def warm_up(self) -> None:
         self.graphs.capture()
-        self._step.plain(Rows([Span(0, 2, 2)]), torch.tensor([0, 0]), as_rows([Draw()]), wanted=torch.tensor([1]))
+
+        def read(count: int) -> None:
+            rows = Rows([Span(0, count, count)])
+            self._step.plain(rows, torch.tensor([0] * count), as_rows([Draw()]), wanted=rows.last)
+
+        read(2)
+        self._prefill_tokens = profiling.prefill_size(self.info, read, PREFILL_TOKENS, self.net.context)
 
     def measure(self) -> CostProfile:
         def replying(slots: list[int]) -> profiling.Round:

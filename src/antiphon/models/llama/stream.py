@@ -15,7 +15,7 @@ from antiphon.nn.cache import KVCache
 from antiphon.nn.sampling import Draw
 from antiphon.streaming.prompt_cache import PromptCache
 
-_PREFILL_TOKENS = 32  # in one step
+PREFILL_TOKENS = 32  # in one step on the CPU
 # The voice needs a first clause at once. After that the text only has to stay ahead of speech.
 _FIRST_CLAUSE_S, _FIRST_CLAUSE_TOKENS, TOKEN_S = 0.15, 16, 0.2
 _RESERVED_SHARE = 4  # history is dropped to keep a quarter of the context for the reply, and no more than that
@@ -45,10 +45,16 @@ class _State:
 
 class ChatStream:
     def __init__(
-        self, template: ChatTemplate, cache: KVCache, preambles: PromptCache, slot: int, options: ChatOptions
+        self,
+        template: ChatTemplate,
+        cache: KVCache,
+        preambles: PromptCache,
+        slot: int,
+        options: ChatOptions,
+        prefill_tokens: int,
     ) -> None:
         self._template, self._cache, self._preambles = template, cache, preambles
-        self._context = cache.rings[0].capacity
+        self._context, self._prefill_tokens = cache.rings[0].capacity, prefill_tokens
         self.slot = slot
         self._state = _State(options)
 
@@ -109,7 +115,7 @@ class ChatStream:
         assert state.turn is not None
         # A step ends where the preamble does, so that the rest is computed alike with or without its snapshot.
         stop = state.turn.preamble_tokens if state.fed < state.turn.preamble_tokens else len(state.tokens)
-        end = min(stop, state.fed + _PREFILL_TOKENS)
+        end = min(stop, state.fed + self._prefill_tokens)
         return state.tokens[state.fed : end], end
 
     def draw(self) -> Draw | None:

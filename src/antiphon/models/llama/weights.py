@@ -1,7 +1,7 @@
 """Builds the network from a checkpoint in the `transformers` layout."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
@@ -24,14 +24,18 @@ _DEFAULT_CONTEXT = 2048  # twice this would take a busy default server past 2 GB
 
 def check_config(folder: Path, precision: Precision, context: int | None, name: str, kv: KVPrecision | None) -> None:
     """Whether this is a chat model that can be run, and whether it fits. It needs no weights."""
+    _Loader(folder, precision, context).frequencies()
+    memory.check_small_model(name, precision, partial(needs, folder, context, kv))
+
+
+def needs(folder: Path, context: int | None, kv: KVPrecision | None, precision: Precision) -> memory.Needs:
     loader = _Loader(folder, precision, context)
     config, dim = loader.config, loader.dim
-    loader.frequencies()
     layers, table_size = config["num_hidden_layers"], config["vocab_size"] * dim
     size = table_size * (1 if config.get("tie_word_embeddings") else 2)
     size += layers * dim * (2 * (loader.heads + loader.kv_heads) * loader.head_dim + 3 * config["intermediate_size"])
     stream_bytes = slot_bytes(layers, loader.kv_heads, loader.context, loader.head_dim, cache_dtype(precision, kv))
-    memory.check_small_model(name, precision, size, table_size, stream_bytes)
+    return memory.small_model_needs(size, table_size, stream_bytes, precision)
 
 
 def load_net(

@@ -11,6 +11,7 @@ from antiphon.models.moshi.layout import tensor_shapes
 from antiphon.nn.cache import cache_dtype, slot_bytes, storage_dtype
 
 _SHORT_CONTEXTS = (1500, 750, 375)
+_UNHEARD = ", but nobody has heard how so short a context sounds"
 
 
 def needs(config: MoshiConfig, precision: Precision, kv: KVPrecision | None) -> memory.Needs:
@@ -38,7 +39,9 @@ def slots_that_fit(name: str, config: MoshiConfig, precision: Precision, kv: KVP
     settings: list[tuple[Precision, int]] = [(w, config.context) for w in precisions]
     settings += [("int4", context) for context in _SHORT_CONTEXTS if context < config.context]
     smaller = {
-        f"--weights {w} --kv int8 --context {context}": needs(replace(config, context=context), w, "int8")
+        f"--weights {w} --kv int8 --context {context}{_UNHEARD * (context < config.context)}": needs(
+            replace(config, context=context), w, "int8"
+        )
         for w, context in settings
     }
     return memory.slots_that_fit(

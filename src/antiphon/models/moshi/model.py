@@ -1,6 +1,7 @@
 """Moshi and PersonaPlex as the engine sees them. Each stage of a frame runs once for the whole batch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from antiphon.core.inputs import DuplexOptions
 from antiphon.core.model import CostProfile, ModelInfo, Outcome, Pending, check_finite, each, finished
 from antiphon.core.settings import ModelSettings
 from antiphon.kernels.rows import Rows, Span
+from antiphon.loading import memory
 from antiphon.models.mimi import weights as mimi_weights
 from antiphon.models.mimi.config import FRAME_POSITIONS, FRAME_S, FRAME_SAMPLES, SAMPLE_RATE
 from antiphon.models.mimi.model import TOO_LOUD
@@ -65,6 +67,11 @@ class Moshi:
             name, MoshiConfig.read(folder).with_context(settings.context), settings.precision, settings.kv
         )
 
+    @staticmethod
+    def needs(folder: Path | None, settings: ModelSettings) -> memory.Needs:
+        config = MoshiConfig.read(folder) if folder else MoshiConfig()
+        return budget.needs(config.with_context(settings.context), settings.precision, settings.kv)
+
     def open(self, slot: int, options: DuplexOptions) -> DuplexStream:
         return DuplexStream(self.shared, slot, options)
 
@@ -81,6 +88,15 @@ class Moshi:
     def warm_up(self) -> None:
         self.graphs.capture()
         finished(self._step(*self._padding, then=lambda *_: []))
+        shared, config = self.shared, self.shared.net.config
+
+        def read(count: int) -> None:
+            x = shared.net.embedding.new_zeros((count, config.dim), dtype=torch.float32)
+            shared.net.temporal(x, Rows([Span(0, count, count)]).to(x.device), shared.cache)[-1].cpu()
+
+        if config.is_personaplex:
+            positions = profiling.prefill_size(self.info, read, shared.prefill_positions, config.context)
+            self.shared = replace(shared, prefill_positions=positions)
 
     def measure(self) -> CostProfile:
         shared, config = self.shared, self.shared.net.config

@@ -21,11 +21,11 @@ from antiphon.models.moshi import persona
 from antiphon.models.moshi.delays import Delays, initial_tokens, with_initial_tokens
 from antiphon.models.moshi.net import MoshiNet
 from antiphon.models.moshi.text import Tokenizer, whole_characters
-from antiphon.nn.cache import KVCache
+from antiphon.nn.cache import SINKS, KVCache
 from antiphon.nn.sampling import Draw
 from antiphon.streaming.prompt_cache import PromptCache
 
-PREFILL_POSITIONS = 8  # a step is bound by reading the weights, so this many take about as long as one frame
+PREFILL_POSITIONS = 8  # a CPU's step is bound by reading the weights, so this many take about as long as one frame
 _MAX_QUEUED_FRAMES = 25
 _MAX_PINNED_SHARE = 0.75  # of the window
 
@@ -42,6 +42,7 @@ class Shared:
     encoder: HalfState
     decoder: HalfState
     prompts: PromptCache
+    prefill_positions: int = PREFILL_POSITIONS
 
 
 @dataclass
@@ -77,7 +78,7 @@ class DuplexStream:
             self.sinks = voice_frames + 2 * persona.GAP_FRAMES + len(self._prompt)
         else:
             self._prompt = shared.tokenizer.encode(options.prompt or "")
-            self.sinks = len(self._prompt) + 1 if self._prompt else 0
+            self.sinks = max(SINKS, len(self._prompt) + 1 if self._prompt else 0)
         if self.sinks > (limit := int(_MAX_PINNED_SHARE * self._config.context)):
             raise InputError(
                 f"the voice and the prompt take {self.sinks} positions, but a context of {self._config.context} "
@@ -164,7 +165,7 @@ class DuplexStream:
     def prefill_chunk(self) -> Tensor:
         """[positions, dim]"""
         assert self.state.prompt_inputs is not None
-        return self.state.prompt_inputs[self.state.delays.step :][:PREFILL_POSITIONS]
+        return self.state.prompt_inputs[self.state.delays.step :][: self._shared.prefill_positions]
 
     def record_prefill(self) -> list[Event]:
         self.state.delays.step += len(self.prefill_chunk())

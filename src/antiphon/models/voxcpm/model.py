@@ -1,6 +1,7 @@
 """VoxCPM2 as the engine sees it. Each stage runs once for the whole batch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.loading import memory
 from antiphon.models.voxcpm.config import VoxConfig
 from antiphon.models.voxcpm.stream import VAE_PATCHES, Shared, SpeechStream
-from antiphon.models.voxcpm.text import Tokenizer
+from antiphon.models.voxcpm.text import LANGUAGES, Tokenizer
 from antiphon.models.voxcpm.vae import load_vae
 from antiphon.models.voxcpm.weights import load_net, needs
 from antiphon.nn.cache import cache_dtype
@@ -25,6 +26,7 @@ from antiphon.streaming import profiling
 from antiphon.streaming.prompt_cache import PromptCache
 
 _PROMPT_BYTES = 128 << 20
+_MOST_VAE_PATCHES = 128  # in one graph. Each takes about 10 MB of float32 on its way to 48 kHz
 
 
 def slots_that_fit(name: str, config: VoxConfig, settings: ModelSettings) -> int:
@@ -53,7 +55,8 @@ class VoxCPM:
         inputs = torch.zeros(1, config.base.dim), torch.tensor([[True]])
         self._patch_step = self.graphs.add(self._make_patch, row, *inputs, patch, patch, torch.ones(1))
         self._decode_steps = {
-            n: self.graphs.add(self._make_audio, row, patch.repeat(1, n, 1)) for n in (1, VAE_PATCHES)
+            n: self.graphs.add(self._make_audio, row, patch.repeat(1, n, 1), most=_MOST_VAE_PATCHES // n)
+            for n in (1, VAE_PATCHES)
         }
         self._voice_step, self._prefill_step = (Step(self.graphs, own, ()) for own in (self._encode_clips, self._read))
         rate, clip_rate = config.vae.out_sample_rate, config.vae.sample_rate
@@ -67,6 +70,7 @@ class VoxCPM:
             patch_s,
             clip_rate=clip_rate,
             sets_speed=False,
+            languages=LANGUAGES,
             device=settings.device,
             stream_bytes=cache.slot_bytes,
         )
@@ -74,6 +78,10 @@ class VoxCPM:
     @staticmethod
     def check(name: str, folder: Path, settings: ModelSettings) -> None:
         slots_that_fit(name, VoxConfig.read(folder), settings)
+
+    @staticmethod
+    def needs(folder: Path | None, settings: ModelSettings) -> memory.Needs:
+        return needs(VoxConfig.read(folder) if folder else VoxConfig(), settings.precision, settings.kv)
 
     def open(self, slot: int, options: SpeakOptions) -> SpeechStream:
         return SpeechStream(self.shared, slot, options)
@@ -96,6 +104,14 @@ class VoxCPM:
 
     def warm_up(self) -> None:
         self.graphs.capture()
+        shared, config = self.shared, self.shared.net.config
+
+        def read(count: int) -> None:
+            inputs = torch.zeros(count, config.base.dim), torch.zeros(count, 1, dtype=torch.bool)
+            self._prefill_step.plain(Rows([Span(0, count, count)]), *inputs)
+
+        rows = profiling.prefill_size(self.info, read, shared.prefill_rows, config.context)
+        self.shared = replace(shared, prefill_rows=rows)
         self._speaking([0])
 
     def measure(self) -> CostProfile:
@@ -132,8 +148,8 @@ class VoxCPM:
         return [embedded]
 
     def _read(self, rows: Layout, inputs: Tensor, is_audio: Tensor) -> list[Tensor]:
-        self.shared.net.advance(inputs, is_audio, rows, self.shared.cache)
-        return []
+        """Its one value is only there to be waited for, so that the step's time is the device's."""
+        return [self.shared.net.advance(inputs, is_audio, rows, self.shared.cache)[1][-1, :1]]
 
     def _make_patch(
         self,

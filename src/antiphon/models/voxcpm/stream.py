@@ -13,17 +13,14 @@ from antiphon.core.inputs import Item, SpeakOptions
 from antiphon.core.model import Work
 from antiphon.models.voxcpm.net import VoxNet
 from antiphon.models.voxcpm.speaker import MIN_PATCHES, Piece, Speaker
-from antiphon.models.voxcpm.text import Tokenizer, piece_length
+from antiphon.models.voxcpm.text import LANGUAGES, Tokenizer, piece_length, to_say
 from antiphon.nn.cache import KVCache
 from antiphon.nn.chain import Chain
 from antiphon.streaming.prompt_cache import PromptCache
 from antiphon.streaming.tts.script import Script
-from antiphon.text.english import in_words, is_english
-from antiphon.text.speakable import speakable
 from antiphon.text.ssml import break_s
 
 VAE_PATCHES = 4  # of one stream in a step
-_PREFILL_ROWS = 32
 _PRIMING_PATCHES = 3  # as the reference does offline
 _IN_HAND_S = 1.0  # with this much left to play, patches wait to be decoded together
 
@@ -38,6 +35,7 @@ class Shared:
     encoder_tails: Tensor
     decoder_tails: Tensor
     prompts: PromptCache  # encoded recordings, and the cache after a reference
+    prefill_rows: int = 32  # in one step; a GPU takes more
 
 
 @dataclass
@@ -109,25 +107,25 @@ class SpeechStream:
         if state.failure:
             raise state.failure
         if length := self._ready_length():
-            text = script.take(length)
-            if not (spoken := speakable(text)):
+            listed = state.speaker.options.pronunciations
+            text, _, notices = script.read(length, LANGUAGES, listed)
+            if not (spoken := to_say(text, listed)):
                 rate = self._shared.net.config.vae.out_sample_rate
                 script.sent(pause_s := break_s(text))
-                return [Audio(silence(pause_s, rate), rate, text)]
-            self._begin(in_words(spoken) if is_english(spoken) else spoken)
+                return [*notices, Audio(silence(pause_s, rate), rate, text)]
+            self._begin(spoken)
             state.untold = text
-            return []
+            return notices
         if isinstance(mark := script.marks.popleft(), SpeakOptions):
             state.speaker = self._speaker(mark)
             return []
-        script.end_turn()
         ended, state.turn, state.is_decoding = state.turn, OutputEnded(), False
-        return [ended]
+        return [*script.end_turn(), ended]
 
     def row_count(self) -> int:
         """To prefill. A step ends where the reference does, so that the rest is alike with or without its snapshot."""
         piece = self.piece
-        return min(_PREFILL_ROWS, max(0, piece.reference_length - piece.fed) or len(piece.inputs) - 1)
+        return min(self._shared.prefill_rows, max(0, piece.reference_length - piece.fed) or len(piece.inputs) - 1)
 
     def record_voice(self, patches: Tensor) -> list[Event]:
         clip = self.state.speaker.unencoded
@@ -179,7 +177,8 @@ class SpeechStream:
         return Speaker(options, self._shared.net.config, self._shared.prompts)
 
     def _ready_length(self) -> int:
-        return self.state.script.ready_length(piece_length(self.state.script.text))
+        script = self.state.script
+        return script.ready_length(piece_length(script.cuttable(self.state.speaker.options.pronunciations)))
 
     def _begin(self, text: str) -> None:
         shared, state = self._shared, self.state

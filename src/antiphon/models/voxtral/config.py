@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from antiphon.loading.checkpoint import read_json
+from antiphon.nn.cache import SINKS
 from antiphon.nn.stack import Stack
 
 Layout = Literal["transformers", "mistral"]
@@ -66,6 +67,7 @@ class VoxtralConfig:
     layout: Layout = "transformers"
     mels: int = 128
     condition_dim: int = 32  # the delay passes through this many values
+    sinks: int = 0  # of the decoder
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -93,9 +95,10 @@ class VoxtralConfig:
         return {**decoder, "tied_embeddings": True, "ada_rms_norm_t_cond": True, "multimodal": audio}
 
     def with_context(self, context: int | None) -> Self:
-        """Never longer than it was trained for."""
+        """Never longer than it was trained for. It learnt to lose its first positions only from that whole window."""
         window = min(self.decoder.window, context or _DEFAULT_CONTEXT)
-        return replace(self, decoder=replace(self.decoder, window=window))
+        sinks = SINKS if window < self.decoder.window else self.sinks
+        return replace(self, decoder=replace(self.decoder, window=window), sinks=sinks)
 
     @property
     def capacities(self) -> tuple[int, int]:

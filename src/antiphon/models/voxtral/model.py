@@ -42,8 +42,12 @@ def slots_that_fit(name: str, config: VoxtralConfig, settings: ModelSettings) ->
     narrower: tuple[Precision, ...] = ("int8", "int4")
     smaller = {f"--weights {w}": needs(config, w, w, settings.kv) for w in narrower}
     smaller["--weights int4 --kv int8"] = needs(config, "int4", "int4", "int8")
-    wanted = needs(config, precision, EncoderSettings(**settings.extra).encoder_weights or precision, settings.kv)
-    return memory.slots_that_fit(name, precision, wanted, smaller, "whisper-base needs under 1 GB")
+    return memory.slots_that_fit(name, precision, _needs(config, settings), smaller, "whisper-base needs under 1 GB")
+
+
+def _needs(config: VoxtralConfig, settings: ModelSettings) -> memory.Needs:
+    encoder_precision = EncoderSettings(**settings.extra).encoder_weights or settings.precision
+    return needs(config.with_context(settings.context), settings.precision, encoder_precision, settings.kv)
 
 
 class Voxtral:
@@ -78,6 +82,10 @@ class Voxtral:
     @staticmethod
     def check(name: str, folder: Path, settings: ModelSettings) -> None:
         slots_that_fit(name, VoxtralConfig.read(folder), settings)
+
+    @staticmethod
+    def needs(folder: Path | None, settings: ModelSettings) -> memory.Needs:
+        return _needs(VoxtralConfig.read(folder) if folder else VoxtralConfig(), settings)
 
     def open(self, slot: int, options: TranscribeOptions) -> VoxtralStream:
         return VoxtralStream(self.shared, slot, options)
@@ -153,7 +161,8 @@ class Voxtral:
             return stream.record_token(token, probability)
 
         feeds = [(stream, stream.run.next_tokens()) for stream in streams]
-        rows = Rows([Span(stream.slot, len(tokens), stream.run.decoded + len(tokens)) for stream, tokens in feeds])
+        sinks = self._net.config.sinks
+        rows = Rows([Span(s.slot, len(tokens), s.run.decoded + len(tokens), sinks) for s, tokens in feeds])
         audio = torch.cat([stream.run.audio[: len(tokens)] for stream, tokens in feeds])
         tokens = torch.tensor([(token, stream.run.delay) for stream, tokens in feeds for token in tokens])
         return self._decoder(rows, audio, tokens, then=record)

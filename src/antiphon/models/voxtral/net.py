@@ -59,4 +59,5 @@ class VoxtralNet:
     def decode(self, audio: Tensor, tokens: Tensor, delays: Tensor, rows: Layout, cache: KVCache) -> Tensor:
         """audio: [rows, dim]; tokens and delays: [rows] -> [rows, dim], for `head`"""
         x, turn = audio + self.embedding(tokens), rope.rotation(self.decoder_frequencies, rows.positions)
-        return self.decoder_blocks(x, rows, cache.rings, turn, gains=self.delay_scales[:, delays])
+        to_sinks = rope.to_sinks(self.decoder_frequencies, rows.positions, self.config.decoder.window)
+        return self.decoder_blocks(x, rows, cache.rings, turn, to_sinks=to_sinks, gains=self.delay_scales[:, delays])

@@ -67,6 +67,7 @@ class Decoding:
     language_heard_s: float = 0.0
     beam_size: int = 1
     may_search: bool = False  # with a beam, if the greedy text scores low
+    least_positions: int = 0
 
     beam: Beam | None = None  # while it searches; `sequence` then holds its current hypothesis
     positions: int = 0
@@ -82,7 +83,7 @@ class Decoding:
     result: Attempt | None = None
 
     def __post_init__(self) -> None:
-        self.positions = window_positions(self.duration_s, self.max_positions)
+        self.positions = window_positions(self.duration_s, self.max_positions, self.least_positions)
         centred = self.samples - self.samples.mean(dtype=np.float64)
         peak = float(peak_without_spikes(np.abs(centred))) or 1.0
         self.samples = (centred.clip(-peak, peak) * (min(max(peak, _QUIET_PEAK), 1) / peak)).astype(np.float32)
@@ -207,8 +208,9 @@ class Decoding:
         self.result = attempt
 
 
-def window_positions(duration_s: float, most: int) -> int:
-    return min(most, math.ceil(max(_MIN_WINDOW_S, duration_s + _WINDOW_MARGIN_S) * SAMPLE_RATE / POSITION_SAMPLES))
+def window_positions(duration_s: float, most: int, least: int = 0) -> int:
+    short = math.ceil(max(_MIN_WINDOW_S, duration_s + _WINDOW_MARGIN_S) * SAMPLE_RATE / POSITION_SAMPLES)
+    return min(most, max(least, short))
 
 
 def _loop_length(tokens: list[int]) -> int:

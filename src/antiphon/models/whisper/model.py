@@ -15,11 +15,13 @@ from antiphon.core.settings import ModelSettings
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.kernels.target import place
 from antiphon.loading import memory
+from antiphon.loading.checkpoint import read_json
 from antiphon.models.whisper.ahead import MOST_AHEAD, Spares
 from antiphon.models.whisper.net import POSITION_SAMPLES
+from antiphon.models.whisper.spec import WindowSettings
 from antiphon.models.whisper.stream import WhisperStream
 from antiphon.models.whisper.vocabulary import Vocabulary
-from antiphon.models.whisper.weights import check_config, load_net
+from antiphon.models.whisper.weights import check_config, load_net, needs
 from antiphon.nn.graphs import Graphs
 from antiphon.nn.sampling import Draw, as_rows, sample
 from antiphon.streaming import profiling
@@ -28,7 +30,7 @@ from antiphon.streaming.asr.vad import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, Dete
 _SLOTS = 16
 _SPARE_BYTES = 256 << 20  # of caches for reading ahead
 # A usual update of live text: the window, then the language, the known text with the draft, and the new words.
-_UPDATE_POSITIONS, _UPDATE_TOKENS = 625, (1, 64, 1, 1, 1, 1, 1)
+UPDATE_POSITIONS, UPDATE_TOKENS = 625, (1, 64, 1, 1, 1, 1, 1)
 # A word is committed a round and a half of updates after it was said, plus the last update's own time: two thirds of a
 # stream's worth. With longer rounds than this on an idle machine, a busy server's median word comes over 2 s late.
 _ROUND_S, _OWN_UPDATE = 0.9, 2 / 3
@@ -39,6 +41,8 @@ class Whisper:
     def __init__(self, name: str, folder: Path, settings: ModelSettings) -> None:
         self.vocabulary = Vocabulary(folder)
         self.net = load_net(folder, settings.precision, name)
+        window = WindowSettings(**settings.extra).window_for(len(self.net.encoder))
+        self._least_positions = 0 if window == "short" else len(self.net.audio_positions)
         self._detector, self._suppression = Detector(), place(self.vocabulary.suppression)
         slots = memory.small_model_slots(_SLOTS, self.net.slot_bytes)
         # On a GPU they would outgrow the batches that were captured.
@@ -72,8 +76,14 @@ class Whisper:
     def check(name: str, folder: Path, settings: ModelSettings) -> None:
         check_config(folder, settings.precision, name)
 
+    @staticmethod
+    def needs(folder: Path, settings: ModelSettings) -> memory.Needs:
+        return needs(read_json(folder / "config.json"), settings.precision)
+
     def open(self, slot: int, options: TranscribeOptions) -> WhisperStream:
-        return WhisperStream(self.net, self.vocabulary, self._detector, self._caches, slot, self._spares, options)
+        return WhisperStream(
+            self.net, self.vocabulary, self._detector, self._caches, slot, self._spares, options, self._least_positions
+        )
 
     def step(self, kind: str, streams: Sequence[WhisperStream]) -> list[Outcome] | Pending:
         if kind == "decode":
@@ -87,8 +97,9 @@ class Whisper:
         self._read(profiling.noise(100 * POSITION_SAMPLES), (2, 1))
 
     def measure(self) -> CostProfile:
-        noise = profiling.noise(min(_UPDATE_POSITIONS, len(self.net.audio_positions)) * POSITION_SAMPLES)
-        update_s = profiling.fastest_s(lambda: self._read(noise, _UPDATE_TOKENS))
+        positions = self._least_positions or min(UPDATE_POSITIONS, len(self.net.audio_positions))
+        noise = profiling.noise(positions * POSITION_SAMPLES)
+        update_s = profiling.fastest_s(lambda: self._read(noise, UPDATE_TOKENS))
         alone, *more = profiling.in_turn(self.info, _ROUND_S, update_s)
         return CostProfile((alone, *(load + _OWN_UPDATE * alone for load in more)), stretch=_STRETCH)
 

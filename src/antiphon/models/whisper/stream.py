@@ -47,9 +47,10 @@ class WhisperStream:
         slot: int,
         spares: Spares,
         options: TranscribeOptions,
+        least_positions: int,
     ) -> None:
         self._net, self._vocabulary, self._detector, self._caches = net, vocabulary, detector, caches
-        self.slot, self._max_positions = slot, len(net.audio_positions)
+        self.slot, self._max_positions, self._least_positions = slot, len(net.audio_positions), least_positions
         self._state = _State(Chunker(options))
         self._ahead, self._has_planned = Ahead(slot, spares), False  # only a saving, so no part of a snapshot
 
@@ -78,7 +79,8 @@ class WhisperStream:
             state.wanted_since + (_UPDATE_BUDGET_S if is_update else _PAUSE_BUDGET_S) if chunker.options.live else None
         )
         if decoding is None:
-            return Work("encode", window_positions((request.end - request.start) * FRAME_S, self._max_positions), due)
+            duration_s = (request.end - request.start) * FRAME_S
+            return Work("encode", window_positions(duration_s, self._max_positions, self._least_positions), due)
         if self._looks_ahead(decoding) and (self._listens_ahead() or not self._has_planned):
             return Work("listen", max(1, size))
         if waiting := [own for own in self.decodings if not own.encoded]:
@@ -232,6 +234,7 @@ class WhisperStream:
             slot=slot,
             samples=chunker.buffer.samples(request.start, request.end),
             max_positions=self._max_positions,
+            least_positions=self._least_positions,
             max_tokens=len(self._net.token_positions),
             language=chunker.heard_language if forced else wanted.language.code,
             language_heard_s=wanted.language.heard_s,

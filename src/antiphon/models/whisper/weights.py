@@ -1,6 +1,9 @@
 """Builds the network from a checkpoint in the `transformers` layout."""
 
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,13 +29,17 @@ def check_config(folder: Path, precision: Precision, name: str) -> None:
     config = read_json(folder / "config.json")
     if config["encoder_attention_heads"] != config["decoder_attention_heads"] or config.get("scale_embedding"):
         raise ModelError(f"{folder} departs from Whisper's architecture (head counts, or scale_embedding)")
+    memory.check_small_model(name, precision, partial(needs, config))
+
+
+def needs(config: Mapping[str, Any], precision: Precision) -> memory.Needs:
     dim, positions = config["d_model"], config["max_source_positions"] + config["max_target_positions"]
     table_size = config["vocab_size"] * dim
     size = table_size + dim * (positions + 3 * dim + 3 * config["num_mel_bins"])
     for side, projections in (("encoder", 4), ("decoder", 8)):
         size += config[f"{side}_layers"] * dim * (projections * dim + 2 * config[f"{side}_ffn_dim"])
     stream_bytes = slot_bytes(config["decoder_layers"], 1, positions, dim, storage_dtype(precision))
-    memory.check_small_model(name, precision, size, table_size, stream_bytes)
+    return memory.small_model_needs(size, table_size, stream_bytes, precision)
 
 
 def load_net(folder: Path, precision: Precision, name: str = "the model") -> WhisperNet:
