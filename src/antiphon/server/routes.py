@@ -10,6 +10,7 @@ from antiphon.frontend.voices import MAX_CLIP_BYTES
 from antiphon.server import page, status
 from antiphon.server.limits import Limits
 from antiphon.server.lines import media_streams, providers, webrtc
+from antiphon.server.page import subtitles
 from antiphon.server.protocol import Route
 from antiphon.server.protocols import moshi
 from antiphon.server.protocols.openai import calls, client_secrets, live, models, speech, transcriptions
@@ -54,6 +55,8 @@ HEALTH = Route("GET", "/health", status.health, "Whether the server is ready", c
 ROUTES = (
     _upload("/v1/audio/transcriptions", transcriptions.transcribe, "Transcribes a file"),
     _upload("/v1/audio/translations", transcriptions.translate, "Translates a file into English text"),
+    Route("POST", "/v1/audio/subtitles", subtitles.render, "Writes a corrected transcript as subtitles",
+          body_bytes=lambda limits: min(subtitles.MAX_BYTES, limits.upload_bytes)),
     Route("POST", "/v1/audio/speech", speech.speak, "Speaks a text", ("speech",),
           body_bytes=partial(_with_clip, _INLINE_CLIP_BYTES), uses_voices=True),
     _socket("/v1/audio/speech/stream", speech_stream.start, "Speaks text as it arrives (vLLM-Omni)", ("speech",),
