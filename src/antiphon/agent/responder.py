@@ -228,7 +228,7 @@ class Responder(Session):
         if not (reply.output and reply.entry.timeline):
             return
         if isinstance(event, Audio):
-            reply.entry.timeline.add(event.text, reply.output.duration_s(event))
+            reply.entry.timeline.add(event.text, reply.output.duration_s(event), event.samples)
             self._say(reply, event.text)
             if event.samples.size:
                 self._play(reply, *reply.output.pieces(event))
