@@ -106,9 +106,9 @@ def test_models_lists_the_defaults_without_a_network(run, steady_voice):
 
 def test_text_stays_text_in_subtitles():
     transcript = Transcript("", "en", 4000, (Segment(" <b>a</b> & b -->\n\n{\\an8}c", 3661.5, 3662.25, ()),))
-    assert subtitles.srt(transcript) == "1\n01:01:01,500 --> 01:01:02,500\n‹b›a‹/b› & b --› ｛\\an8｝c\n\n"
+    assert subtitles.srt(transcript) == "1\n01:01:01,500 --> 01:01:02,700\n‹b›a‹/b› & b --› ｛\\an8｝c\n\n"
     assert subtitles.vtt(transcript).endswith(
-        "01:01:01.500 --> 01:01:02.500\n&lt;b&gt;a&lt;/b&gt; &amp; b --&gt; {\\an8}c\n\n"
+        "01:01:01.500 --> 01:01:02.700\n&lt;b&gt;a&lt;/b&gt; &amp; b --&gt; {\\an8}c\n\n"
     )
 
 

@@ -122,7 +122,7 @@ def test_a_model_that_cannot_translate_says_so(tmp_path):
         (b"plain text" * 99, {}, 400, "not audio"),
         (wav(np.append(silence(40), np.nan), subtype="FLOAT"), {}, 400, "NaN"),
         (wav(silence(1)), {"language": "xx"}, 400, "language"),
-        (wav(silence(1)), {"response_format": "diarized_json"}, 400, "response_format"),
+        (wav(silence(1)), {"response_format": "docx"}, 400, "response_format"),
         (wav(silence(1)), {"model": "whisper-large-v3"}, 404, "use whisper-base"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -1,105 +1,39 @@
-"""The commands for the three jobs: transcribe, speak and converse."""
+"""The commands that make speech: speak and converse."""
 
-import json
 import sys
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
-from antiphon.audio.decode import Source
 from antiphon.audio.encode import check_writable, saving
 from antiphon.cli import flags
 from antiphon.cli.console import complain, progress_bar
 from antiphon.cli.devices import Loudspeaker, Microphone
 from antiphon.cli.flags import flag
-from antiphon.cli.mic import dictate, talk
+from antiphon.cli.mic import talk
+from antiphon.cli.transcribe import AllowSlow, Mic, transcribe
 from antiphon.core.errors import InputError
-from antiphon.core.events import Audio, Event, Notice, TextDelta, Transcript
-from antiphon.core.inputs import DuplexOptions, Eagerness, SpeakOptions, TranscribeOptions, check_text
+from antiphon.core.events import Audio, Notice
+from antiphon.core.inputs import DuplexOptions, Eagerness, SpeakOptions, check_text
 from antiphon.frontend.speech import check_said
 from antiphon.library.engine import Engine
 from antiphon.library.stream import Stream
 from antiphon.registry import DEFAULTS
-from antiphon.text import subtitles
 from antiphon.text.files import decode_text
 
-Format = Literal["text", "json", "srt", "vtt"]
-Mic = Annotated[bool, flag("mic", "Listen to the microphone until Ctrl-C. It needs the mic extra.")]
-AllowSlow = Annotated[bool, flag("allow-slow", "With --mic, use a model that this machine cannot keep in real time.")]
-Keywords = Annotated[list[str] | None, flag("keyword", "A name or term that may be said. Repeatable.")]
-
-_LINE_SILENCE_MS = 800  # of dictation, after which a new line starts
+__all__ = ["converse", "speak", "transcribe"]
 
 
-@flags.with_engine_flags(flags.LOADING, flags.CACHES, "encoder_weights")
-def transcribe(
-    files: Annotated[
-        list[str] | None, typer.Argument(metavar="FILE...", help='Recordings; "-" is standard input.')
-    ] = None,
-    mic: Mic = False,
-    model: Annotated[str, flag("model", "A short name, a hub id or a folder.")] = DEFAULTS["asr"],
-    language: flags.Language = None,
-    prompt: Annotated[str, flag("prompt", "Names and spellings to expect.")] = "",
-    format: Annotated[Format, flag("format", "text and json print one line for each file.")] = "text",
-    delay_ms: Annotated[int | None, flag("delay-ms", "How far Voxtral looks ahead: 80 to 1200, or 2400.")] = None,
-    track: flags.Track = None,
-    keyword: Keywords = None,
-    beam_size: Annotated[int, flag("beam-size", "For files. At 1, only unclear passages get a beam.")] = 1,
-    vad_threshold: Annotated[
-        float, flag("vad-threshold", "For files: how surely a sound must be speech to be read. 0 reads everything.")
-    ] = TranscribeOptions.vad_threshold,
-    allow_slow: AllowSlow = False,
-    **config: Any,
-) -> None:
-    """Print what is said in recordings, or into the microphone."""
-    if mic == bool(files):
-        raise typer.BadParameter("give either FILE... or --mic")
-    microphone = Microphone() if mic else None
-    if format in ("srt", "vtt") and files and len(files) > 1:
-        raise InputError(f"--format {format} makes one subtitle file, so give one recording at a time")
-    failed = False
-    with Engine(asr=model, allow_slow=allow_slow or not mic, **config) as engine:  # files need no measuring
-        if microphone:
-            silence_ms = None if format in ("srt", "vtt") else _LINE_SILENCE_MS  # subtitles are one file
-            stream = engine.open_transcription(
-                sample_rate=microphone.sample_rate,
-                language=language,
-                prompt=prompt,
-                delay_ms=delay_ms,
-                turn_silence_ms=silence_ms,
-                keywords=keyword or (),
-            )
-            dictate(stream, microphone, partial(_print_dictated, format))
-        for file in files or ():
-            try:
-                with progress_bar(Path(file).name) as progress:
-                    transcript = engine.transcribe(
-                        _source(file),
-                        language=language,
-                        prompt=prompt,
-                        delay_ms=delay_ms,
-                        track=track,
-                        progress=progress,
-                        keywords=keyword or (),
-                        beam_size=beam_size,
-                        vad_threshold=vad_threshold,
-                    )
-            except InputError as error:  # one bad file does not stop the rest
-                complain("error", error)
-                failed = True
-            else:
-                print(_formatted(transcript, format, file), end="", flush=True)
-    raise typer.Exit(int(failed))
-
-
-@flags.with_engine_flags(flags.LOADING, "voices_dir")
+@flags.with_engine_flags(flags.LOADING, "aliases pronunciations voices_dir")
 def speak(
     text: Annotated[str, typer.Argument(metavar="TEXT", help='What to say; "-" reads standard input.')],
     output: flags.Output,
     model: Annotated[str, flag("model", "A short name, a hub id, a folder or a Piper voice.")] = DEFAULTS["tts"],
     voice: flags.Voice = None,
+    language: Annotated[
+        str | None, flag("language", "The text's language, such as de. By default it is detected.")
+    ] = None,
     speed: Annotated[float, flag("speed", "From 0.25 to 4.")] = 1.0,
     instructions: Annotated[str, flag("instructions", "A description of the voice, for VoxCPM2.")] = "",
     ref_audio: Annotated[Path | None, flag("ref-audio", "A recording whose voice VoxCPM2 clones.")] = None,
@@ -126,6 +60,7 @@ def speak(
             guidance=guidance,
             steps=steps,
             live=False,
+            language=language,
         )
         with saving(output) as save, progress_bar(output.name) as progress, stream:
             spoken, has_audio, notices = 0, False, list[str]()
@@ -198,7 +133,7 @@ def converse(
             return talk(stream, microphone, loudspeaker)
     with engine, progress_bar(Path(recording).name) as progress:
         reply = engine.converse(
-            _source(recording),
+            sys.stdin.buffer if recording == "-" else recording,
             prompt=prompt,
             voice=voice,
             language=language,
@@ -211,28 +146,3 @@ def converse(
     with saving(output) as save:
         save(reply.audio)
     print(reply.text)
-
-
-def _source(file: str) -> Source:
-    return sys.stdin.buffer if file == "-" else file
-
-
-def _print_dictated(format: Format, event: Event) -> None:
-    if isinstance(event, TextDelta) and format == "text":
-        print(event.text, end="", flush=True)
-    elif isinstance(event, Transcript) and (event.text or format == "vtt"):
-        print("\n" if format == "text" else _formatted(event, format, "microphone"), end="", flush=True)
-
-
-def _formatted(transcript: Transcript, format: Format, file: str) -> str:
-    if format == "text":
-        return f"{transcript.text}\n"
-    if format != "json":
-        return subtitles.srt(transcript) if format == "srt" else subtitles.vtt(transcript)
-
-    def fields(thing: Any, *names: str) -> dict[str, Any]:
-        return {name: getattr(thing, name) for name in ("text", "start_s", "end_s", *names)}
-
-    segments = [{**fields(s), "words": [fields(word, "probability") for word in s.words]} for s in transcript.segments]
-    whole = {"text": transcript.text, "language": transcript.language, "duration_s": transcript.duration_s}
-    return json.dumps({"version": 1, "file": file, **whole, "segments": segments}, ensure_ascii=False) + "\n"

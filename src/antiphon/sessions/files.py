@@ -33,9 +33,9 @@ def _items(reader: Reader, session: Session, progress: Progress | None, tail_s: 
             progress(count / reader.sample_rate, reader.duration_s)
 
 
-async def afeed(reader: Reader, session: Session, progress: Progress | None = None) -> None:
+async def afeed(reader: Reader, session: Session) -> None:
     """It holds a thread while it decodes, and none while it waits for room. A bad file cancels the session."""
-    items = _items(reader, session, progress, 0)
+    items = _items(reader, session, None, 0)
     try:
         while some := await asyncio.to_thread(lambda: list(itertools.islice(items, _ITEMS_AT_ONCE))):
             await session.apush_items(some)

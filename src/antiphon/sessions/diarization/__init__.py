@@ -76,11 +76,10 @@ class Diarization:
     def close(self) -> None:
         self._spool.close()
 
-    def prepare(self) -> Iterator[float]:
-        """After each fraction of a second of work, it yields the share of the voices that it has compared."""
+    def prepare(self) -> Iterator[None]:
+        """Yields after each second or so of work, where its caller may give up."""
         spool, count = self._spool, self._speakers.count
-        for _ in spool.fill(self._reader, _SPEECH):
-            yield 0
+        yield from spool.fill(self._reader, _SPEECH)
         self.recording_s = self.duration_s = round(spool.sample_count / SAMPLE_RATE, 3)
         known = np.array([self._voice_in(samples) for samples in self._speakers.known.values()], np.float32)
         known, passages = known.reshape(-1, 256), passages_by_channel(spool)

@@ -36,14 +36,14 @@ def weights_path() -> Path:
 
 def passages_by_voice(
     spool: Spool, count: int | None, known: Vectors, run: Run
-) -> Generator[float, None, tuple[list[Passage], Vectors]]:
-    """Yields the share done. Returns the passages in order, and each speaker's voice."""
+) -> Generator[None, None, tuple[list[Passage], Vectors]]:
+    """Yields after each batch. Returns the passages in order, and each speaker's voice."""
     if not (windows := _windows(spool.speech[MIX])):
         return [], known[:0]
     batches = []
     for at in range(0, len(windows), _BATCH):
         batches.append(_embedded((spool.samples(MIX, *window) for window in windows[at : at + _BATCH]), run))
-        yield at / len(windows)
+        yield
     embeddings = np.concatenate(batches)
     voices = run(voices_in, embeddings, np.array(windows), count, known)
     scores = np.zeros((spool.speech.shape[1], len(voices)), np.float32)
