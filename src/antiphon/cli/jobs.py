@@ -31,9 +31,7 @@ def speak(
     output: flags.Output,
     model: Annotated[str, flag("model", "A short name, a hub id, a folder or a Piper voice.")] = DEFAULTS["tts"],
     voice: flags.Voice = None,
-    language: Annotated[
-        str | None, flag("language", "The text's language, such as de. By default it is detected.")
-    ] = None,
+    language: Annotated[str | None, flag("language", "The text's language, which picks a voice.")] = None,
     speed: Annotated[float, flag("speed", "From 0.25 to 4.")] = 1.0,
     instructions: Annotated[str, flag("instructions", "A description of the voice, for VoxCPM2.")] = "",
     ref_audio: Annotated[Path | None, flag("ref-audio", "A recording whose voice VoxCPM2 clones.")] = None,

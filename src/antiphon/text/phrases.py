@@ -33,7 +33,7 @@ _LEADING_WORDS = {  # which belong with what follows them: first those that open
     "nl": ("en maar of omdat dat als te van in op met voor", "de het een"),
     "pt": ("e mas ou porque que quando se de do da em com para por", "o a os as um uma seu sua"),
 }
-_AFTER_CLAUSE, _BEFORE_PHRASE, _ANYWHERE, _IN_PHRASE = 1.0, 3.0, 5.0, 9.0  # a sentence's end costs nothing
+_AFTER_CLAUSE, _BEFORE_PHRASE, _ANYWHERE, _IN_PHRASE = 1.0, 3.0, 5.0, 15.0  # a sentence's end costs nothing
 _PAUSE_S = 0.3  # is as good a place as a comma
 
 

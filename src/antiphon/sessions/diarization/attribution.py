@@ -27,7 +27,11 @@ class Attribution:
 
     def add(self, words: Sequence[Word], final: bool = False) -> list[Segment]:
         """The segments that are now complete, in the order in which they begin."""
-        self._heard.commit(words, "")
+        for word in words:
+            last = self._heard.words[-1] if self._heard.words else None
+            if last and last.start_s >= word.start_s and not word.text[:1].isspace():  # Voxtral sends parts of words
+                word = replace(word, text=self._heard.words.pop().text + word.text)
+            self._heard.commit([word], "")
         found = [(self._passage_of(word), word) for word in self._heard.words[self._placed :]]
         segments = []
         for speaker, run in itertools.groupby(found, lambda pair: self._passages[pair[0]].speaker):

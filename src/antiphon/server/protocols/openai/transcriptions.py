@@ -31,14 +31,6 @@ from antiphon.sessions.diarization import Speakers, reference
 from antiphon.text import subtitles, transcripts
 from antiphon.text.cues import CueLimits
 
-_LISTS = (
-    "timestamp_granularities",
-    "include",
-    "languages",
-    "keywords",
-    "known_speaker_names",
-    "known_speaker_references",
-)
 _MAX_KNOWN = 4  # as at OpenAI
 _MAX_REFERENCE_CHARS = 16 << 20  # of all together: 10 s each of 24-bit stereo at 48 kHz, in base64
 
@@ -94,9 +86,9 @@ class Fields(BaseModel):
 
 
 _MAX_CHARS = {field.alias or name: 4096 for name, field in Fields.model_fields.items()}
-_MAX_CHARS |= dict.fromkeys(("prompt", "keywords"), MAX_PROMPT_CHARS) | {
-    "known_speaker_references": _MAX_REFERENCE_CHARS
-}
+_MAX_CHARS |= dict.fromkeys(("prompt", "keywords"), MAX_PROMPT_CHARS)
+_MAX_CHARS["known_speaker_references"] = _MAX_REFERENCE_CHARS
+_LISTS = [name for name, field in Fields.model_fields.items() if field.default == []]
 
 
 def _recording_in(url: str) -> bytes:
@@ -146,10 +138,8 @@ async def _transcribe(request: Request, translate: bool) -> Response:
 
 async def _events(job: FileJob, fields: Fields) -> AsyncIterator[dict[str, Any]]:
     """The two detailed formats add progress, the words' times, and the whole transcript at the end."""
-    is_detailed, has_logprobs = (
-        fields.response_format in ("verbose_json", "diarized_json"),
-        "logprobs" in fields.include,
-    )
+    is_detailed = fields.response_format in ("verbose_json", "diarized_json")
+    has_logprobs = "logprobs" in fields.include
     done_s, numbers = 0.0, itertools.count()
 
     def delta(said: TextDelta, **more: Any) -> dict[str, Any]:
