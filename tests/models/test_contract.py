@@ -23,7 +23,7 @@ _PATHS = [pytest.param((family, "cpu"), id=family) for family in registry.FAMILI
     pytest.param((family, path), id=f"{family}-{path}", marks=_LONG.get((family, path), mark))
     for path, mark in (("static", pytest.mark.slow), ("cuda", pytest.mark.gpu))
     for family in registry.FAMILIES
-    if family not in ("piper", "echo") and (family, path) != ("mimi", "static")  # these have no graphs
+    if family not in ("piper", "kokoro", "echo") and (family, path) != ("mimi", "static")  # these have no graphs
 ]
 
 

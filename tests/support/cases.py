@@ -18,7 +18,7 @@ from antiphon.core.inputs import (
 )
 from antiphon.models.echo import model as echo
 from antiphon.models.mimi import layout as mimi_layout
-from support import checkpoints
+from support import checkpoints, kokoro
 from support.sound import only, pieces, silence
 
 TEXTS = [
@@ -130,6 +130,14 @@ class Piper(Case):
         return len(np.unique(np.concatenate([event.samples for event in only(Audio, events)]).round(2)))
 
 
+class Kokoro(Piper):
+    def write(self, folder):
+        kokoro.tiny(folder)
+
+    def options(self, number):
+        return SpeakOptions(voice=[None, "bm_george", "af_bella(2)+af_sky"][number], speed=1 + number / 4)
+
+
 class VoxCPM(Piper):
     has_snapshots = True
     batched_kind = "patch"
@@ -237,6 +245,7 @@ CASES = {
     "voxcpm2": VoxCPM,
     "llama": Llama,
     "piper": Piper,
+    "kokoro": Kokoro,
     "mimi": Mimi,
     "moshi": Moshi,
     "personaplex": PersonaPlex,

@@ -14,7 +14,7 @@ from antiphon.text.spoken import NO_WORDS
 
 class SpeechSession(Session):
     def __init__(self, client: EngineClient, options: SpeakOptions, sample_rate: int) -> None:
-        self.sample_rate, model = sample_rate, client.model("tts")
+        self.sample_rate, model = sample_rate, client.model_for(options)
         self._new_output = lambda: AudioOutput(model, sample_rate, options.speed)
         self._output = self._new_output()
         super().__init__(client, [("tts", options)], TextInput())

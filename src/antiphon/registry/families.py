@@ -6,7 +6,7 @@ from antiphon.core.family import Family
 from antiphon.core.model import Role
 
 # Folders of `antiphon.models`. The first family that recognises a path takes it.
-_FOLDERS = "whisper", "voxtral", "llama", "piper", "voxcpm", "moshi", "mimi", "echo"
+_FOLDERS = "whisper", "voxtral", "llama", "piper", "kokoro", "voxcpm", "moshi", "mimi", "echo"
 
 _SPECS = [importlib.import_module(f"antiphon.models.{folder}.spec") for folder in _FOLDERS]
 FAMILIES: dict[str, Family] = {family.name: family for spec in _SPECS for family in spec.FAMILIES}

@@ -13,19 +13,20 @@ from support.sound import only
 
 import antiphon
 from antiphon import Audio, AudioWarning, InputError, ModelError, Notice
+from antiphon.core.settings import ModelSettings
 from antiphon.models.piper import phonemiser
-from antiphon.models.piper.voice import Voice
+from antiphon.models.piper.model import Piper
 from antiphon.text.scripts import readable
 from antiphon.text.speakable import speakable
 
 
 @pytest.fixture(scope="module")
 def voice(steady_voice):
-    return Voice(steady_voice(), 1)
+    return Piper("steady", steady_voice(), ModelSettings())
 
 
 def phonemes(voice, text):
-    return "".join(phoneme for run in voice.plan(speakable(text), 1) for phoneme in run)
+    return "".join(phoneme for run in voice.plan(speakable(text))[0] for phoneme in run)
 
 
 UNITS = [*"aAS語あ한яकé1.,:-–'’?!()[]<>/*&$ \n\u0301。", "U.S.", "..", "ing", "<break/>", "&amp;"]
@@ -44,18 +45,20 @@ REPEATED = st.builds(
 @example("S'" * 100)
 def test_no_text_crashes_the_phonemiser(voice, text):
     process = voice._phonemiser._process
-    voice.plan(speakable(text), 1)
+    voice.plan(speakable(text))
     assert voice._phonemiser._process is process
 
 
 @settings(max_examples=25)
 @given(st.lists(st.sampled_from(UNITS) | st.characters(), max_size=8).map("".join))
-def test_any_text_gives_audio_or_a_clear_refusal(engine, text):
+def test_any_text_gives_audio_a_warning_or_a_clear_refusal(engine, text):
     try:
-        with warnings.catch_warnings(action="ignore", category=AudioWarning):
-            assert np.isfinite(engine.speak(text, speed=4).samples).all()
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            samples = engine.speak(text, speed=4).samples
+        assert np.isfinite(samples).all()
+        assert samples.size or any(warning.category is AudioWarning for warning in caught)
     except InputError as error:
-        assert any(cause in str(error) for cause in ("no text", "cannot read", "Unicode"))
+        assert any(cause in str(error) for cause in ("no text", "choose a voice", "Unicode"))
 
 
 @pytest.mark.parametrize("fault", [signal.SIGSEGV, signal.SIGSTOP])
@@ -112,12 +115,41 @@ def test_writing_that_the_voice_cannot_read_is_named(engine, say):
     assert readable("Dosis <5", "de") == ("Dosis  kleiner als 5", None)
 
 
+@pytest.mark.parametrize(
+    ("text", "cause", "has_audio"),
+    [
+        ("🎉 ... 🎉", "no words to speak", False),
+        ("Ihre Bestellung kommt am Dienstag. Wir danken für Ihren Anruf.", "seems to be German", True),
+        ("안녕하세요", "only guesses at Hangul", True),
+    ],
+)
+def test_silence_or_noise_comes_with_one_warning(engine, text, cause, has_audio):
+    with engine.open_speech() as stream:
+        stream.push(text)
+        stream.finish()
+        events = list(stream)
+    [notice] = only(Notice, events)
+    assert cause in notice.message
+    assert any(audio.samples.size for audio in only(Audio, events)) == has_audio
+
+
+def test_a_sound_that_the_voice_lacks_is_not_dropped_without_a_word(steady_voice, tmp_path):
+    config = json.loads(steady_voice().with_suffix(".onnx.json").read_text()) | {"phoneme_type": "text"}
+    (tmp_path / "v.onnx").symlink_to(steady_voice())
+    (tmp_path / "v.onnx.json").write_text(json.dumps(config))
+    with antiphon.Engine(tts=tmp_path, allow_slow=True) as engine:
+        with pytest.warns(AudioWarning, match="no sounds for a part"):
+            assert engine.speak("straße").samples.size
+        with pytest.raises(InputError, match="no sounds for a part"):
+            engine.speak("ßß")
+
+
 @pytest.mark.parametrize(("kind", "extra"), [("japanese", "ja"), ("thai", "th"), ("pinyin", "zh")])
 def test_a_voice_that_needs_an_extra_names_it_and_downloads_into_the_cache(steady_voice, tmp_path, kind, extra):
     config = json.loads(steady_voice().with_suffix(".onnx.json").read_text()) | {"phoneme_type": kind}
     (tmp_path / "v.onnx").symlink_to(steady_voice())
     (tmp_path / "v.onnx.json").write_text(json.dumps(config))
-    voice = Voice(tmp_path / "v.onnx", 1)
+    voice = Piper("v", tmp_path, ModelSettings())
     with pytest.raises(ModelError, match=rf"pip install 'piper-tts\[{extra}\]'"):
-        voice.plan("Hello", 1)
+        voice.plan("Hello")
     assert voice._phonemiser._command[-1] == f"{os.environ['ANTIPHON_CACHE_DIR']}/piper"

@@ -1,44 +1,62 @@
-"""Piper as the engine sees it."""
+"""Piper as the engine sees it. Only this folder imports `piper`, which is under the GPL-3.0."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+from piper import PiperConfig, PiperVoice, SynthesisConfig
+
 from antiphon.core.errors import ModelError
-from antiphon.core.inputs import SpeakOptions
-from antiphon.core.model import CostProfile, ModelInfo, Outcome, each
+from antiphon.core.events import Samples
+from antiphon.core.model import ModelInfo
 from antiphon.core.settings import ModelSettings
-from antiphon.models.piper.stream import PiperStream
-from antiphon.models.piper.voice import Voice
-from antiphon.streaming import profiling
+from antiphon.loading.checkpoint import read_json
+from antiphon.loading.onnx import open_session
+from antiphon.models.piper.phonemiser import Phonemiser
+from antiphon.streaming.tts.clauses import SLOTS, ClauseModel
+from antiphon.text.english import for_phonemiser
 
-_SLOTS = 32
+_CODES = {"nb": "no", "cmn": "zh", "jv": "jw"}  # as `core.languages` has them
 
 
-class Piper:
+class Piper(ClauseModel):
     def __init__(self, name: str, path: Path, settings: ModelSettings) -> None:
         """path: an .onnx file, or a folder that holds one"""
         graphs = sorted(path.glob("*.onnx")) if path.is_dir() else [path]
         if len(graphs) != 1:
             raise ModelError(f"{path} holds {len(graphs)} Piper voices; name the .onnx file of one")
-        self._voice = Voice(graphs[0], settings.threads or 1)
-        voices = (graphs[0].stem, *self._voice.speakers)
-        rate, languages = self._voice.sample_rate, (self._voice.language,)
-        self.info = ModelInfo(name, "tts", _SLOTS, "f32", rate, languages=languages, voices=voices, own_lane=True)
+        described = read_json(graphs[0].with_name(f"{graphs[0].name}.json"))
+        self._config = config = PiperConfig.from_dict(described)
+        # Some American voices were trained on espeak's British phonemes, so its name for them comes second.
+        locale: str = described.get("language", {}).get("code") or config.espeak_voice
+        language, _, self._region = locale.lower().replace("_", "-").partition("-")
+        self._phonemiser = Phonemiser(config.espeak_voice, config.phoneme_type.value, config.vowel_clusters or ())
+        self._piper = PiperVoice(config=config, session=open_session(graphs[0], settings.threads or 1))
+        voices, languages = (graphs[0].stem, *config.speaker_id_map), (_CODES.get(language, language),)
+        self.info = ModelInfo(
+            name,
+            "tts",
+            SLOTS,
+            "f32",
+            config.sample_rate,
+            languages=languages,
+            voices=voices,
+            voice_languages=languages * len(voices),
+            own_lane=True,
+        )
 
-    def open(self, slot: int, options: SpeakOptions) -> PiperStream:
-        return PiperStream(self._voice, options)
+    def language(self, voice: str | None) -> str:
+        return self.info.languages[0]
 
-    def step(self, kind: str, streams: Sequence[PiperStream]) -> list[Outcome]:
-        return each(PiperStream.speak, streams)
+    def phonemise(self, text: str, voice: str | None) -> list[list[str]]:
+        is_english = self.language(voice) == "en"
+        return self._phonemiser(for_phonemiser(text, day_first=self._region != "us") if is_english else text)
 
-    def warm_up(self) -> None:
-        self._voice.say(self._sample("Hello."), None, 1.0)
+    def knows(self, phoneme: str) -> bool:
+        return phoneme in self._config.phoneme_id_map or self._config.phoneme_type.value == "pinyin"  # its own mapping
 
-    def measure(self) -> CostProfile:
-        phonemes, sizes = self._sample(profiling.SENTENCE), []
-        clause_s = profiling.fastest_s(lambda: sizes.append(self._voice.say(phonemes, None, 1.0).size))
-        return CostProfile(profiling.in_turn(self.info, min(sizes) / self.info.sample_rate, clause_s), clause_s)
-
-    def _sample(self, english: str) -> list[str]:
-        """A phonemiser for another script may find nothing in the text, and reads numbers in its own language."""
-        return (self._voice.plan(english, 1.0) or self._voice.plan("1234567", 1.0))[0]
+    def say(self, phonemes: list[str], voice: str | None, speed: float) -> Samples:
+        # Without noise in the phonemes' durations, a text lasts equally long each time and in every format.
+        speaker = self._config.speaker_id_map.get(voice or "")
+        settings = SynthesisConfig(speaker, self._config.length_scale / speed, noise_w_scale=0.0)
+        audio = self._piper.phoneme_ids_to_audio(self._piper.phonemes_to_ids(phonemes), settings)
+        return np.asarray(audio, np.float32).ravel().clip(-1, 1)

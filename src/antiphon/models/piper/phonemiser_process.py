@@ -1,4 +1,4 @@
-"""The phonemiser's process: phonemiser_process.py VOICE_JSON DOWNLOAD_FOLDER. A line of JSON in, and one out."""
+"""The phonemiser's process: phonemiser_process.py CONFIG_JSON DOWNLOAD_FOLDER. A line of JSON in, and one out."""
 
 import json
 import os
@@ -18,7 +18,8 @@ def main() -> None:
     try:
         from piper import PiperConfig, PiperVoice
 
-        config = PiperConfig.from_dict(json.loads(Path(sys.argv[1]).read_bytes()))
+        unused = {"num_symbols": 0, "num_speakers": 0, "audio": {"sample_rate": 0}, "phoneme_id_map": {}}
+        config = PiperConfig.from_dict(unused | json.loads(sys.argv[1]))
         voice = PiperVoice(session=None, config=config, download_dir=Path(sys.argv[2]))
         voice.phonemize("a")  # some languages import and download only now
     except Exception as error:
@@ -26,7 +27,8 @@ def main() -> None:
     send(is_ready=True)
     for line in sys.stdin:
         try:
-            send(sentences=voice.phonemize(json.loads(line)))
+            text, config.espeak_voice = json.loads(line)
+            send(sentences=voice.phonemize(text))
         except Exception as error:
             send(error=type(error).__name__)
 

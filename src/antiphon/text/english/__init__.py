@@ -1,6 +1,6 @@
 """English as it is said, for any voice."""
 
 from antiphon.text.english.detect import is_english
-from antiphon.text.english.reading import in_words
+from antiphon.text.english.reading import for_phonemiser, in_words
 
-__all__ = ["in_words", "is_english"]
+__all__ = ["for_phonemiser", "in_words", "is_english"]

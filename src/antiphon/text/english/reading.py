@@ -7,7 +7,7 @@ from collections.abc import Callable
 from antiphon.text.english.amounts import UNIT, UNITS, amounts
 from antiphon.text.english.calendar import dates_and_times, years
 from antiphon.text.english.identifiers import identifiers
-from antiphon.text.english.letters import letters
+from antiphon.text.english.letters import letters, with_a_respelled
 from antiphon.text.english.numbers import NUMBER, cardinal, fraction, ordinal
 
 Rule = tuple[str, str | Callable[[re.Match[str]], str]]
@@ -98,6 +98,10 @@ def in_words(text: str, day_first: bool = False) -> str:
     """Numbers, signs and letters as a person says them. `day_first`: 3/5/2024 is in May, as in Britain."""
     text = dates_and_times(_apply(_CODES, identifiers(text)), day_first)
     return " ".join(letters(_apply(_NUMBERS, years(amounts(_apply(_PARTS, text))))).split())
+
+
+def for_phonemiser(text: str, day_first: bool) -> str:
+    return with_a_respelled(in_words(text, day_first))
 
 
 def _apply(rules: list[Rule], text: str) -> str:

@@ -1,0 +1,1 @@
+"""Kokoro, run by ONNX Runtime."""

@@ -1,0 +1,64 @@
+"""Text as the phonemes that Kokoro was trained on. Those are IPA, with one letter for each diphthong and affricate."""
+
+import re
+from typing import NamedTuple
+
+from antiphon.models.piper.phonemiser import Phonemiser
+from antiphon.text.english import for_phonemiser
+
+
+class Accent(NamedTuple):
+    language: str
+    espeak: str  # the phonemiser's name for it
+    respellings: str = ""  # PATTERN>REPLACEMENT, in order
+
+
+_JOINED = "tʃ>ʧ dʒ>ʤ aɪ>I aʊ>W eɪ>A ɔɪ>Y oʊ>O əʊ>Q"
+_ENGLISH = f"{_JOINED} ʔˌ?n̩>tᵊn (.)̩>ᵊ\\1 əl\\b>ᵊl ɚɹ?>əɹ r>ɹ [xç]>k ɬ>l ʲ(?=[oə])>j [ʲ̃]> (?<=\\w)ɐ>ə ɐ(?=\\w)>ə"
+_ROMANCE = f"{_JOINED} ts>ʦ dz>ʣ ->"
+_JAPANESE = "tɕ>ʨ dʑ>ʥ ts>ʦ w>β ʷ>ᵝ [↑↓]> #>\\040 nʲ|n(?=i)>ɲ hʲ|h(?=i)>ç ([kɡbpmɾ])i>\\1ʲi ([szʦɕʨʥʲ])ɯ>\\1ɨ z(?!ɨ)>ʣ"
+_JAPANESE += " ɴ(?=[mpb])>m ɴ(?=[kɡ])>ŋ ɴ(?=[ɲʨʥ])>ɲ ɴ(?=[ntdɾzʣ])>n ([aiɯɨeo])\\1>\\1ː ɨɯ>ɨː"
+# By the first letter of a voice's name.
+ACCENTS = {
+    "a": Accent("en", "en-us", f"{_ENGLISH} ɜːɹ?>ɜɹ ɪə>iə ː> o>ɔ e>A ɾ>T ʔ>t"),
+    "b": Accent("en", "en", f"{_ENGLISH} eə>ɛː iə>ɪə e>A"),
+    "e": Accent("es", "es", _ROMANCE),
+    "f": Accent("fr", "fr", _ROMANCE),
+    "h": Accent("hi", "hi", "c\u0327>ç"),
+    "i": Accent("it", "it", _ROMANCE),
+    "p": Accent("pt", "pt-br", _ROMANCE),
+    "j": Accent("ja", "ja", _JAPANESE),
+    "z": Accent("zh", "en-us"),  # the phonemiser is only for the English in it
+}
+
+
+def accent_of(voice: str) -> Accent:
+    """A voice of the user's own is American, unless it is named as the published ones are."""
+    return ACCENTS.get(voice[0] if re.match(".[fm]_", voice) else "a", ACCENTS["a"])
+
+
+class Phonemes:
+    def __init__(self) -> None:
+        self._espeak = Phonemiser("en-us")
+        self._japanese: Phonemiser | None = None
+
+    def __call__(self, text: str, accent: Accent) -> list[str]:
+        """Of each sentence."""
+        if accent.language == "zh":
+            from antiphon.models.kokoro.mandarin import phonemes  # its dictionaries take a while
+
+            return [phonemes(text, lambda english: " ".join(self(english, ACCENTS["a"])))]
+        if accent.language == "ja":  # espeak cannot read kanji
+            self._japanese = self._japanese or Phonemiser("ja", "japanese")
+            sentences = self._japanese(text)
+        else:
+            text = for_phonemiser(text, day_first=accent != ACCENTS["a"]) if accent.language == "en" else text
+            sentences = self._espeak(text, accent.espeak)
+        return [_respelled("".join(sentence), accent) for sentence in sentences]
+
+
+def _respelled(phonemes: str, accent: Accent) -> str:
+    for rule in accent.respellings.split():
+        pattern, _, replacement = rule.partition(">")
+        phonemes = re.sub(pattern, replacement, phonemes)
+    return phonemes.strip()
