@@ -137,6 +137,9 @@ class Kokoro(Piper):
     def options(self, number):
         return SpeakOptions(voice=[None, "bm_george", "af_bella(2)+af_sky"][number], speed=1 + number / 4)
 
+    def items(self, number):
+        return [f"{TEXTS[number]} {TEXTS[number - 1]}", Flush()]
+
 
 class VoxCPM(Piper):
     has_snapshots = True

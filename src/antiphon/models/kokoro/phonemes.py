@@ -13,20 +13,20 @@ class Accent(NamedTuple):
     respellings: str = ""  # PATTERN>REPLACEMENT, in order
 
 
-_JOINED = "tʃ>ʧ dʒ>ʤ aɪ>I aʊ>W eɪ>A ɔɪ>Y oʊ>O əʊ>Q"
+_JOINED = "c\u0327>ç tʃ>ʧ dʒ>ʤ aɪ>I aʊ>W eɪ>A ɔɪ>Y oʊ>O əʊ>Q"
 _ENGLISH = f"{_JOINED} ʔˌ?n̩>tᵊn (.)̩>ᵊ\\1 əl\\b>ᵊl ɚɹ?>əɹ r>ɹ [xç]>k ɬ>l ʲ(?=[oə])>j [ʲ̃]> (?<=\\w)ɐ>ə ɐ(?=\\w)>ə"
-_ROMANCE = f"{_JOINED} ts>ʦ dz>ʣ ->"
+_OTHERS = f"{_JOINED} ts>ʦ dz>ʣ ->"
 _JAPANESE = "tɕ>ʨ dʑ>ʥ ts>ʦ w>β ʷ>ᵝ [↑↓]> #>\\040 nʲ|n(?=i)>ɲ hʲ|h(?=i)>ç ([kɡbpmɾ])i>\\1ʲi ([szʦɕʨʥʲ])ɯ>\\1ɨ z(?!ɨ)>ʣ"
 _JAPANESE += " ɴ(?=[mpb])>m ɴ(?=[kɡ])>ŋ ɴ(?=[ɲʨʥ])>ɲ ɴ(?=[ntdɾzʣ])>n ([aiɯɨeo])\\1>\\1ː ɨɯ>ɨː"
 # By the first letter of a voice's name.
 ACCENTS = {
     "a": Accent("en", "en-us", f"{_ENGLISH} ɜːɹ?>ɜɹ ɪə>iə ː> o>ɔ e>A ɾ>T ʔ>t"),
     "b": Accent("en", "en", f"{_ENGLISH} eə>ɛː iə>ɪə e>A"),
-    "e": Accent("es", "es", _ROMANCE),
-    "f": Accent("fr", "fr", _ROMANCE),
-    "h": Accent("hi", "hi", "c\u0327>ç"),
-    "i": Accent("it", "it", _ROMANCE),
-    "p": Accent("pt", "pt-br", _ROMANCE),
+    "e": Accent("es", "es", _OTHERS),
+    "f": Accent("fr", "fr", _OTHERS),
+    "h": Accent("hi", "hi", _OTHERS),
+    "i": Accent("it", "it", _OTHERS),
+    "p": Accent("pt", "pt-br", _OTHERS),
     "j": Accent("ja", "ja", _JAPANESE),
     "z": Accent("zh", "en-us"),  # the phonemiser is only for the English in it
 }
