@@ -45,8 +45,8 @@ def test_known_speakers_are_named_in_one_channel(server, say):
 
 def test_subtitles_take_speakers_and_limits(server, say):
     fields = {"speakers": "auto", "line_chars": 20}
-    srt = create(server, wav(conversation(say, lines=(FRANCE, FRANCE)).T), response_format="srt", extra_body=fields)
-    assert [line[:7] for line in srt.splitlines() if ": " in line] == ["A: What", "B: What"]
+    srt = create(server, wav(conversation(say, lines=(FRANCE, LINES[3])).T), response_format="srt", extra_body=fields)
+    assert [line[:7] for line in srt.splitlines() if ": " in line] == ["A: What", "B: Than"]
     assert max(len(line) for line in srt.splitlines() if "-->" not in line) <= 20
 
 

@@ -1,6 +1,8 @@
 """Cuts a transcript into the cues of subtitles, and times them."""
 
+import functools
 import math
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
@@ -57,44 +59,45 @@ def _cut(pieces: Sequence[Piece], limits: CueLimits) -> list[Cue]:
     """The cheapest way to cut one speaker's words into cues and lines."""
     edges = [0, *accumulate(piece.width + piece.is_spaced for piece in pieces)]
 
-    def width(first: int, end: int) -> int:
-        return edges[end] - edges[first] - pieces[first].is_spaced
+    # Where the longest line that begins at each piece ends, and the longest cue.
+    reach = [bisect(edges, edges[at] + own.is_spaced + limits.line_chars, at + 2) - 1 for at, own in enumerate(pieces)]
+    reach.append(len(pieces))
+    furthest = reach
+    for _ in range(1, int(limits.lines)):
+        furthest = [reach[end] for end in furthest]
 
-    def wrapped(first: int, end: int) -> tuple[float, tuple[int, ...]]:
-        """The cost and the ends of the lines, of which there are as few as will do."""
-        ways: dict[int, tuple[float, tuple[int, ...]]] = {first: (0.0, (first,))}  # by the last line's end
-        for _ in range(int(limits.lines)):
-            before, ways = ways, {}
-            for start, (cost, ends) in before.items():
-                for stop in range(start + 1, end + 1):
-                    if (used := width(start, stop)) > limits.line_chars and stop > start + 1:
-                        break
-                    own = _LINE_BREAK_SHARE * pieces[start - 1].break_cost if start > first else 0
-                    way = cost + own + _UNEVEN_COST * (used / limits.line_chars) ** 2, (*ends, stop)
-                    ways[stop] = min(ways.get(stop, way), way)
-                if start == first and end in ways:
-                    break
-            if end in ways:
-                return ways[end]
-        return math.inf, ()
+    def line_cost(first: int, end: int) -> float:
+        return _UNEVEN_COST * ((edges[end] - edges[first] - pieces[first].is_spaced) / limits.line_chars) ** 2
 
+    def wrapped(first: int, end: int, lines: int) -> tuple[float, tuple[int, ...]]:
+        """The cost, and where the lines begin and end."""
+        if reach[first] >= end:
+            return line_cost(first, end), (first, end)
+        way = math.inf, tuple[int, ...]()
+        for stop in range(reach[first], first, -1) if lines > 1 else ():
+            cost, ends = rest(stop, end, lines - 1)
+            if not ends:
+                break
+            cost += line_cost(first, stop) + _LINE_BREAK_SHARE * pieces[stop - 1].break_cost
+            if cost < way[0]:
+                way = cost, (first, *ends)
+        return way
+
+    rest = functools.lru_cache(1024)(wrapped)
     best: list[tuple[float, tuple[int, ...]]] = [(0.0, ())]  # for the pieces before each index: cost, and the last cue
     for end, last in enumerate(pieces, 1):
         following_s = pieces[end].start_s if end < len(pieces) else math.inf
         choice, inner = (math.inf, tuple[int, ...]()), 0.0
         for first in reversed(range(end)):
             if first < end - 1:
-                if (
-                    last.end_s - pieces[first].start_s > limits.max_cue_s
-                    or pieces[first + 1].start_s - pieces[first].end_s > _PAUSE_S
-                    or width(first, end) >= limits.lines * (limits.line_chars + 1)
-                ):
+                pause_s = pieces[first + 1].start_s - pieces[first].end_s
+                if last.end_s - pieces[first].start_s > limits.max_cue_s or pause_s > _PAUSE_S or furthest[first] < end:
                     break
                 inner += _INNER_SENTENCE_COST * (pieces[first].break_cost == 0)
             shortfall = max(0, 1 - (following_s - pieces[first].start_s) / max(limits.min_cue_s, _BRIEFEST_S))
             cost = best[first][0] + _CUE_COST + last.break_cost + inner + _BRIEF_COST * math.sqrt(shortfall)
             if cost < choice[0]:  # wrapping is the slow part
-                wrapping, ends = wrapped(first, end)
+                wrapping, ends = wrapped(first, end, int(limits.lines))
                 choice = min(choice, (cost + wrapping, ends))
         best.append(choice)
 

@@ -133,4 +133,4 @@ def _letter_times(text: str, segment: Segment) -> list[tuple[float, float]]:
 
 
 def _shared(start_s: float, end_s: float, count: int) -> list[tuple[float, float]]:
-    return list(pairwise(start_s + (end_s - start_s) * at / max(1, count) for at in range(count + 1)))
+    return list(pairwise([start_s + (end_s - start_s) * at / count for at in range(count)] + [end_s]))
