@@ -131,7 +131,7 @@ def test_a_long_file_is_transcribed_in_flat_memory(engine, say):
 def test_mistakes_name_their_cause(engine, say):
     for mistake, cause in [
         (lambda: engine.transcribe(wav(say(FRANCE)), language="Klingon"), "Klingon"),
-        (lambda: engine.transcribe(say(FRANCE)), "path"),
+        (lambda: engine.transcribe(say(FRANCE)), "sample_rate"),
         (lambda: engine.speak(" \n"), "no text"),
         (lambda: engine.speak("\ud800"), "Unicode"),
         (lambda: engine.speak("Hi", voice="nobody"), "no voice 'nobody'"),
