@@ -58,13 +58,17 @@ def test_made_up_requests_get_the_answers_that_it_describes(agent, label):
 def test_answers_that_succeed_have_the_shapes_that_it_describes(agent, tiny, say):
     def check(server, label, path=None, status=200, **request):
         method, own_path = label.split()
-        answer = server.http.request(method, path or own_path, headers={"authorization": "Bearer sesame"}, **request)
+        asked = server.http.build_request(
+            method, path or own_path, headers={"authorization": "Bearer sesame"}, **request
+        )
+        asked.read()
+        answer = server.http.send(asked)
         assert answer.status_code == status, answer.text
-        operation_of(server, label).Case().validate_response(answer, checks=CHECKS)
+        operation_of(server, label).Case(path_parameters={"name": "any"}).validate_response(answer, checks=CHECKS)
 
     recording = wav(say(FRANCE))
     for shape in ("json", "verbose_json", "diarized_json", "vtt"):
-        fields = {"response_format": shape, "timestamp_granularities": "word", "include": "logprobs"}
+        fields = {"response_format": shape, "timestamp_granularities": "word", "include": "logprobs", "speakers": 1}
         check(agent, "POST /v1/audio/transcriptions", data=fields, files={"file": recording})
     for coding in ("wav", "pcmu"):
         check(agent, "POST /v1/audio/speech", json={"input": "Hello.", "response_format": coding})

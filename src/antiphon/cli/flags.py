@@ -31,7 +31,10 @@ _ENGINE_FLAGS: dict[str, tuple[Any, str]] = {
     "threads": (int | None, "CPU threads. By default every core."),
     "weights": (Precision | None, "The weights' precision. By default int8, or bf16 on a GPU."),
     "context": (int | None, "Positions that a chat model, a duplex model or Voxtral attends to. Fewer save memory."),
-    "kv": (KVPrecision | None, "The precision of the attention cache; int8 halves it. Not for Whisper or Piper."),
+    "kv": (
+        KVPrecision | None,
+        "The precision of the attention cache; int8 halves it. Not for Whisper, Kokoro or Piper.",
+    ),
     "encoder_weights": (Precision | None, "The precision of Voxtral's encoder, if not --weights."),
     "encoder_positions": (int, "Steps of 80 ms in a pass of Voxtral's encoder. More cost less, and add delay."),
     "model_settings": (list[str], "A setting for one role or model, such as duplex.weights=int4. Repeatable."),

@@ -11,11 +11,12 @@ import typer
 from antiphon.cli import console, jobs, measure, store, variables, voices
 from antiphon.cli.configured import Configured
 from antiphon.cli.serve import serve
+from antiphon.cli.transcribe import transcribe
 from antiphon.core.errors import AntiphonError
 
 app = typer.Typer(help="A real-time speech engine and server.", add_completion=False, pretty_exceptions_enable=False)
 Configured.add(app, jobs.converse)
-for command in (jobs.transcribe, jobs.speak):
+for command in (transcribe, jobs.speak):
     app.command()(command)
 Configured.add(app, store.pull)
 Configured.add(app, serve)

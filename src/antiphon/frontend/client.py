@@ -20,6 +20,7 @@ from antiphon.frontend.catalogue import checked as checked
 from antiphon.frontend.endpoint.remote import RemoteChat
 from antiphon.frontend.endpoint.settings import ChatEndpoint
 from antiphon.frontend.voices import VoiceStore
+from antiphon.frontend.waiting import Condition
 from antiphon.registry import Located
 from antiphon.worker.host import Deliver, Fail
 
@@ -91,9 +92,9 @@ class EngineClient:
         self._check_running()
         return self.catalogue.settle(options)[0]
 
-    def new_condition(self) -> threading.Condition:
+    def new_condition(self) -> Condition:
         """For an owner's own state. While it holds this, no event is delivered."""
-        return threading.Condition(self._lock)
+        return Condition(self._lock)
 
     def open(self, owner: Owner, wanted: Sequence[tuple[Role, Options]], transport_cores: float = 0) -> list["Channel"]:
         """A channel for each role, or a `BusyError` and none."""

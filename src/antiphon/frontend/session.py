@@ -18,7 +18,6 @@ from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, size_bytes
 from antiphon.frontend.client import Channel, EngineClient
 from antiphon.frontend.media import AudioInput, Data, Intake
 from antiphon.frontend.playback import RawAudio
-from antiphon.frontend.waiting import Condition
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +84,7 @@ class Session:
         self._finished = False
         self._outbox: deque[Event] = deque()
         self._outbox_bytes = 0
-        self._changed = Condition(client._lock)  # while it is held, no event is delivered
+        self._changed = client.new_condition()
         self._watcher = new_watcher.get()()
         with self._changed:
             try:

@@ -7,7 +7,7 @@ from starlette.requests import HTTPConnection
 from starlette.routing import compile_path
 
 from antiphon.frontend.voices import MAX_CLIP_BYTES
-from antiphon.server import page, status
+from antiphon.server import openapi, page, status
 from antiphon.server.limits import Limits
 from antiphon.server.lines import media_streams, providers, webrtc
 from antiphon.server.page import subtitles
@@ -86,6 +86,9 @@ ROUTES = (
     Route("GET", "/v1/models/{name:path}", models.describe_model, "Describes a loaded model"),
     HEALTH,
     Route("GET", "/metrics", status.metrics, "Prometheus metrics"),
+    Route("GET", "/openapi.json", openapi.document, "Describes the HTTP routes", credentials="none"),
+    Route("GET", "/docs", openapi.page, "Shows that description", credentials="none"),
+    Route("GET", "/docs/{name}", openapi.static, "That page's files", credentials="none"),
     Route("GET", "/", page.index, "The page to try it in", credentials="none"),
     Route("GET", "/static/{name}", page.static, "The page's files", credentials="none"),
 )

@@ -54,6 +54,7 @@ class TimedSegment(TypedDict):
     avg_logprob: float
     compression_ratio: float
     no_speech_prob: float
+    speaker: NotRequired[str]
 
 
 class VerboseTranscription(TypedDict):
