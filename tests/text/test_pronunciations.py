@@ -87,6 +87,7 @@ def test_no_cut_falls_inside_a_name(lead, name):
         codecs.BOM_UTF8 + b'Nguyen,Win,,\r\n"Smith, Jones",Smith Jones\r\n,,\r\n',
         "Nguyen\tWin\r\nSmith, Jones\tSmith\u00a0Jones \r\n".encode("utf-16"),
         b"sep=;\rNguyen;Win\rSmith, Jones;Smith Jones\rNguyen;Win",
+        b"Nguyen\t\t= Win\nSmith,\tJones\t= Smith Jones",
         b'Nguyen = "Win"\n"Smith, Jones" = "Smith Jones"\n',
     ],
 )
@@ -101,6 +102,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, data):
     ("line", "cause"),
     [
         ("Siobhan", "give a name and how to say it"),
+        ("Siobhan, Shivawn", "give a name and how to say it"),
         ("Siobhan =", "give a name and how to say it"),
         ("a = b = c", "give a name and how to say it"),
         ("Nguyen = New yen", "already said as 'Win'"),

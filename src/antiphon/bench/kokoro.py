@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,6 @@ import soundfile
 
 from antiphon.bench import speech
 from antiphon.bench.harness import Figures, Harness, Plan, in_ms
-from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Samples
 from antiphon.core.inputs import SpeakOptions
 from antiphon.library.engine import Engine
@@ -39,11 +39,10 @@ class _Take(NamedTuple):
 def run(plan: Plan) -> Figures:
     if not plan.peer:
         return speech.run(plan)
-    if plan.streams > 1 or plan.capacity:
-        raise InputError("kokoro-onnx speaks one text at a time: leave out --streams and --capacity, or --peer")
+    plan = replace(plan, streams=1, capacity=False)  # the peer has no way to serve several callers
     texts = [*SENTENCES, " ".join(SENTENCES[:_PARAGRAPH])]
     with Harness(plan) as harness:
-        ours = partial(_ours, harness)
+        ours: Callable[[str], Pieces] = partial(_ours, harness)
         ours(texts[0])
         figures = harness.summary() | {"peer": "kokoro-onnx"}
         sides = {"": ours, "peer_": _peer(plan, harness.info.voices[0])}

@@ -51,12 +51,13 @@ def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:
         raise InputError(f"cannot read the pronunciation list {path}: {error.strerror}") from None
     if len(data) > _MAX_FILE_BYTES:
         raise InputError(f"{path} is over {_MAX_FILE_BYTES >> 20} MiB, the limit of a pronunciation list")
+    separator = ""  # that of the first entry
     for number, line in enumerate(decode_text(data, str(path)).split("\n"), 1):
         where, line = f"{path}, line {number}", line.strip()
         if line.strip(",;") and not re.match(r"#(\s|#|$)|sep=.$", line):
             check_prompt(where, line, 1000)
             # A spreadsheet saves with tabs, commas or semicolons, and quotes a cell that holds one.
-            separator = next((own for own in "\t=;" if own in re.sub('"[^"]*"', "", line)), ",")
+            separator = separator or next((own for own in "=\t;" if own in re.sub('"[^"]*"', "", line)), ",")
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             yield where, [cell for cell in cells if cell.strip()]
 

@@ -119,7 +119,7 @@ def test_a_voice_refuses_writing_that_is_not_its_own(speaker):
 
 @pytest.mark.skipif(HAS_JAPANESE, reason="piper-tts[ja] is installed")
 def test_a_japanese_voice_names_the_extra_that_it_needs(speaker):
-    with pytest.raises(ModelError, match=r"piper-tts\[ja\]"):
+    with pytest.raises(InputError, match=r"piper-tts\[ja\]"):
         speaker.speak("こんにちは", voice="jf_alpha")
 
 

@@ -17,7 +17,7 @@ _JOINED = "c\u0327>ç tʃ>ʧ dʒ>ʤ aɪ>I aʊ>W eɪ>A ɔɪ>Y oʊ>O əʊ>Q"
 _ENGLISH = f"{_JOINED} ʔˌ?n̩>tᵊn (.)̩>ᵊ\\1 əl\\b>ᵊl ɚɹ?>əɹ r>ɹ [xç]>k ɬ>l ʲ(?=[oə])>j [ʲ̃]> (?<=\\w)ɐ>ə ɐ(?=\\w)>ə"
 _OTHERS = f"{_JOINED} ts>ʦ dz>ʣ ->"
 _JAPANESE = "tɕ>ʨ dʑ>ʥ ts>ʦ w>β ʷ>ᵝ [↑↓]> #>\\040 nʲ|n(?=i)>ɲ hʲ|h(?=i)>ç ([kɡbpmɾ])i>\\1ʲi ([szʦɕʨʥʲ])ɯ>\\1ɨ z(?!ɨ)>ʣ"
-_JAPANESE += " ɴ(?=[mpb])>m ɴ(?=[kɡ])>ŋ ɴ(?=[ɲʨʥ])>ɲ ɴ(?=[ntdɾzʣ])>n ([aiɯɨeo])\\1>\\1ː ɨɯ>ɨː"
+_JAPANESE += " ɴ(?=[mpb])>m ɴ(?=[kɡ])>ŋ ɴ(?=[ɲʨʥ])>ɲ ɴ(?=[ntdɾzʣ])>n ([aiɯɨeo])\\1>\\1ː ɨɯ>ɨː ,>,\\040"
 # By the first letter of a voice's name.
 ACCENTS = {
     "a": Accent("en", "en-us", f"{_ENGLISH} ɜːɹ?>ɜɹ ɪə>iə ː> o>ɔ e>A ɾ>T ʔ>t"),

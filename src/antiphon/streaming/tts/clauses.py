@@ -119,7 +119,7 @@ class ClauseStream:
         clause, text, notices = script.read(self._clause_length(), languages, options.pronunciations)
         try:
             runs, is_whole = model.plan(text, options.voice, options.speed) if text else ([], True)
-        except InputError as error:
+        except (InputError, ModelError) as error:  # the phonemiser failed, or lacks this language
             return clause, notices + script.warn(str(error))
         self._runs.extend(runs)
         return clause, notices if is_whole or notices else script.warn(_NO_SOUNDS)
