@@ -5,6 +5,7 @@ The text is the part of Python's language reference that comes with the interpre
 
 import argparse
 import contextlib
+import itertools
 import json
 import math
 from pydoc_data.topics import topics
@@ -19,18 +20,18 @@ from antiphon.kernels.rows import Rows, Span
 from antiphon.loading.checkpoint import read_tokenizer
 from antiphon.models.llama.weights import load_net
 from antiphon.nn import rope
-from antiphon.nn.cache import KVCache
+from antiphon.nn.cache import SINKS, KVCache
 
 CHUNK = 250
-# The arithmetic and the weights, each with its caches and their attention sinks. The published weights are bfloat16
-# and the CPU multiplies them in float32, so the first row is exact.
+# The arithmetic and the weights, each with its caches. The published weights are bfloat16 and the CPU multiplies them
+# in float32, so the first row is exact.
 RUNS = {
-    "cpu-bf16": [("f32", 4)],
-    "cpu-int8": [("bf16", 4), ("int8", 4), ("bf16", 0)],
-    "cpu-int4": [("bf16", 4), ("int8", 4)],
-    "gpu-bf16": [("bf16", 4)],
-    "gpu-int8": [("int8", 4)],
-    "gpu-int4": [("int8", 4)],
+    "cpu-bf16": ["f32"],
+    "cpu-int8": ["bf16", "int8"],
+    "cpu-int4": ["bf16", "int8"],
+    "gpu-bf16": ["bf16"],
+    "gpu-int8": ["int8"],
+    "gpu-int4": ["int8"],
 }
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
 
@@ -61,6 +62,7 @@ def main():
     parser.add_argument("--window", type=int, default=375)
     parser.add_argument("--tokens", type=int, default=3000)
     parser.add_argument("--kv", choices=DTYPES, help="only this cache")
+    parser.add_argument("--sinks", type=int, nargs="+", default=[SINKS])
     parser.add_argument("--threads", type=int)
     given = parser.parse_args()
     torch.set_num_threads(backend.start(given.threads))
@@ -70,11 +72,11 @@ def main():
         device, weights = run.split("-")
         with gpu_arithmetic() if device == "gpu" else contextlib.nullcontext(target.HOST) as where, target.using(where):
             net = load_net(folder, weights, given.window)
-            for kv, sinks in (own for own in RUNS[run] if given.kv in (None, own[0])):
+            for kv, sinks in itertools.product([given.kv] if given.kv else RUNS[run], given.sinks):
                 nats = losses(net, tokens, kv, sinks)
-                parts = {"all": nats, "first_window": nats[: given.window], "last_quarter": nats[-len(nats) // 4 :]}
-                figures = {name: round(math.exp(part.mean()), 3) for name, part in parts.items()}
-                print(json.dumps({"run": run, "kv": kv, "sinks": sinks, "tokens": len(nats)} | figures), flush=True)
+                windows = [round(math.exp(part.mean()), 2) for part in nats.split(given.window)]
+                figures = {"tokens": len(nats), "perplexity": round(math.exp(nats.mean()), 3), "by_window": windows}
+                print(json.dumps({"run": run, "kv": kv, "sinks": sinks} | figures), flush=True)
             del net
 
 

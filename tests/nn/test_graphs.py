@@ -93,7 +93,7 @@ def test_a_graph_that_fails_or_differs_is_logged_and_plain_calls_take_over(monke
     def run(bucket):
         if fault == "fails":
             raise RuntimeError("operation not permitted when stream is capturing")
-        for output in bucket._outputs.on_device:
+        for output in bucket.outputs.on_device:
             output.zero_()  # as if it had been captured with its inputs as constants
 
     monkeypatch.setattr(graphs.Bucket, "run", run)

@@ -9,7 +9,7 @@ from antiphon.core.events import Samples
 EMPTY: Samples = np.zeros(0, np.float32)
 EMPTY.flags.writeable = False
 _PCM16_STEP = np.float32(2**-15)
-_MAX_SPIKES, _SPIKE_RATIO = 32, 4  # in one chunk; and how far one stands above the rest
+MAX_SPIKES, SPIKE_RATIO = 32, 4  # in one chunk; and how far one stands above the rest
 
 
 def as_samples(audio: ArrayLike) -> Samples:
@@ -36,8 +36,8 @@ def silence(seconds: float, sample_rate: int) -> Samples:
 def peak_without_spikes(magnitudes: NDArray[np.floating]) -> NDArray[np.floating]:
     """Along the last axis. One click must not set the level of all around it."""
     count = magnitudes.shape[-1]
-    place = max(count // 2, count - 1 - _MAX_SPIKES)
-    return np.minimum(magnitudes.max(axis=-1), _SPIKE_RATIO * np.partition(magnitudes, place)[..., place])
+    place = max(count // 2, count - 1 - MAX_SPIKES)
+    return np.minimum(magnitudes.max(axis=-1), SPIKE_RATIO * np.partition(magnitudes, place)[..., place])
 
 
 def without_spikes(samples: Samples) -> Samples:

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import torch
 
 from antiphon.bench.harness import Figures, in_ms
@@ -41,13 +40,14 @@ from antiphon.models.voxtral.config import BLANK, POSITION_SAMPLES, WORD, Half, 
 from antiphon.models.voxtral.model import Voxtral
 from antiphon.nn.stack import Stack
 from antiphon.streaming import profiling
-from antiphon.verify.corpus import SENTENCES, load_clips
+from antiphon.verify.corpus import SENTENCES
 
 log = logging.getLogger(__name__)
 
 STREAMS = {"moshi": 64, "voxtral": 256, "voxcpm2": 128}
 _LEAD_STEPS = 20  # which hold the prompts
 _A_WORD = 1300  # a token
+_SPEECH = 0.99, 0.1, 0.3  # the detector's verdict
 # Whatever the host touches has its published size. The layers, which it never sees, are one and small.
 _INNER = Stack(32, 32, 1, 1, 1, 16)
 _MOSHI = replace(
@@ -66,12 +66,10 @@ _VOXCPM = replace(
 )
 
 
-def run(speech: Path | None, streams: Mapping[str, int] = STREAMS, steps: int = 100) -> Figures:
-    audio = np.concatenate([clip.samples for clip in load_clips(speech)])
+def run(streams: Mapping[str, int] = STREAMS, steps: int = 100) -> Figures:
     backend.start(1)
     backend.adopt_thread()
-    measures: dict[str, Callable[[int, int], Figures]]
-    measures = {"moshi": _moshi, "voxtral": partial(_voxtral, audio), "voxcpm2": _voxcpm}
+    measures = {"moshi": _moshi, "voxtral": _voxtral, "voxcpm2": _voxcpm}
     return {
         f"{name}_{key}": value
         for name, count in streams.items()
@@ -84,18 +82,20 @@ def _moshi(count: int, steps: int) -> Figures:
     return _measured(model, DuplexOptions(), lambda *_: [frame], steps)
 
 
-def _voxtral(audio: Any, count: int, steps: int) -> Figures:
-    """Each stream hears speech from a place of its own, and writes three words a second."""
+def _voxtral(count: int, steps: int) -> Figures:
+    """Each stream hears speech without a pause, and writes three words a second."""
     model, turns = _loaded(Voxtral, voxtral.write_synthetic, _VOXTRAL, count), itertools.count()
     for cache, slot in itertools.product((model.shared.encoder_cache, model.shared.decoder_cache), range(count)):
         cache.clear(slot)  # a prompt is a plain call, and reads what the replays would have written
     tokens = torch.tensor([BLANK, BLANK, WORD, _A_WORD] * count)
     for bucket in model.graphs.steps[-1].buckets:
         bucket.replay = partial(
-            lambda chosen: chosen.copy_(tokens[next(turns) % 4 :][: len(chosen)]), bucket.outputs[1]
+            lambda chosen: chosen.copy_(tokens[next(turns) % 4 :][: len(chosen)]), bucket.outputs.on_host[1]
         )
-    frames = audio[: audio.size // POSITION_SAMPLES * POSITION_SAMPLES].reshape(-1, POSITION_SAMPLES)
-    figures = _measured(model, TranscribeOptions(), lambda own, step: [frames[(7 * own + step) % len(frames)]], steps)
+    for bucket in model.graphs.steps[0].buckets:
+        bucket.outputs.on_host[0].copy_(torch.tensor(_SPEECH))
+    frame = profiling.noise(POSITION_SAMPLES)
+    figures = _measured(model, TranscribeOptions(), lambda *_: [frame], steps)
     return figures | {"listen_ms_per_stream": round(float(figures["listen_ms"]) / count, 3)}
 
 
@@ -117,6 +117,8 @@ def _loaded(build: Any, write: Callable[[Path, Any], None], config: Any, slots: 
     model.warm_up()
     for bucket in (bucket for step in model.graphs.steps for bucket in step.buckets):
         bucket.replay = lambda: None
+        for packed in (bucket.inputs, bucket.outputs):
+            packed.device = packed.host  # the copies to and fro are the device's work too
     return model
 
 

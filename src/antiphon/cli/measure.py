@@ -22,7 +22,7 @@ def bench(
         str,
         typer.Argument(
             metavar="M",
-            help='A short name, a hub id, a folder, "cascade", "turns", "calls", "engine", "host" or "all".',
+            help="A short name, a hub id, a folder, or one of cascade, turns, calls, speakers, files, engine, host and all."
         ),
     ],
     synthetic: Annotated[bool, flag("synthetic", "Use random weights of full size, with no download.")] = False,
@@ -71,10 +71,14 @@ def bench(
         from antiphon.bench import calls
 
         figures = calls.run(streams, speech[0] if speech else None)
+    elif model in ("speakers", "files"):
+        from antiphon.bench import files, speakers
+
+        figures = (files if model == "files" else speakers).run(settings, speech[0] if speech else None)
     elif model == "host":
         from antiphon.bench import host
 
-        figures = host.run(speech[0] if speech else None)
+        figures = host.run()
     elif model == "engine":
         from antiphon.bench import engine
 

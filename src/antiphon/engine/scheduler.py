@@ -1,9 +1,11 @@
 """Choose, run, record: the earliest deadline picks the kind of step, and every stream that needs that kind joins."""
 
+import functools
 import logging
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from antiphon.core.errors import AntiphonError, BusyError, as_antiphon_error
@@ -81,7 +83,7 @@ class Scheduler:
         return reports
 
     def submit(self, command: Command) -> None:
-        if not isinstance(command, Push | Acknowledge) and self._is_flying(command.fence.stream):
+        if not isinstance(command, (Push, Acknowledge)) and self._is_flying(command.fence.stream):
             self._land()
         if isinstance(command, Open):
             return self._open(command)
@@ -111,7 +113,7 @@ class Scheduler:
         members = [scheduled for scheduled in self._streams.values() if scheduled not in flying]
         ready = [entry for scheduled in members if (entry := self._ready(scheduled, now))]
         waiting = ready + (self._flight.batch if self._flight else [])
-        if late := self._lateness.note(now, max((now - entry.due for entry in waiting if entry.due), default=0)):
+        if late := self._lateness.note(now, now - min([entry.due for entry in waiting if entry.due], default=now)):
             self._reports.append(replace(late, models=tuple(self._models)))
         batch = self._choose(ready, now) if ready else []
         if self._flight and not (batch and self._may_overlap(self._flight, batch, now)):
@@ -122,7 +124,8 @@ class Scheduler:
 
     def _ready(self, scheduled: ScheduledStream, now: float) -> Ready | None:
         try:
-            scheduled.feed()
+            if scheduled.queue:
+                scheduled.feed()
             work = scheduled.stream.next(now)
         except Exception as error:
             self._close(scheduled, error)
@@ -135,7 +138,7 @@ class Scheduler:
 
     def _choose(self, ready: list[Ready], now: float) -> list[Ready]:
         # Among equals, which all files are, the one that has waited longest goes first.
-        first, *rest = sorted(ready, key=lambda entry: (entry.due, entry.scheduled.last_step))
+        first, *rest = sorted(ready, key=attrgetter("due", "scheduled.last_step"))
         model, kind = first.scheduled.model, first.work.kind
         if model.info.own_lane:
             return [first]
@@ -143,12 +146,15 @@ class Scheduler:
         others_due = min(
             (e.due for e in rest if e.scheduled.model is not model or e.work.kind != kind), default=math.inf
         )
-        size = first.work.size
-        alone_s = self._costs.estimate_s(model.info.key, kind, size)
+        key, size = model.info.key, first.work.size
+        alone_s = self._costs.estimate_s(key, kind, size)
         limit_s = max(_NEARLY_FREE * alone_s, min(_MAX_STEP_S, others_due - now, first.due - now))
-        batch = [first]
+        # Once a deadline is lost, small batches only lose the next ones too. So all who would come next anyway join.
+        is_late = 0 < first.due < now + alone_s
+        batch, estimate_s = [first], functools.cache(lambda bits: self._costs.estimate_s(key, kind, 1 << bits - 1))
         for entry in alike:
-            if self._costs.estimate_s(model.info.key, kind, size + entry.work.size) <= limit_s:
+            cost_s = estimate_s((size + entry.work.size).bit_length())
+            if cost_s <= limit_s or (is_late and cost_s <= _MAX_STEP_S and entry.due <= others_due):
                 batch.append(entry)
                 size += entry.work.size
         return batch
@@ -192,19 +198,20 @@ class Scheduler:
 
     def _record(self, batch: list[Ready], outcomes: list[Outcome], started: float) -> None:
         model, kind = batch[0].scheduled.model, batch[0].work.kind
-        seconds, size = self._clock() - started, sum(entry.work.size for entry in batch)
+        seconds, size = (ended := self._clock()) - started, sum([entry.work.size for entry in batch])
         self._costs.record(model.info.key, kind, size, seconds)
         self._steps += 1
+        timing = f"{model.info.role}.{kind}"
         for (scheduled, work, _), outcome in zip(batch, outcomes, strict=True):
             scheduled.last_step = self._steps
-            scheduled.charge(kind, seconds * work.size / size, started + seconds)
+            scheduled.charge(timing, seconds * work.size / size, ended)
             if isinstance(outcome, Exception):
                 self._close(scheduled, outcome)
             else:
                 for event in outcome:
                     scheduled.emit(event)
         if self._on_step:
-            missed = sum(0 < entry.due < started + seconds for entry in batch)
+            missed = sum([0 < entry.due < ended for entry in batch])
             self._on_step(Step(model.info.name, kind, len(batch), seconds, missed))
 
     def _step(self, model: Model, kind: str, members: list[ScheduledStream]) -> list[Outcome] | Pending:

@@ -67,22 +67,26 @@ class ScheduledStream:
         A stream that has waited for its prompt, its reader or its text is late already, and one that needs far more
         work than usual becomes so. Neither is overload.
         """
-        if work is None and not self.queue:
-            self._input.stop(now)
-        if work is None or work.due is None:
+        asked = work.due if work else None
+        if asked is None:
+            if work is None and not self.queue:
+                self._input.stop(now)
             self._asked = None
             return math.inf
-        if not work.due:
+        if not asked:
             return 0.0
-        behind_s = max(0, now - work.due)
-        self._excused_s = behind_s if self._asked is None else min(self._excused_s, behind_s)
-        if work.due != self._asked:
-            self._asked, self._served_s = work.due, 0.0
-        due = max(work.due + self._excused_s, self._served_at if self._served_s > _OWN_WORK_S else -math.inf)
+        behind_s = now - asked if now > asked else 0.0
+        if self._asked is None or behind_s < self._excused_s:
+            self._excused_s = behind_s
+        if asked != self._asked:
+            self._asked, self._served_s = asked, 0.0
+        due = asked + self._excused_s
+        if self._served_s > _OWN_WORK_S:
+            due = max(due, self._served_at)
         return due if due < now + _FAR_S else math.inf
 
-    def charge(self, kind: str, seconds: float, now: float) -> None:
-        self.timings_s[f"{self.model.info.role}.{kind}"] += seconds
+    def charge(self, timing: str, seconds: float, now: float) -> None:
+        self.timings_s[timing] += seconds
         self._served_s, self._served_at = self._served_s + seconds, now
 
     def interrupt(self, epoch: int) -> None:

@@ -1,5 +1,6 @@
 """Says whose each row of a packed batch is. Streams bring any number of rows."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -66,14 +67,13 @@ class Rows(Layout):
 
     def __init__(self, spans: Sequence[Span]) -> None:
         self.spans = spans
-        table = np.array(spans, np.int64).reshape(-1, 4)
+        table = np.fromiter(itertools.chain.from_iterable(spans), np.int64, 4 * len(spans)).reshape(-1, 4)
         if table.min() < 0:
             raise ValueError(f"negative slot, count or position in {spans}")
-        super().__init__(torch.from_numpy(table), sum(span.count for span in spans), max(span.count for span in spans))
+        slots, counts, ends, sinks = zip(*spans, strict=True)
+        super().__init__(torch.from_numpy(table), sum(counts), max(counts))
         self.address = table.ctypes.data
-        self.slots_needed = max(span.slot for span in spans) + 1
-        self.most_sinks = max(span.sinks for span in spans)
-        self.furthest = max(span.end for span in spans)
+        self.slots_needed, self.most_sinks, self.furthest = max(slots) + 1, max(sinks), max(ends)
 
     @cached_property
     def positions(self) -> Tensor:

@@ -135,10 +135,9 @@ class Bucket:
     def __init__(self, step: Step, size: int, pool_and_stream: tuple[Any, Any] | None) -> None:
         self.size, self._step = size, step
         self._padding = [torch.cat([_tensor(one)] * size) for one in step.padding]
-        self._inputs = Packed(self._padding, step.device)
+        self.inputs = Packed(self._padding, step.device)
         self._send([])
-        self._outputs = Packed(self._call(), step.device)  # this first call also compiles the kernels
-        self.outputs = self._outputs.on_device
+        self.outputs = Packed(self._call(), step.device)  # this first call also compiles the kernels
         self.replay: Callable[[], None] = self.run
         self._copier = self._copied = None
         if pool_and_stream:
@@ -154,7 +153,7 @@ class Bucket:
         self._check()
 
     def run(self) -> None:
-        for buffer, output in zip(self._outputs.on_device, self._call(), strict=True):
+        for buffer, output in zip(self.outputs.on_device, self._call(), strict=True):
             buffer.copy_(output)
 
     def launch(self, inputs: Sequence[Input], then: Record) -> Pending:
@@ -164,35 +163,35 @@ class Bucket:
         return Pending(lambda: self._copied is None or self._copied.query(), lambda: then(*self._take(streams)))
 
     def _call(self) -> Sequence[Tensor]:
-        inputs = zip(self._inputs.on_device, self._step.padding, strict=True)
+        inputs = zip(self.inputs.on_device, self._step.padding, strict=True)
         return self._step.function(
             *(Layout(view, self.size * one.total, one.total) if isinstance(one, Rows) else view for view, one in inputs)
         )
 
     def _send(self, inputs: Sequence[Input]) -> None:
-        for view, padding, given in itertools.zip_longest(self._inputs.on_host, self._padding, inputs):
+        for view, padding, given in itertools.zip_longest(self.inputs.on_host, self._padding, inputs):
             own = padding[:0] if given is None else _tensor(given)
             view[: len(own)], view[len(own) :] = own, padding[len(own) :]
-        self._inputs.device.copy_(self._inputs.host, non_blocking=True)
+        self.inputs.device.copy_(self.inputs.host, non_blocking=True)
 
     def _start(self, inputs: Sequence[Input]) -> None:
         if self._copier is None or self._copied is None:
             self._send(inputs)
             self.replay()
-            self._outputs.host.copy_(self._outputs.device)
+            self.outputs.host.copy_(self.outputs.device)
             return
         with torch.cuda.device(self._step.device):
             self._send(inputs)
             self.replay()
             self._copier.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self._copier):  # so that the next step need not wait for it
-                self._outputs.host.copy_(self._outputs.device, non_blocking=True)
+                self.outputs.host.copy_(self.outputs.device, non_blocking=True)
                 self._copied.record()
 
     def _take(self, streams: int) -> list[Tensor]:
         if self._copied:
             self._copied.synchronize()
-        return [view[: len(view) // self.size * streams].clone() for view in self._outputs.on_host]
+        return [view[: len(view) // self.size * streams].clone() for view in self.outputs.on_host]
 
     def _check(self) -> None:
         """On other values than it was captured with. Every stream gets the same, since they share a slot."""

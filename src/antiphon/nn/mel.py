@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -27,28 +26,27 @@ def mel_filters(count: int) -> NDArray[np.float64]:
 
 class Mel:
     def __init__(self, mels: int) -> None:
-        with target.using(target.HOST):  # front ends run beside the device
-            self._filters = Linear(torch.from_numpy(mel_filters(mels)), "f32")
-        self._window = np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
+        self._filters = Linear(torch.from_numpy(mel_filters(mels)), "f32")
+        self._window = target.place(torch.from_numpy(np.hanning(FFT_SAMPLES + 1)[:-1]), torch.float32)
 
-    def __call__(self, samples: NDArray[np.float32]) -> Tensor:
+    def __call__(self, samples: Tensor) -> Tensor:
         """[..., frames, mels]: the base-10 logarithm of the power in every whole window. It pads nothing."""
-        windows = sliding_window_view(samples, FFT_SAMPLES, axis=-1)[..., ::HOP_SAMPLES, :]
-        spectrum = torch.fft.rfft(torch.from_numpy(windows * self._window))
+        spectrum = torch.fft.rfft(samples.unfold(-1, FFT_SAMPLES, HOP_SAMPLES) * self._window)
         power = (spectrum.real.square() + spectrum.imag.square()).flatten(0, -2)
-        return self._filters(power).clamp_(min=1e-10).log10_().unflatten(0, windows.shape[:-1])
+        return self._filters(power).clamp_(min=1e-10).log10_().unflatten(0, spectrum.shape[:-1])
 
 
 class LogMel:
     """Whisper's input, which the end-of-turn model takes too."""
 
     def __init__(self, mels: int) -> None:
-        self._mel = Mel(mels)
+        with target.using(target.HOST):  # its length varies, so it runs beside the device
+            self._mel = Mel(mels)
 
     def __call__(self, samples: NDArray[np.float32], frames: int) -> Tensor:
         """[frames, mels] of `samples` followed by zeros. The zeros' frames are filled in, not transformed."""
         audible = min(frames, (samples.size + FFT_SAMPLES) // HOP_SAMPLES + 1)
         padded = np.pad(samples, (0, audible * HOP_SAMPLES - samples.size))
-        log_mel = self._mel(np.pad(padded, FFT_SAMPLES // 2, "reflect"))[:audible]
+        log_mel = self._mel(torch.from_numpy(np.pad(padded, FFT_SAMPLES // 2, "reflect")))[:audible]
         log_mel = torch.cat([log_mel, log_mel.new_full((frames - audible, log_mel.shape[1]), -10)])
         return log_mel.clamp_(min=log_mel.max() - 8).add_(4).div_(4)

@@ -78,7 +78,7 @@ def test_features_padding_prompt_and_text_are_the_processors(pair, voxtral, spee
         given = processor(samples, return_tensors="pt")
         assert given.input_ids.tolist() == [reference.prompt(6)]
         heard = sliding_window_view(np.pad(reference.padded(samples, 6), (680, 40)), 2000)[::1280]
-        ours = pair[0].shared.net.features(heard)[:, 3:].flatten(0, 1)
+        ours = pair[0].shared.net.features(torch.tensor(heard))[:, 3:].flatten(0, 1)
         torch.testing.assert_close(ours, given.input_features[0].T, atol=1e-4, rtol=0)
         logits, events = logits_of(pair[0], samples)
         tokens = pair[1].generate(**given, do_sample=False)[0, 39:].tolist()

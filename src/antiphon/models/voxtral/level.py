@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from antiphon.audio.pcm import peak_without_spikes
 from antiphon.streaming.asr.vad import FRAME_S
 from antiphon.streaming.asr.vad_buffer import VadBuffer, frames_in
 
@@ -21,14 +20,20 @@ class Leveller:
         self._gain = 1.0
 
     def hear(self, buffer: VadBuffer, frame: int) -> None:
-        peak = float(peak_without_spikes(np.abs(buffer.samples(frame, frame + 1))))
+        peak = buffer.peak(frame)
         if buffer.is_speech(frame):
             self._peak = max(peak, self._peak * _PEAK_DECAY)
+        if self._gain == 1 and self._peak >= _QUIET_PEAK:
+            self.released = frame + 1
+            return
         in_doubt = self._gain == 1 and max(peak, self._peak) < _QUIET_PEAK
         if not (in_doubt and buffer.is_speech(self.released) and frame + 1 - self.released < _HOLD):
             self.release(buffer, frame + 1)
 
     def release(self, buffer: VadBuffer, end: int) -> None:
+        if self._gain == 1 and (self._peak >= _QUIET_PEAK or end - self.released < _MIN_SPEECH):
+            self.released = end
+            return
         samples = buffer.samples(self.released, end)
         peak = float(np.abs(samples).max(initial=1e-9))
         is_quiet = max(peak, self._peak) < _QUIET_PEAK and sum(buffer.speech(self.released, end)) >= _MIN_SPEECH

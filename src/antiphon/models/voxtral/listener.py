@@ -77,7 +77,7 @@ class Listener:
                 Notice(f"the model wrote nothing for {STALL_S} s of speech, and was restarted from {at_s:.1f} s")
             )
         self.buffer.forget_before(self._writer.written_to - 1)
-        return self._rewritten(events)
+        return events and self._rewritten(events)
 
     def _rewritten(self, events: list[Event]) -> list[Event]:
         return self._dictation.rewrite(events, is_on=self.options.eagerness is not None)

@@ -1,4 +1,4 @@
-"""Voxtral as the engine sees it. The features, the encoder and the decoder each run once for the whole batch."""
+"""Voxtral as the engine sees it. The voice detector, the encoder and the decoder each run once for the whole batch."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ from antiphon.models.voxtral.config import (
     START,
     VoxtralConfig,
 )
-from antiphon.models.voxtral.net import HEARD_SAMPLES, POSITION_MELS
+from antiphon.models.voxtral.net import HEARD_SAMPLES
 from antiphon.models.voxtral.run import OPENING
 from antiphon.models.voxtral.spec import EncoderSettings
 from antiphon.models.voxtral.stream import Shared, VoxtralStream
@@ -32,6 +32,7 @@ from antiphon.nn.cache import cache_dtype
 from antiphon.nn.graphs import Graphs
 from antiphon.streaming import profiling
 from antiphon.streaming.asr.vad import SAMPLE_RATE, Detector
+from antiphon.streaming.asr.vad_batch import BatchDetector, Verdicts
 
 # The half position covers the look-ahead and the detector's frames, so that each later one is computed as it comes.
 _PROMPT_SAMPLES = 5 * POSITION_SAMPLES // 2
@@ -61,8 +62,8 @@ class Voxtral:
         )
         decoder = config.decoder.stack.new_cache(slots + 1, config.capacities[1], cache_dtype(precision, settings.kv))
         self._net, self._encoder_cache, self.graphs = net, encoder, Graphs(slots)
-        features = torch.zeros(own.encoder_positions, POSITION_MELS, config.mels)
-        self._encoder = self.graphs.add(self._hear, Rows([_frames(slots, 0, len(features))]), features)
+        self._detector, heard = BatchDetector(self.graphs), torch.zeros(own.encoder_positions, HEARD_SAMPLES)
+        self._encoder = self.graphs.add(self._hear, Rows([_frames(slots, 0, len(heard))]), heard)
         silence = torch.zeros(1, config.decoder.stack.dim), torch.tensor([[START, 1]])
         self._decoder = self.graphs.add(self._choose, Rows([Span(slots, 1, 1)]), *silence)
         opening = self._encode_opening(), encoder.snapshot(0, OPENING * ENCODER_FRAMES)
@@ -106,8 +107,8 @@ class Voxtral:
         streams = profiling.hearing(self, TranscribeOptions(delay_ms=80), positions * POSITION_SAMPLES, _PROMPT_SAMPLES)
         return CostProfile(profiling.in_batches(self.info, positions * POSITION_S, streams, attention))
 
-    def _hear(self, rows: Layout, features: Tensor, is_start: bool = False) -> list[Tensor]:
-        return [self._net.encode(features, rows, self._encoder_cache, is_start)]
+    def _hear(self, rows: Layout, samples: Tensor, is_start: bool = False) -> list[Tensor]:
+        return [self._net.encode(self._net.features(samples), rows, self._encoder_cache, is_start)]
 
     def _choose(self, rows: Layout, audio: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """tokens: [rows, 2 (token, delay)] -> each stream's next token, and before it that token's probability"""
@@ -115,42 +116,33 @@ class Voxtral:
         hidden = net.decode(audio, tokens[:, 0], tokens[:, 1], rows, self.shared.decoder_cache)
         return net.head(hidden[rows.last]).softmax(1).max(1)
 
-    def _encode_opening(self) -> Tensor:
-        silence = np.zeros((OPENING, HEARD_SAMPLES), np.float32)
+    def _encode_opening(self) -> list[Samples]:
         audio: list[Tensor] = []
-        for number, part in enumerate(self._net.features(silence).split(MAX_ROWS)):
+        for number, part in enumerate(torch.zeros(OPENING, HEARD_SAMPLES).split(MAX_ROWS)):
             audio += self._encoder.plain(Rows([_frames(0, number * MAX_ROWS, len(part))]), part, is_start=not number)
-        return torch.cat(audio)
+        return list(torch.cat(audio).numpy())
 
-    def _listen(self, streams: Sequence[VoxtralStream]) -> list[Outcome]:
-        """The front end. It runs on the host, and its features are one batch too."""
-        heard: dict[VoxtralStream, Samples] = {}
+    def _listen(self, streams: Sequence[VoxtralStream]) -> list[Outcome] | Pending:
+        heard = {stream: frames for stream in streams if (frames := stream.take_frames())}
 
-        def one(stream: VoxtralStream) -> list[Event]:
-            events = stream.listen()
-            if (samples := stream.new_samples()) is not None:
-                heard[stream] = samples
-            return events
+        def record(verdicts: list[Verdicts]) -> list[Outcome]:
+            judged = dict(zip(heard, verdicts, strict=True))
+            return each(lambda stream: stream.listen(judged.get(stream)), streams)
 
-        outcomes = each(one, streams)
-        if not heard:
-            return outcomes
         try:
-            features = self.shared.net.features(np.concatenate(list(heard.values())))
-            for stream, own in zip(heard, features.split(list(map(len, heard.values()))), strict=True):
-                stream.record_features(own)
-        except Exception as error:  # the streams have advanced, so the engine must not repeat the step
-            return [error if stream in heard else own for stream, own in zip(streams, outcomes, strict=True)]
-        return outcomes
+            return self._detector(list(heard.values()), record) if heard else record([])
+        except Exception as error:  # the streams have given up their input, so the engine must not repeat the step
+            return [error if stream in heard else [] for stream in streams]
 
     def _encode(self, streams: Sequence[VoxtralStream]) -> list[Outcome] | Pending:
-        counts = [len(stream.run.features) for stream in streams]
+        runs = [stream.run for stream in streams]
 
         def record(audio: Tensor) -> list[Outcome]:
-            return each(lambda part: part[0].record_audio(part[1]), zip(streams, audio.split(counts), strict=True))
+            rows = iter(audio.numpy())
+            return [s.record_audio([next(rows) for _ in run.heard]) for s, run in zip(streams, runs, strict=True)]
 
-        rows = Rows([_frames(s.slot, s.run.encoded, count) for s, count in zip(streams, counts, strict=True)])
-        return self._encoder(rows, torch.cat([stream.run.features for stream in streams]), then=record)
+        rows = Rows([_frames(s.slot, run.encoded, len(run.heard)) for s, run in zip(streams, runs, strict=True)])
+        return self._encoder(rows, torch.from_numpy(np.array([own for run in runs for own in run.heard])), then=record)
 
     def _decode(self, streams: Sequence[VoxtralStream]) -> list[Outcome] | Pending:
         def record(probabilities: Tensor, chosen: Tensor) -> list[Outcome]:
@@ -160,12 +152,16 @@ class Voxtral:
             check_finite(self.info, probability > 0)
             return stream.record_token(token, probability)
 
-        feeds = [(stream, stream.run.next_tokens()) for stream in streams]
-        sinks = self._net.config.sinks
-        rows = Rows([Span(s.slot, len(tokens), s.run.decoded + len(tokens), sinks) for s, tokens in feeds])
-        audio = torch.cat([stream.run.audio[: len(tokens)] for stream, tokens in feeds])
-        tokens = torch.tensor([(token, stream.run.delay) for stream, tokens in feeds for token in tokens])
-        return self._decoder(rows, audio, tokens, then=record)
+        spans, audio, fed, sinks = [], [], list[int](), self._net.config.sinks
+        for stream in streams:
+            run = stream.run
+            own = run.next_tokens()
+            spans.append(Span(stream.slot, len(own), run.decoded + len(own), sinks))
+            audio += run.audio[: len(own)]
+            for token in own:
+                fed += token, run.delay
+        inputs = torch.from_numpy(np.array(audio)), torch.from_numpy(np.array(fed, np.int64)).view(-1, 2)
+        return self._decoder(Rows(spans), *inputs, then=record)
 
 
 def _frames(slot: int, first: int, positions: int) -> Span:

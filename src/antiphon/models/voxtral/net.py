@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from antiphon.core.events import Samples
 from antiphon.kernels.linear import Linear, Norm
 from antiphon.kernels.rows import Layout
 from antiphon.models.voxtral.config import ENCODER_FRAMES, POSITION_SAMPLES, VoxtralConfig
@@ -40,7 +39,7 @@ class VoxtralNet:
     delay_scales: Tensor  # [layers, delay in positions, dim]
     head: Callable[[Tensor], Tensor]
 
-    def features(self, samples: Samples) -> Tensor:
+    def features(self, samples: Tensor) -> Tensor:
         """[positions, HEARD_SAMPLES] -> [positions, POSITION_MELS, mels]"""
         return self.mel(samples).clamp_(min=_MEL_FLOOR).add_(4).div_(4)
 

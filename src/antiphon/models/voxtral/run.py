@@ -1,11 +1,10 @@
 """One unbroken sequence of the model's positions. A stream starts a new one after each turn, and when it stalls."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from antiphon.core.events import Samples
 from antiphon.models.voxtral.config import BLANK, LEFT_PAD, MAX_ROWS, POSITION_SAMPLES, START, WORD_TAIL
@@ -31,15 +30,15 @@ class Run:
     is_open: bool = False  # the slot's caches hold the opening
     encoded: int = OPENING
     decoded: int = 0
-    features: Tensor = field(default_factory=lambda: torch.empty(0))  # of the positions from `encoded` on
-    audio: Tensor = field(default_factory=lambda: torch.empty(0))  # [positions from `decoded` on, dim]
+    heard: list[Samples] = field(default_factory=list)  # [HEARD_SAMPLES] for each position from `encoded` on
+    audio: list[Samples] = field(default_factory=list)  # the encoder's [dim] for each from `decoded` on
     token: int = BLANK  # the last one chosen
 
     @property
     def featured(self) -> int:
-        return self.encoded + len(self.features)
+        return self.encoded + len(self.heard)
 
-    @property
+    @cached_property
     def prompt_length(self) -> int:
         return 1 + LEFT_PAD + self.delay
 
@@ -56,16 +55,17 @@ class Run:
         silent = max(1, self.delay + WORD_TAIL - self.cut.silent_samples // POSITION_SAMPLES)
         return LEFT_PAD + audible + silent - 1 if audible else self.decoded  # the last one lacks its look-ahead
 
-    def next_samples(self, buffer: VadBuffer, count: int) -> Samples:
-        """[count, HEARD_SAMPLES] for the next positions' features: the run's audio, with zeros before and after it."""
+    def next_samples(self, buffer: VadBuffer) -> Samples:
+        """For the next position's features: the run's audio, with zeros before and after it."""
         first = self.start * FRAME_SAMPLES + (self.featured - LEFT_PAD) * POSITION_SAMPLES - LOOK_BACK_SAMPLES
-        samples = np.zeros(LOOK_BACK_SAMPLES + count * POSITION_SAMPLES + LOOK_AHEAD_SAMPLES, np.float32)
         low = max(first, self.start * FRAME_SAMPLES)
-        high = min(first + samples.size, self.cut.sample if self.cut else buffer.sample_count)
+        high = min(first + HEARD_SAMPLES, self.cut.sample if self.cut else buffer.sample_count)
+        if high - low == HEARD_SAMPLES:
+            return buffer.between(low, high)
+        samples = np.zeros(HEARD_SAMPLES, np.float32)
         if low < high:
-            frames = buffer.samples(low // FRAME_SAMPLES, -(-high // FRAME_SAMPLES))
-            samples[low - first : high - first] = frames[low % FRAME_SAMPLES :][: high - low]
-        return np.stack([samples[number * POSITION_SAMPLES :][:HEARD_SAMPLES] for number in range(count)])
+            samples[low - first : high - first] = buffer.between(low, high)
+        return samples
 
     def next_tokens(self) -> list[int]:
         """What the decoder is fed next. A step ends where the opening does, so that it can be kept."""

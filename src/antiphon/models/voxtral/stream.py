@@ -4,7 +4,6 @@ import copy
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from antiphon.core.events import Event, Samples, TurnDropped
@@ -17,7 +16,8 @@ from antiphon.models.voxtral.run import OPENING, Run
 from antiphon.models.voxtral.tekken import Tekken
 from antiphon.nn.cache import KVCache
 from antiphon.streaming.asr.inbox import Inbox
-from antiphon.streaming.asr.vad import Detector
+from antiphon.streaming.asr.vad import FRAME_SAMPLES, Detector, DetectorState
+from antiphon.streaming.asr.vad_batch import MOST_FRAMES, Verdicts
 
 # From the audio's arrival. Earlier stages come first, so that streams gather for the later and dearer ones.
 _BUDGETS_S = {"listen": 0.02, "encode": 0.05, "decode": 0.08}
@@ -32,7 +32,7 @@ class Shared:
     encoder_cache: KVCache
     decoder_cache: KVCache
     encoder_positions: int
-    opening_audio: Tensor  # [OPENING, dim]
+    opening_audio: list[Samples]  # [dim] for each position
     encoder_opening: Tensor  # a snapshot
     decoder_openings: dict[int, Tensor]  # by delay
 
@@ -41,6 +41,7 @@ class VoxtralStream:
     def __init__(self, shared: Shared, slot: int, options: TranscribeOptions) -> None:
         self._shared, self.slot = shared, slot
         self._inbox, self._listener = Inbox(), Listener(options, shared.tekken.default_delay)
+        self._note_listening()
 
     @property
     def run(self) -> Run:
@@ -53,16 +54,16 @@ class VoxtralStream:
         self._inbox.put(item, now)
 
     def next(self, now: float) -> Work | None:
-        """A stream that is behind gathers features while it decodes, so its encoder passes grow by themselves."""
-        run, live = self.run, self._listener.options.live
+        """A stream that is behind gathers positions while it decodes, so its encoder passes grow by themselves."""
+        inbox, run, live = self._inbox, self._listener.run, self._listener.options.live
         if size := self._input_size():
-            kind, arrived = "listen", self._inbox.oldest
-        elif size := self._listener.can_advance + self._new_positions():
-            kind, arrived = "listen", self._inbox.arrived
-        elif len(run.audio):
-            kind, arrived, size = "decode", self._inbox.arrived, len(run.next_tokens())
-        elif len(run.features) >= (1 if run.cut else self._shared.encoder_positions if live else MAX_ROWS):
-            kind, arrived, size = "encode", self._inbox.arrived, len(run.features)
+            kind, arrived = "listen", inbox.oldest
+        elif size := self._listening:
+            kind, arrived = "listen", inbox.arrived
+        elif run.audio:
+            kind, arrived, size = "decode", inbox.arrived, len(run.next_tokens())
+        elif len(run.heard) >= (1 if run.cut else self._shared.encoder_positions if live else MAX_ROWS):
+            kind, arrived, size = "encode", inbox.arrived, len(run.heard)
         else:
             return None
         return Work(kind, size, arrived + _BUDGETS_S[kind] if live else None)
@@ -70,6 +71,7 @@ class VoxtralStream:
     def interrupt(self) -> None:
         self._listener.drop(self._inbox.sample_count)
         self._inbox = Inbox()
+        self._note_listening()
 
     def snapshot(self) -> Any:
         shared, run = self._shared, self.run
@@ -84,48 +86,66 @@ class VoxtralStream:
         self._inbox, self._listener = copy.deepcopy(snapshot[0])
         self._shared.encoder_cache.restore(self.slot, snapshot[1])
         self._shared.decoder_cache.restore(self.slot, snapshot[2])
+        self._note_listening()
 
-    def listen(self) -> list[Event]:
-        """Voice detection and levelling."""
-        return (self._take_input() if self._input_size() else []) + self._listener.advance()
+    def take_frames(self) -> tuple[Samples, DetectorState] | None:
+        """Its input, if that is only the few frames of a live packet, for the detector that judges a whole batch."""
+        buffer = self._listener.buffer
+        most_samples = (MOST_FRAMES + 1) * FRAME_SAMPLES - 1 - buffer.unjudged_samples
+        if self._inbox.has_only_audio(most_samples) and self._input_size():
+            return buffer.add(self._inbox.take_audio()), buffer.detector_state
+        return None
 
-    def new_samples(self) -> Samples | None:
-        """Of the positions whose features are due."""
-        if not (count := self._new_positions()):
-            return None
-        return (self.run if self.run.is_open else self._open(self.run)).next_samples(self._listener.buffer, count)
+    def listen(self, verdicts: Verdicts | None) -> list[Event]:
+        """Voice detection, turns and levelling. `verdicts` are of the frames that `take_frames` gave."""
+        listener, events = self._listener, []
+        if verdicts is not None:
+            listener.buffer.judge(verdicts, listener.options.vad_threshold)
+        elif self._input_size():
+            events = self._take_input()
+        events += listener.advance()
+        run = listener.run
+        for _ in range(min(self._unfeatured(), MAX_ROWS - len(run.heard))):
+            run.heard.append((run if run.is_open else self._open(run)).next_samples(listener.buffer))
+        self._listening = 0
+        return events
 
-    def record_features(self, features: Tensor) -> None:
-        self.run.features = torch.cat([self.run.features, features])
-
-    def record_audio(self, audio: Tensor) -> list[Event]:
-        run = self.run
-        run.encoded, run.features, run.audio = run.featured, torch.empty(0), audio
+    def record_audio(self, audio: list[Samples]) -> list[Event]:
+        run = self._listener.run
+        run.encoded, run.heard, run.audio = run.encoded + len(audio), [], audio
+        if len(audio) == MAX_ROWS:  # more may have been waiting
+            self._note_listening()
         return []
 
     def record_token(self, token: int, probability: float) -> list[Event]:
         """Every token is fed back, the end token too, so nothing that the model chooses ends the stream."""
-        shared, run = self._shared, self.run
+        shared, run = self._shared, self._listener.run
         count = len(run.next_tokens())
         run.decoded, run.audio = run.decoded + count, run.audio[count:]
         if run.decoded == OPENING:
             shared.decoder_openings[run.delay] = shared.decoder_cache.snapshot(self.slot, OPENING)
-        if run.decoded < run.prompt_length:
-            return []
-        run.token = token
-        return self._listener.write(token, shared.tekken.spellings[token], probability)
+        events = []
+        if run.decoded >= run.prompt_length:
+            run.token = token
+            events = self._listener.write(token, shared.tekken.spellings[token], probability)
+        if run.cut or run is not self._listener.run:  # it may be over, or have been restarted
+            self._note_listening()
+        return events
 
     def _unfeatured(self) -> int:
-        return self.run.positions(self._listener.leveller.released) - self.run.featured
+        run = self._listener.run
+        return run.positions(self._listener.leveller.released) - run.encoded - len(run.heard)
 
-    def _new_positions(self) -> int:
-        return max(0, min(self._unfeatured(), MAX_ROWS - len(self.run.features)))
+    def _note_listening(self) -> None:
+        """The scheduler asks several times in each frame, and the answer changes only with the run or the listener."""
+        listener = self._listener
+        self._listening = listener.can_advance + max(0, min(self._unfeatured(), MAX_ROWS - len(listener.run.heard)))
 
     def _input_size(self) -> int:
         listener = self._listener
-        if listener.run.cut or listener.can_advance or self._unfeatured() > _MAX_HEARD_AHEAD:
+        if not (size := self._inbox.work_size(listener.buffer)) or listener.run.cut or listener.can_advance:
             return 0
-        return self._inbox.work_size(listener.buffer)
+        return 0 if self._unfeatured() > _MAX_HEARD_AHEAD else size
 
     def _take_input(self) -> list[Event]:
         listener = self._listener

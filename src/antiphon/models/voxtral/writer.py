@@ -11,7 +11,7 @@ from antiphon.streaming.asr.vad_buffer import VadBuffer, frames_in
 
 _LONGEST_WORD, _SHORT_WORD = frames_in(1.2), frames_in(0.25)
 STALL_S = 8  # of speech without a word
-_LONGEST_RETRY = frames_in(30)
+_STALL, _LONGEST_RETRY = frames_in(STALL_S), frames_in(30)
 
 
 class Writer:
@@ -31,8 +31,9 @@ class Writer:
     def write(self, token: int, spelling: bytes, probability: float, buffer: VadBuffer, end_sample: int) -> list[Event]:
         """The model writes a word once it has ended, so `end_sample` is its end and the detector finds its start."""
         frame = -(-end_sample // FRAME_SAMPLES)
-        self._unwritten_speech += sum(buffer.speech(self._counted_to, frame)) if frame > self._counted_to else 0
-        self._counted_to = max(self._counted_to, frame)
+        if frame > self._counted_to:
+            self._unwritten_speech += sum(buffer.speech(self._counted_to, frame))
+            self._counted_to = frame
         self.written_to = max(self.written_to, frame - _LONGEST_RETRY)
         if not spelling:
             self._word_end = end_sample if token == WORD else None
@@ -47,15 +48,13 @@ class Writer:
             self._begin_word(buffer, end_sample if self._word_end is None else self._word_end)
         last = self.words[-1]
         trace = WordTrace((*last._trace.tokens, *self._tokens))
-        self.words[-1] = replace(
-            last, text=last.text + text, probability=min(last.probability, probability), _trace=trace
-        )
+        self.words[-1] = Word(last.text + text, last.start_s, last.end_s, min(last.probability, probability), trace)
         self._tokens, self._word_end, self._unwritten_speech = (), None, 0
-        return [TextDelta(text, (replace(last, text=text, probability=probability),))]
+        return [TextDelta(text, (Word(text, last.start_s, last.end_s, probability, last._trace),))]
 
     def retry_from(self) -> int | None:
         """The frame from which to listen again, if the model has stalled. No audio is tried more than twice."""
-        if self._unwritten_speech < frames_in(STALL_S):
+        if self._unwritten_speech < _STALL:
             return None
         start, self._retried_to = max(self.written_to, self._retried_to), self._counted_to
         self._unwritten_speech, self._bytes = 0, b""

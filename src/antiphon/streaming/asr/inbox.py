@@ -44,7 +44,7 @@ class Inbox:
 
     def work_size(self, buffer: VadBuffer) -> int:
         """0 while there is neither a mark nor a whole frame."""
-        if not self._marks and buffer.unjudged_samples + self.sample_count < FRAME_SAMPLES:
+        if not self._queue or (not self._marks and buffer.unjudged_samples + self.sample_count < FRAME_SAMPLES):
             return 0
         return 1 + min(self.sample_count, _STEP_SAMPLES) // FRAME_SAMPLES
 
@@ -61,7 +61,7 @@ class Inbox:
         """Puts audio in the buffer, or hands out the mark that follows it. Before a flush the buffer is filled up."""
         item, self.arrived = self._queue[0]
         if isinstance(item, np.ndarray):
-            buffer.record(self._take_audio(), detector, threshold)
+            buffer.record(self.take_audio(), detector, threshold)
         elif self._must_fill(buffer):
             buffer.record(EMPTY, detector, threshold, final=True)
         else:
@@ -73,7 +73,10 @@ class Inbox:
     def _must_fill(self, buffer: VadBuffer) -> bool:
         return self.has_end_next and buffer.unjudged_samples > 0
 
-    def _take_audio(self) -> Samples:
+    def has_only_audio(self, most_samples: int) -> bool:
+        return not self._marks and self.sample_count <= most_samples
+
+    def take_audio(self) -> Samples:
         chunks, room = [], _STEP_SAMPLES
         while room and self._queue and isinstance(chunk := self._queue[0][0], np.ndarray):
             self.arrived = self._queue.popleft()[1]
@@ -82,4 +85,4 @@ class Inbox:
             chunks.append(chunk[:room])
             room -= chunks[-1].size
         self.sample_count -= _STEP_SAMPLES - room
-        return np.concatenate(chunks)
+        return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)

@@ -1,11 +1,12 @@
 """The recent audio of a stream, with the voice detector's verdict on each frame."""
 
 import copy
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 import numpy as np
 
-from antiphon.audio.pcm import EMPTY
+from antiphon.audio.pcm import EMPTY, peak_without_spikes
 from antiphon.core.events import Samples
 from antiphon.streaming.asr.vad import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, Detector, DetectorState
 
@@ -25,17 +26,14 @@ class VadBuffer:
         self.origin_samples = origin_samples
         self.sample_count = 0
         self.first = 0  # the oldest frame kept
-        self._samples = EMPTY
+        self.end = 0  # the number of frames that have been judged
+        self.detector_state = DetectorState()
+        self._store, self._stored_from = EMPTY.copy(), 0  # with room to grow; and the number of its first sample
         self._probabilities: list[float] = []
         self._speech: list[bool] = []
         self._voice_levels: list[float] = []
+        self._peaks: list[float] = []
         self._voice_level = voice_level
-        self._detector_state = DetectorState()
-
-    @property
-    def end(self) -> int:
-        """The number of frames that have been judged."""
-        return self.first + len(self._speech)
 
     @property
     def unjudged_samples(self) -> int:
@@ -43,20 +41,44 @@ class VadBuffer:
 
     def record(self, samples: Samples, detector: Detector, threshold: float, *, final: bool = False) -> None:
         """With `final` the last frame is filled up, and the buffer takes no more."""
+        new = self.add(samples)
+        if final and (missing := -self.sample_count % FRAME_SAMPLES):
+            # With the last frame's mean, because zeros after a DC offset are a click.
+            last = self._store[: self.sample_count - self._stored_from][-FRAME_SAMPLES:]
+            new = self.add(np.full(missing, last.mean(), np.float32))
+            self.sample_count -= missing
+        if new.size:
+            peaks = peak_without_spikes(np.abs(new.reshape(-1, FRAME_SAMPLES)))
+            verdicts = zip(detector(new, self.detector_state), _levels(new).tolist(), peaks.tolist(), strict=True)
+            self.judge(verdicts, threshold)
+
+    def add(self, samples: Samples) -> Samples:
+        """Returns the whole frames that are yet to be judged."""
+        at = self.sample_count - self._stored_from
+        if at + samples.size > self._store.size:  # a new one, since others may hold views of this
+            kept = self._store[self.first * FRAME_SAMPLES - self._stored_from : at]
+            self._store = np.empty(kept.size + samples.size + SAMPLE_RATE + kept.size // 4, np.float32)
+            self._store[: kept.size], self._stored_from, at = kept, self.first * FRAME_SAMPLES, kept.size
+        self._store[at : at + samples.size] = samples
         self.sample_count += samples.size
-        self._samples = np.concatenate([self._samples, samples])
-        if final:  # with the last frame's mean, because zeros after a DC offset are a click
-            missing = -self.sample_count % FRAME_SAMPLES
-            self._samples = np.pad(self._samples, (0, missing), "mean", stat_length=FRAME_SAMPLES)
-        new = self._samples[len(self._speech) * FRAME_SAMPLES : self._samples.size // FRAME_SAMPLES * FRAME_SAMPLES]
-        if not new.size:
-            return
-        for probability, level in zip(detector(new, self._detector_state), _levels(new).tolist(), strict=True):
-            speaking = bool(self._speech) and self._speech[-1]
-            self._speech.append(probability >= threshold * (_HYSTERESIS if speaking else 1))
+        start = self.end * FRAME_SAMPLES - self._stored_from
+        return self._store[start : at + samples.size - self.sample_count % FRAME_SAMPLES]
+
+    def judge(self, verdicts: Iterable[Sequence[float]], threshold: float) -> None:
+        """For each of the next frames: the probability of speech, the level and the peak."""
+        speaking, voice_level = bool(self._speech) and self._speech[-1], self._voice_level
+        for probability, level, peak in verdicts:
+            speaking, voice_level = (
+                probability >= threshold * (_HYSTERESIS if speaking else 1),
+                voice_level * _VOICE_DECAY,
+            )
+            if probability > 0.9 and level > voice_level:
+                voice_level = level
+            self._speech.append(speaking)
             self._probabilities.append(probability)
-            self._voice_level = max(self._voice_level * _VOICE_DECAY, level if probability > 0.9 else 0)
-            self._voice_levels.append(self._voice_level)
+            self._voice_levels.append(voice_level)
+            self._peaks.append(peak)
+        self.end, self._voice_level = self.first + len(self._speech), voice_level
 
     def successor(self, skipped_samples: int = 0) -> "VadBuffer":
         """An empty one that starts where this one ends, or so many samples later."""
@@ -66,20 +88,23 @@ class VadBuffer:
         """One that may forget without this one doing so. It must record nothing."""
         view = copy.copy(self)
         view._speech, view._probabilities = self._speech.copy(), self._probabilities.copy()
-        view._voice_levels = self._voice_levels.copy()
+        view._voice_levels, view._peaks = self._voice_levels.copy(), self._peaks.copy()
         return view
 
     def forget_before(self, frame: int) -> None:
-        count = max(0, min(frame, self.end - 1) - self.first)
-        self.first += count
-        self._samples = self._samples[count * FRAME_SAMPLES :]
-        del self._speech[:count], self._probabilities[:count], self._voice_levels[:count]
+        if (count := min(frame, self.end - 1) - self.first) > 0:
+            self.first += count
+            del self._speech[:count], self._probabilities[:count], self._voice_levels[:count], self._peaks[:count]
 
     def is_speech(self, frame: int) -> bool:
         return self._speech[frame - self.first]
 
     def probability(self, frame: int) -> float:
         return self._probabilities[frame - self.first]
+
+    def peak(self, frame: int) -> float:
+        """Without spikes, and as it was recorded."""
+        return self._peaks[frame - self.first]
 
     def speech(self, start: int, end: int) -> list[bool]:
         own = slice(start - self.first, end - self.first)
@@ -94,7 +119,12 @@ class VadBuffer:
         return self._voice_levels[frame - self.first]
 
     def samples(self, start: int, end: int) -> Samples:
-        return self._samples[(start - self.first) * FRAME_SAMPLES : (end - self.first) * FRAME_SAMPLES]
+        return self.between(
+            start * FRAME_SAMPLES, min(end * FRAME_SAMPLES, max(self.sample_count, self.end * FRAME_SAMPLES))
+        )
+
+    def between(self, first_sample: int, end_sample: int) -> Samples:
+        return self._store[first_sample - self._stored_from : end_sample - self._stored_from]
 
     def seconds(self, frame: float) -> float:
         """The stream's time at a frame's start."""
