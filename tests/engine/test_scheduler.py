@@ -101,6 +101,18 @@ def test_a_batch_grows_only_while_the_step_stays_short_or_the_growth_is_nearly_f
     assert max(step.streams for step in driver.steps[15:]) in largest
 
 
+def test_streams_that_are_all_late_share_a_step():
+    driver = drive(Echo(slots=32, base_s=0.001, each_s=0.0005))
+    streams = [driver.open(0.02) for _ in range(32)]
+    for count, stall_s in ((1, 0), (2, 0), (4, 0), (8, 0), (16, 0), (32, 0), (32, 0.05)):
+        for stream in streams[:count]:
+            driver.push(stream, "a", "b")
+        driver.tick()
+        driver.now += stall_s
+        driver.run()
+    assert driver.steps[-1].streams == 32
+
+
 def test_a_batch_shrinks_to_the_slack_of_other_work():
     sizes = {}
     for other_budget_s in (0.006, 1.0):

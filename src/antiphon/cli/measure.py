@@ -1,4 +1,4 @@
-"""The commands that measure and check a model: bench and verify."""
+"""The commands that measure and check a model: bench, verify and doctor."""
 
 import json
 from dataclasses import replace
@@ -9,6 +9,7 @@ import typer
 
 from antiphon import registry
 from antiphon.cli import flags
+from antiphon.cli.doctor import doctor
 from antiphon.cli.flags import flag
 from antiphon.core.errors import InputError
 from antiphon.core.settings import ModelSettings
@@ -22,7 +23,7 @@ def bench(
         str,
         typer.Argument(
             metavar="M",
-            help="A short name, a hub id, a folder, or one of cascade, turns, calls, speakers, files, engine, host and all."
+            help="A short name, a hub id, a folder, cascade, turns, calls, speakers, files, engine, host or all.",
         ),
     ],
     synthetic: Annotated[bool, flag("synthetic", "Use random weights of full size, with no download.")] = False,
@@ -89,18 +90,18 @@ def bench(
     print(json.dumps(figures) if as_json else "\n".join(f"{name:<38}{value}" for name, value in figures.items()))
 
 
-@flags.with_engine_flags("device threads")
+@flags.with_engine_flags("device threads weights")
 def verify(
     model: Annotated[
         str, typer.Argument(metavar="M", help="moshiko, moshika, personaplex, mimi, voxtral, voxcpm2 or a folder.")
     ],
-    speech: Annotated[Path | None, flag("speech", "A recording to check with, in place of synthesised speech.")] = None,
+    speech: Annotated[Path | None, flag("speech", "A recording to check with, or a folder of them with a transcripts.tsv for the WER.")] = None,
     **config: Any,
 ) -> None:
-    """Check a model's weights, compare with its reference package, and say what quantisation costs."""
+    """Check a model's weights against its reference package, measure it, and print a report."""
     from antiphon.verify.run import run_checks
 
     raise typer.Exit(0 if run_checks(registry.locate(model), ModelSettings(**config), speech) else 1)
 
 
-COMMANDS = bench, verify
+COMMANDS = bench, verify, doctor

@@ -48,6 +48,10 @@ def address_of(tensor: torch.Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
 
 
+def why_plain() -> str:
+    return "ANTIPHON_KERNELS asks for it" if len(AVAILABLE) > 1 else _why_plain
+
+
 def start(threads: int | None) -> int:
     """Readies the kernels for a model, and returns the number of threads."""
     global _threads
@@ -56,8 +60,7 @@ def start(threads: int | None) -> int:
     if name != PLAIN:
         native.set_threads(_threads)
     else:
-        why = "ANTIPHON_KERNELS asks for it" if len(AVAILABLE) > 1 else _why_plain
-        log.warning("running on plain torch, which is several times slower: %s", why)
+        log.warning("running on plain torch, which is several times slower: %s", why_plain())
     return _threads
 
 

@@ -7,8 +7,15 @@ from antiphon.core.settings import KVPrecision, Precision
 from antiphon.kernels import target
 from antiphon.kernels.attention import Ring, vector_size
 
-# Heads rest their attention on the first positions, and a transformer falls apart once those leave a rolling window.
-SINKS = 4
+SINKS = 32
+
+
+def sinks_in(window: int) -> int:
+    """Heads rest their attention on early positions, and a model falls apart once those leave a rolling window.
+
+    The usual four are not enough for SmolLM2-1.7B, which also leans on some of its first common words.
+    """
+    return min(SINKS, window // 4)
 
 
 def storage_dtype(precision: Precision) -> torch.dtype:

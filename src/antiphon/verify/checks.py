@@ -16,7 +16,7 @@ MIN_WORDS_HEARD = 0.7
 
 
 class Check(NamedTuple):
-    status: Literal["ok", "FAILED", "cost", "skipped"]
+    status: Literal["ok", "FAILED", "cost", "skipped", "WER", "speed"]
     text: str
 
 

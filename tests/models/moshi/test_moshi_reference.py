@@ -128,7 +128,7 @@ def assert_moshi_matches(folder, config, speech):
 @pytest.fixture
 def no_sinks(monkeypatch):
     """The reference lets its first positions leave the window."""
-    monkeypatch.setattr("antiphon.models.moshi.stream.SINKS", 0)
+    monkeypatch.setattr("antiphon.nn.cache.SINKS", 0)
 
 
 def test_the_first_positions_stay_in_view_and_change_nothing_until_the_window_rolls(moshi, speech, request):

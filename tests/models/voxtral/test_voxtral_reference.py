@@ -170,7 +170,7 @@ def test_a_window_shorter_than_it_was_trained_for_keeps_the_first_positions(pair
         return reference.trace(model, TranscribeOptions(live=False), [say(STORY)[:20_000], End()], lambda _: 32)[0]
 
     whole, pinned = logits(pair[0]), logits(load(voxtral, context=42))
-    monkeypatch.setattr("antiphon.models.voxtral.config.SINKS", 0)
+    monkeypatch.setattr("antiphon.nn.cache.SINKS", 0)
     rolling, within = logits(load(voxtral, context=42)), 42 - len(reference.prompt(6)) + 1
     torch.testing.assert_close(pinned[:within], whole[:within])
     assert (pinned - rolling)[within:].abs().amax(1).min() > 1e-3

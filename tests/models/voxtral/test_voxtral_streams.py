@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from antiphon.core.events import TurnDropped
 from antiphon.core.inputs import Clear, End, Flush, TranscribeOptions
 from antiphon.core.settings import ModelSettings
 from antiphon.models.voxtral.config import BLANK, DELAYS, WORD
+from antiphon.models.voxtral.net import VoxtralNet
+from antiphon.streaming.asr.vad_batch import BatchDetector
 from antiphon.verify.voxtral_reference import trace
 
 END_OF_TEXT, FIRST_WORD = 2, 1256
@@ -164,10 +167,9 @@ def test_clearing_starts_afresh_and_a_new_delay_loses_nothing(model, say):
 
 def test_quiet_speech_is_brought_up_to_level_and_faint_noise_is_not(model, say):
     def level(samples):
-        seen, shared = [], model.shared
-        model.shared = replace(shared, net=replace(shared.net, mel=lambda x: seen.append(x) or shared.net.mel(x)))
-        Driver(model).alone(TranscribeOptions(), [samples])
-        model.shared = shared
+        seen, features = [], VoxtralNet.features
+        with mock.patch.object(VoxtralNet, "features", lambda net, x: seen.append(x.numpy()) or features(net, x)):
+            Driver(model).alone(TranscribeOptions(), [samples])
         return np.concatenate(seen).std()
 
     speech = say(STORY) / np.abs(say(STORY)).max()
@@ -205,13 +207,14 @@ def test_nan_ends_only_its_own_stream(model, say):
     assert isinstance(driver.events(bad)[-1].error, ModelError)
 
 
-def test_a_failure_of_the_shared_features_is_each_listeners_outcome_and_no_step_is_repeated(model, say, monkeypatch):
+def test_a_failure_of_the_shared_detector_is_each_listeners_outcome_and_no_step_is_repeated(model, say, monkeypatch):
     def out_of_memory(*_):
         raise MemoryError
 
     streams = [model.open(slot, TranscribeOptions()) for slot in range(3)]
-    for stream, item in zip(streams, (say(FRANCE), say(STORY), Clear()), strict=True):
+    for stream, item in zip(streams, (say(FRANCE)[:1280], say(STORY)[:1280], Clear()), strict=True):
         stream.push(item, 0)
-    monkeypatch.setattr(type(model.shared.net), "features", out_of_memory)
+    monkeypatch.setattr(BatchDetector, "_features", out_of_memory)
     first, second, bystander = model.step("listen", streams)
-    assert (type(first), type(second), bystander) == (MemoryError, MemoryError, [TurnDropped()])
+    assert (type(first), type(second), bystander) == (MemoryError, MemoryError, [])
+    assert model.step("listen", streams[2:]) == [[TurnDropped()]]

@@ -21,7 +21,7 @@ from antiphon.models.moshi import persona
 from antiphon.models.moshi.delays import Delays, initial_tokens, with_initial_tokens
 from antiphon.models.moshi.net import MoshiNet
 from antiphon.models.moshi.text import Tokenizer, whole_characters
-from antiphon.nn.cache import SINKS, KVCache
+from antiphon.nn.cache import KVCache, sinks_in
 from antiphon.nn.sampling import Draw
 from antiphon.streaming.prompt_cache import PromptCache
 
@@ -78,7 +78,7 @@ class DuplexStream:
             self.sinks = voice_frames + 2 * persona.GAP_FRAMES + len(self._prompt)
         else:
             self._prompt = shared.tokenizer.encode(options.prompt or "")
-            self.sinks = max(SINKS, len(self._prompt) + 1 if self._prompt else 0)
+            self.sinks = max(sinks_in(self._config.context), len(self._prompt) + 1 if self._prompt else 0)
         if self.sinks > (limit := int(_MAX_PINNED_SHARE * self._config.context)):
             raise InputError(
                 f"the voice and the prompt take {self.sinks} positions, but a context of {self._config.context} "

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from antiphon.loading.checkpoint import read_json
-from antiphon.nn.cache import SINKS
+from antiphon.nn.cache import sinks_in
 from antiphon.nn.stack import Stack
 
 Layout = Literal["transformers", "mistral"]
@@ -97,7 +97,7 @@ class VoxtralConfig:
     def with_context(self, context: int | None) -> Self:
         """Never longer than it was trained for. It learnt to lose its first positions only from that whole window."""
         window = min(self.decoder.window, context or _DEFAULT_CONTEXT)
-        sinks = SINKS if window < self.decoder.window else self.sinks
+        sinks = sinks_in(window) if window < self.decoder.window else self.sinks
         return replace(self, decoder=replace(self.decoder, window=window), sinks=sinks)
 
     @property
