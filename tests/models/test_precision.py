@@ -1,7 +1,6 @@
 """Each precision against the reference in float32, on generated weights with the traits of trained ones."""
 
 import contextlib
-import functools
 from dataclasses import replace
 
 import pytest
@@ -42,7 +41,9 @@ LEAST_DB = {
 
 
 class Moshi:
-    config = replace(checkpoints.TINY_MOSHI, dim=DIM, layers=LAYERS, heads=STACK.heads, hidden_scale=3, context=POSITIONS)
+    config = replace(
+        checkpoints.TINY_MOSHI, dim=DIM, layers=LAYERS, heads=STACK.heads, hidden_scale=3, context=POSITIONS
+    )
 
     def __init__(self, folder, say):
         config, self.folder = self.config, checkpoints.tiny_moshi(folder, self.config)
@@ -76,14 +77,21 @@ class VoxtralCase:
             layers = llama_layers(tensors, at)
             add_outliers(layers, HEAD_DIM)
             add_outliers(llama_layers(tensors, "audio_tower", ("self_attn_layer_norm", "final_layer_norm")), HEAD_DIM)
-            add_sink(layers, HEAD_DIM, tensors[f"{at}.embed_tokens.weight"], START, [adapter], tensors[f"{at}.norm.weight"])
+            add_sink(
+                layers, HEAD_DIM, tensors[f"{at}.embed_tokens.weight"], START, [adapter], tensors[f"{at}.norm.weight"]
+            )
         self.speech, reference = say(STORY)[:20_000], voxtral_reference
         features = reference.features(reference.padded(self.speech, 6))
         self.expected = reference.generate(reference.load(folder, torch.float32), reference.prompt(6), features, 6)
 
     def run(self, weights, kv):
-        model, chosen = Voxtral("", self.folder, ModelSettings(weights=weights, kv=kv)), self.expected.argmax(1).tolist()
-        return voxtral_reference.trace(model, TranscribeOptions(live=False), [self.speech, End()], chosen.__getitem__)[0]
+        model, chosen = (
+            Voxtral("", self.folder, ModelSettings(weights=weights, kv=kv)),
+            self.expected.argmax(1).tolist(),
+        )
+        return voxtral_reference.trace(model, TranscribeOptions(live=False), [self.speech, End()], chosen.__getitem__)[
+            0
+        ]
 
     def traits(self, take):
         shared = Voxtral("", self.folder, ModelSettings(weights="f32")).shared

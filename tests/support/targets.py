@@ -18,8 +18,8 @@ from antiphon.loading import memory
 META = Target(torch.device("meta"), attention_kernels=True, matmul_kernel=True, static=True)
 
 
-def load_for(target, located, options):
-    card = (4 << 30, 4 << 30, 0) if target.device.type == "meta" else None
+def load_for(target, located, options, card_gb=4):
+    card = (card_gb << 30, card_gb << 30, 0) if target.device.type == "meta" else None
     with (
         mock.patch.object(self_check, "find", lambda _: target),
         mock.patch.object(memory, "gpu_bytes", (lambda: card) if card else memory.gpu_bytes),
@@ -95,7 +95,7 @@ def run_captured(step, streams):
     return mode.count
 
 
-def launches_of(folder, streams=(1, 24), **options):
+def launches_of(folder, streams=(1, 24), card_gb=4, **options):
     """Every kernel launch of a model's captured steps, as (name, arguments, settings)."""
     launches = []
 
@@ -105,7 +105,7 @@ def launches_of(folder, streams=(1, 24), **options):
 
     with mock.patch.object(gpu, "launch", launch):
         with ZerosBack():
-            model = load_for(META, registry.locate(str(folder)), ModelSettings(**options))
+            model = load_for(META, registry.locate(str(folder)), ModelSettings(**options), card_gb)
         for step in model.graphs.steps:
             for count in streams:
                 assert run_captured(step, min(count, model.info.slots)) > 10

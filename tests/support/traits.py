@@ -54,7 +54,9 @@ def measuring():
         layers = [{name: torch.cat(parts).abs() for name, parts in own.items()} for own in seen.values()]
         seen.clear()
         massive = max(own["between"].max() / own["between"].median() for own in layers)
-        channels = (max(own[name].median(0).values.max() / own[name].median() for own in layers) for name in ("fed", "keys"))
+        channels = (
+            max(own[name].median(0).values.max() / own[name].median() for own in layers) for name in ("fed", "keys")
+        )
         return Traits(*map(float, (massive, *channels, torch.cat([own["sink"] for own in layers]).mean())))
 
     with mock.patch.object(Blocks, "__call__", one_by_one), mock.patch.object(Block, "attend", watched):
@@ -88,7 +90,9 @@ def editing(path):
 
 def llama_layers(tensors, at, norms=("input_layernorm", "post_attention_layernorm")):
     names = [*(f"self_attn.{name}" for name in "qkvo"), "mlp.gate", "mlp.up", "mlp.down"]
-    layers = sorted(name.removesuffix(".mlp.up_proj.weight") for name in tensors if name.endswith(".mlp.up_proj.weight"))
+    layers = sorted(
+        name.removesuffix(".mlp.up_proj.weight") for name in tensors if name.endswith(".mlp.up_proj.weight")
+    )
     return [
         Layer(*(tensors[f"{own}.{name}_proj.weight"] for name in names), [tensors[f"{own}.{n}.weight"] for n in norms])
         for own in layers
@@ -114,7 +118,9 @@ def add_outliers(layers, head_dim, channel_gain=110, key_gain=16):
     generator = torch.Generator().manual_seed(0)
     for layer in layers:
         for weight in (layer.q, layer.o, layer.down):
-            weight /= 2  # as in a trained model a layer adjusts its input. At full size, any small error grows chaotically
+            weight /= (
+                2  # as in a trained model a layer adjusts its input. At full size, any small error grows chaotically
+            )
         for weight in layer[:7]:
             weight[torch.rand(weight.shape, generator=generator) < 3e-4] *= 10
         for norm, readers in zip(layer.norms, (layer[:3], (layer.gate, layer.up)), strict=True):

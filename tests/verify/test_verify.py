@@ -1,14 +1,17 @@
 """`verify` can pass and can fail. Random weights say no words, so the check that needs real ones is switched off."""
 
+import re
 import shutil
 
 import pytest
-from support.sound import STORY, wav
+import torch
+from support.sound import FRANCE, STORY, wav
 
 from antiphon import registry
 from antiphon.core.settings import ModelSettings
 from antiphon.nn import rope
-from antiphon.verify import checks, moshi, moshi_reference, run
+from antiphon.verify import checks, moshi, moshi_reference, run, served
+from antiphon.verify.corpus import Clip
 
 
 @pytest.fixture
@@ -28,8 +31,28 @@ def check(say, tmp_path, monkeypatch, capsys):
 def test_sound_weights_pass_and_a_skipped_comparison_is_in_the_verdict(check, moshi, monkeypatch):
     passed, out = check(moshi)
     assert (passed, out.endswith(" passed\n")) == (True, True)
+    assert all(
+        part in out for part in (f"torch {torch.__version__}", "moshi 0.2", "Moshi against moshi", "on cpu: one")
+    )
     monkeypatch.setattr(moshi_reference, "is_installed", lambda: False)
     assert check(moshi)[1].endswith("passed, but 1 checks were skipped\n")
+
+
+@pytest.mark.long
+def test_real_weights_get_a_word_error_rate_on_recorded_speech(shared, capsys):
+    assert run.run_checks(registry.locate("mimi"), ModelSettings(), shared / "speech/english")
+    after, before = re.search(
+        r"WER +Whisper base gets ([\d.]+)% .* and ([\d.]+)% .* recorded", capsys.readouterr().out
+    ).groups()
+    assert 0 < float(before) < float(after) < 20
+
+
+@pytest.mark.parametrize("family", ["voxtral", "voxcpm"])
+@pytest.mark.long
+def test_random_weights_get_nearly_every_word_wrong(request, family, say):
+    located, clips = registry.locate(str(request.getfixturevalue(family))), [Clip(say(FRANCE), FRANCE, [])]
+    wer, speed = served.checks(located, ModelSettings(), clips, "speech")
+    assert (float(re.search(r"([\d.]+)%", wer.text)[1]) > 80, speed.status) == (True, "speed")
 
 
 def test_wrong_arithmetic_fails_against_the_reference(check, moshi, monkeypatch):

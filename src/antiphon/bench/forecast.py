@@ -79,7 +79,9 @@ def settings() -> Iterator[Setting]:
 
 def _count(shapes: Shapes, *starts: str) -> int:
     """Of the weights that a step multiplies by."""
-    return sum(math.prod(shape) for name, shape in shapes.items() if name.startswith(starts or "") and "emb" not in name)
+    return sum(
+        math.prod(shape) for name, shape in shapes.items() if name.startswith(starts or "") and "emb" not in name
+    )
 
 
 def _whisper(dim: int, layers: int, decoder_layers: int, setting: Setting) -> Cost:

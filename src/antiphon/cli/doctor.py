@@ -51,7 +51,9 @@ def doctor(**config: Any) -> None:
         with target.using(self_check.find(own)):
             row, advice = _row(name, own, rates[own])
         print(f"{row}  {'; '.join(filter(None, [advice, *_about_download(name, access.get(name))]))}".rstrip())
-    print("\nThe load is an estimate of the share of the device that one live stream needs. `antiphon bench` measures it.")
+    print(
+        "\nThe load is an estimate of the share of the device that one live stream needs. `antiphon bench` measures it."
+    )
 
 
 def _row(name: str, device: str, rates: "Rates") -> tuple[str, str]:

@@ -95,7 +95,10 @@ def verify(
     model: Annotated[
         str, typer.Argument(metavar="M", help="moshiko, moshika, personaplex, mimi, voxtral, voxcpm2 or a folder.")
     ],
-    speech: Annotated[Path | None, flag("speech", "A recording to check with, or a folder of them with a transcripts.tsv for the WER.")] = None,
+    speech: Annotated[
+        Path | None,
+        flag("speech", "A recording to check with, or a folder of them with a transcripts.tsv for the WER."),
+    ] = None,
     **config: Any,
 ) -> None:
     """Check a model's weights against its reference package, measure it, and print a report."""

@@ -142,7 +142,9 @@ def _forced_logits(
 
 
 @torch.no_grad()
-def _reference_logits(folder: Path, config: MoshiConfig, tokens: Tensor, dtype: torch.dtype = torch.bfloat16) -> tuple[Tensor, Tensor]:
+def _reference_logits(
+    folder: Path, config: MoshiConfig, tokens: Tensor, dtype: torch.dtype = torch.bfloat16
+) -> tuple[Tensor, Tensor]:
     model = moshi_reference.language_model(folder, config, dtype)
     hidden, text = model.forward_text(tokens[:-1].T[None])
     return text[0, 0].float(), model.forward_depformer_training(tokens[1:].T[None], hidden)[0].flatten(0, 1).float()

@@ -169,11 +169,21 @@ def test_a_whole_model_through_the_kernels_says_what_the_cpu_says(tmp_path):
     assert len(expected) > 3
 
 
-@pytest.mark.slow
-def test_every_kernel_compiles_for_sm_80_and_sm_90(tmp_path):
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(
+    "model",
+    [
+        pytest.param([], marks=pytest.mark.slow, id="a sample"),
+        *(pytest.param([name], marks=pytest.mark.long, id=name) for name in ("moshi", "voxtral", "voxcpm2")),
+    ],
+)
+def test_every_kernel_compiles_for_sm_80_sm_89_and_sm_90(tmp_path, model):
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     script = Path(__file__).with_name("compile_kernels.py")
-    result = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, check=False)
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+    result = subprocess.run(
+        [sys.executable, script, *model], env=environment, capture_output=True, text=True, check=False
+    )
     assert result.returncode == 0, result.stderr[-3000:]
     compiled = {tuple(line.split()[:2]) for line in result.stdout.splitlines()}
-    assert compiled == {(name, arch) for name in ("store", "attend", "low_bit_matmul") for arch in ("80", "90")}
+    assert compiled == {(name, arch) for name in ("store", "attend", "low_bit_matmul") for arch in ("80", "89", "90")}

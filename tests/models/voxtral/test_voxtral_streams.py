@@ -1,7 +1,6 @@
 """Voxtral's streams. Random weights say no words, so the tokens are forced where the text matters."""
 
 import itertools
-from dataclasses import replace
 from unittest import mock
 
 import numpy as np
