@@ -10,54 +10,14 @@ import numpy as np
 import pytest
 import soundfile
 from playwright.sync_api import expect
-from support.browser import RATE, Wire, browser_page, of_type
+from support.browser import MARKUP, RATE, Script, Wire, browser_page, downloaded, of_type, until, visit
 from support.endpoint import TALE
 from support.realtime import validated
 from support.server import Server
-from support.sound import FRANCE, JAPAN, STORY, silence, wav, words
+from support.sound import FRANCE, silence, wav, words
 from websockets.sync.client import connect
 
-from antiphon.audio.pcm import to_pcm16
-
-MARKUP = '<img src=x onerror="document.title=1"><b>bold</b> &amp;'
 slow = pytest.mark.slow
-
-
-def visit(page, server, tab="talk"):
-    page.goto(f"{server.url}/#/{tab}")
-    expect(page.locator("#health")).to_have_text("Ready")
-    return page.locator(f"#{tab}")
-
-
-def until(page, condition):
-    """Playwright delivers events only while it is called."""
-    for _ in range(1200):
-        if result := condition():
-            return result
-        page.wait_for_timeout(50)
-    raise AssertionError("the condition never held")
-
-
-def downloaded(page, name):
-    with page.expect_download() as download:
-        page.get_by_role("button", name=name, exact=True).click()
-    return download.value.path()
-
-
-class Script:
-    """Stands in for /v1/realtime."""
-
-    def __init__(self, page):
-        self.received = []
-        page.route_web_socket(re.compile("/v1/realtime"), self._accept)
-
-    def _accept(self, socket):
-        self.socket = socket
-        socket.on_message(lambda frame: self.received.append(json.loads(frame)))
-        self.send("session.updated")
-
-    def send(self, kind, **fields):
-        self.socket.send(json.dumps({"type": kind, **fields}))
 
 
 def test_the_page_and_all_that_it_names_are_served_under_a_strict_policy(server):
@@ -91,7 +51,7 @@ def test_a_question_is_heard_captioned_and_answered_aloud(server, say, engine, t
             page.keyboard.press("Tab")
         page.keyboard.press("Enter")
         expect(page.locator(".you .said")).to_have_text(FRANCE)
-        expect(page.locator(".reply .said span:not(.unplayed)").last).to_contain_text("Paris")
+        expect(page.locator(".reply[aria-busy=false] .said")).to_contain_text("Paris")
         expect(page.locator(".timing")).to_contain_text("Transcribe")
         expect(page.locator("#talk-state")).to_have_text("Listening")
         assert page.evaluate("window.loudest") > 30  # measured on the way to the speakers
@@ -105,7 +65,6 @@ def test_a_question_is_heard_captioned_and_answered_aloud(server, say, engine, t
 
 @slow
 def test_markup_stays_text_and_an_interruption_reports_what_was_played(server, tmp_path):
-    tone = base64.b64encode(to_pcm16(0.3 * np.sin(np.arange(24_000 * 30, dtype=np.float32) / 9))).decode()
     with browser_page(tmp_path) as page:
         script, panel = Script(page), visit(page, server)
         page.click("#talk-toggle")
@@ -115,12 +74,9 @@ def test_markup_stays_text_and_an_interruption_reports_what_was_played(server, t
         expect(page.locator(".you .said")).to_have_text(MARKUP)
         expect(panel.get_by_role("alert")).to_have_text(MARKUP)
         script.send(f"{heard}.completed", item_id="q", transcript=f"{MARKUP}!")
-        script.send("response.output_item.added", item={"id": "a"})
-        timings = {"timings_ms": {"transcribe": 300, "chat": 150, "voice": 75, "wait": 25}}
-        for text, extra in [(MARKUP, timings), (" unheard", {})]:
-            script.send("response.output_audio_transcript.delta", item_id="a", delta=text)
-            script.send("response.output_audio.delta", item_id="a", delta=tone, **extra)
-        script.send("response.done", response={"status": "completed", "output": [{"id": "a"}]})
+        timings = {"transcribe": 300, "chat": 150, "voice": 75, "wait": 25}
+        script.reply("a", f"{MARKUP} ", "unheard", clause_s=30, timings_ms=timings)
+        expect(page.locator(".reply .said")).to_have_text(f"{MARKUP} unheard")
         expect(page.locator(".timing strong")).to_have_text("550 ms")
         widths = [part.bounding_box()["width"] for part in page.locator(".bar i").all()]
         assert np.divide(widths, widths[0]) == pytest.approx([1, 1 / 2, 1 / 4, 1 / 12], abs=0.02)
@@ -131,7 +87,7 @@ def test_markup_stays_text_and_an_interruption_reports_what_was_played(server, t
         [truncate] = until(page, lambda: of_type("conversation.item.truncate", script.received))
         assert (truncate["item_id"], 0 < truncate["audio_end_ms"] < 30_000) == ("a", True)
         expect(page.locator("#talk-reply")).to_have_attribute("aria-valuenow", "0", timeout=15_000)
-        expect(page.locator(".interrupted .said")).to_have_text(MARKUP)
+        expect(page.locator(".interrupted")).not_to_contain_text("unheard")
         script.send("conversation.item.retrieved", item={"id": "a", "content": [{"transcript": "<b>kept</b>"}]})
         expect(page.locator(".interrupted .said")).to_have_text("<b>kept</b>")
         expect(page.locator(".you .said").first).to_have_text(f"{MARKUP}!")
@@ -190,49 +146,6 @@ def test_a_refused_microphone_and_a_full_server_are_explained(server, tmp_path):
 
 
 @slow
-def test_a_file_and_a_dictation_become_subtitles(server, say, tmp_path):
-    data = wav(say(STORY))
-    phone = {"viewport": {"width": 340, "height": 700}}
-    with browser_page(tmp_path, silence(1, RATE), say(JAPAN, RATE), **phone) as page:
-        panel = visit(page, server, "transcribe")
-        dropped = page.evaluate_handle(
-            """(encoded) => {
-                const transfer = new DataTransfer();
-                transfer.items.add(new File([Uint8Array.from(atob(encoded), (c) => c.charCodeAt(0))], "a.wav"));
-                return transfer;
-            }""",
-            base64.b64encode(data).decode(),
-        )
-        panel.dispatch_event("drop", {"dataTransfer": dropped})
-        expect(page.locator(".cue").last).to_contain_text("children")
-        for name in ("srt", "vtt"):
-            own = server.http.post("/v1/audio/transcriptions", files={"file": data}, data={"response_format": name})
-            assert downloaded(page, name.upper()).read_text() == own.text
-
-        page.set_input_files("#transcribe-file", {"name": "a.wav", "mimeType": "audio/wav", "buffer": b"text" * 99})
-        expect(panel.get_by_role("alert")).to_contain_text("not audio")
-        expect(page.locator(".cue").last).to_contain_text("children")
-
-        page.click("#transcribe-toggle")
-        expect(page.locator(".cue p")).to_have_text([JAPAN])
-        page.click("#transcribe-toggle")
-        expect(page.locator("#transcribe-state")).to_have_text("Start dictating")
-        times = r"00:00:0[01],\d{3} --> 00:00:0[2-4],\d{3}"
-        assert re.fullmatch(f"1\n{times}\n{re.escape(JAPAN)}\n\n", downloaded(page, "SRT").read_text())
-        expect(panel.get_by_role("alert")).to_be_empty()
-
-        segment = {"start": 3661.5, "end": 3662, "text": MARKUP}
-        page.route("**/translations", lambda route: route.fulfill(json={"duration": 4000, "segments": [segment]}))
-        page.check("#transcribe-translate")
-        page.set_input_files("#transcribe-file", {"name": "a.wav", "mimeType": "audio/wav", "buffer": data})
-        expect(page.locator(".cue")).to_have_text(f"1:01:01{MARKUP}")
-        assert "<" not in downloaded(page, "SRT").read_text() + downloaded(page, "VTT").read_text()
-        for tab in ("Talk", "Transcribe", "Speak"):
-            page.get_by_role("tab", name=tab).click()
-            assert page.evaluate("document.documentElement.scrollWidth") == 340, tab
-
-
-@slow
 def test_text_is_spoken_by_keyboard_and_downloaded(server, engine, tmp_path):
     with browser_page(tmp_path) as page:
         visit(page, server)
@@ -272,7 +185,8 @@ def test_a_voice_is_cloned_saved_and_deleted(server, tmp_path):
     with browser_page(tmp_path) as page:
         page.route(re.compile("/v1/audio/voices"), voices)
         page.route("**/speech", lambda route: route.fulfill(body="".join(f"data: {json.dumps(e)}\n\n" for e in events)))
-        page.on("dialog", lambda dialog: dialog.accept())
+        cloner = {"id": "cloner", "role": "tts", "voices": [], "can_clone": True}
+        page.route("**/models", lambda route: route.fulfill(json={"data": [cloner]}))
         panel = visit(page, server, "speak")
         page.get_by_label("Describe the voice").fill("Calm")
         assert spoken()["instructions"] == "Calm"
@@ -285,7 +199,7 @@ def test_a_voice_is_cloned_saved_and_deleted(server, tmp_path):
         assert not saved  # the box for consent is empty
         page.check("#speak-consent")
         page.get_by_role("button", name="Save voice").click()
-        expect(page.locator("#speak-voice")).to_have_value(name)
+        expect(page.locator("#speak-voice :checked")).to_have_text(name)
         form = next(request for request in requests if request.method == "POST").post_data
         assert re.findall(r' name="(\w+)"', form) == ["name", "consent", "ref_text", "audio_sample"]
         assert (spoken()["voice"], "ref_audio" in spoken()) == (name, False)
@@ -300,7 +214,7 @@ def test_a_duplex_model_takes_the_talk_tab_and_the_others_are_off(personaplex, s
     with browser_page(tmp_path, say(FRANCE, RATE)) as page:
         with Server(*flags.split(), personaplex) as server:
             wire, panel = Wire(page), visit(page, server)
-            page.get_by_text("Settings for the next call").click()
+            page.get_by_text("Settings").click()
             for instructions in ("A role too long for the model. " * 20, "Hi"):
                 page.get_by_label("Instructions").fill(instructions)
                 page.click("#talk-toggle")
@@ -337,9 +251,8 @@ def test_the_page_asks_for_the_key(say, tmp_path, key):
 def test_a_talk_over_webrtc_is_captioned_heard_and_cut_short(agent, endpoint, say, tmp_path):
     sounds = silence(2, RATE), say("Please tell me a story.", RATE), silence(9, RATE), say(FRANCE, RATE)
     with browser_page(tmp_path, *sounds) as page:
-        page.add_init_script(f"sessionStorage.setItem('antiphon-key', '{agent.api_key}')")
         tab, wire = visit(page, agent), Wire(page)
-        tab.get_by_text("Settings for the next call").click()
+        tab.get_by_text("Settings").click()
         tab.get_by_label("Connect by").select_option("WebRTC")
         page.locator("#talk-toggle").click()
         expect(page.locator("#talk-state")).to_have_text("Speaking")

@@ -1,45 +1,57 @@
 // One side's turn in the conversation.
 
-import { element } from "./dom.js";
+import { element, sentence } from "./dom.js";
+import { markdown } from "./markdown.js";
+import { timingBar } from "./timing.js";
 
-const NAMES = { you: "You", reply: "Antiphon" };
+export const NAMES = { you: "You", reply: "Antiphon" };
+const NOTES = { interrupted: "Stopped before its first word.", empty: "The model gave no answer." };
+
+/** What to say beside a turn that has no words, or that failed. */
+export const noteOf = ({ text, mark, cause }) => sentence(cause ?? (text.trim() ? "" : (NOTES[mark] ?? "")));
 
 export class Caption {
-  #said = element("p", "said");
-  #unplayed = []; // { span, start }, where start is a sample of the reply's audio
+  view = element("div");
+  #onChange;
 
-  constructor(log, side) {
-    this.#said.dir = "auto";
-    this.turn = element("div", `turn ${side}`, element("span", "who", NAMES[side]), this.#said);
-    log.append(this.turn);
+  /** `turn` has `side` and `text`. It may have `heard` (a count of characters, while it is being played), `timingsMs`,
+   * and a `mark` (interrupted, failed or empty) with its `cause`. */
+  constructor(turn, onChange = () => {}) {
+    this.turn = turn;
+    this.#onChange = onChange;
+    this.#draw();
   }
 
-  get text() {
-    return this.#said.textContent;
-  }
-
-  set text(text) {
-    this.#unplayed = [];
-    this.#said.textContent = text;
+  set(fields) {
+    if (Object.entries(fields).every(([name, value]) => this.turn[name] === value)) return;
+    Object.assign(this.turn, fields);
+    this.#draw();
+    this.#onChange();
   }
 
   add(text) {
-    if (text) this.#said.append(text);
+    this.set({ text: this.turn.text + text });
   }
 
-  /** Text that stays faint until its audio is played. */
-  addAhead(text, start) {
-    const span = element("span", "unplayed", text);
-    this.#unplayed.push({ span, start });
-    this.#said.append(span);
-  }
-
-  reveal(played) {
-    while (this.#unplayed[0]?.start < played) this.#unplayed.shift().span.className = "";
-  }
-
+  /** Drops the words that were never played. */
   interrupt() {
-    for (const { span } of this.#unplayed.splice(0)) span.remove();
-    this.turn.classList.add("interrupted");
+    this.set(interrupted(this.turn));
   }
+
+  #draw() {
+    const { side, text, heard, mark, timingsMs } = this.turn;
+    const who = element("span", "who", NAMES[side], ...(mark && mark !== "empty" ? [element("small", "", ` · ${mark}`)] : []));
+    const said = Object.assign(element("div", "said", ...(side === "reply" ? markdown(text, heard) : text ? [text] : [])), { dir: "auto" });
+    const note = noteOf(this.turn);
+    this.view.className = `turn ${side} ${mark ?? ""}`;
+    this.view.ariaBusy = String(heard !== undefined); // or a screen reader would start again at each word
+    this.view.replaceChildren(who);
+    if (text.trim() || !note) this.view.append(said);
+    if (note) this.view.append(element("p", "note", note));
+    if (timingsMs) this.view.append(timingBar(timingsMs));
+  }
+}
+
+export function interrupted({ text, heard, mark }) {
+  return { text: text.slice(0, heard).trimEnd(), heard: undefined, mark: mark ?? "interrupted" };
 }

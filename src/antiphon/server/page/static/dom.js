@@ -9,63 +9,59 @@ export function element(tag, className, ...children) {
   return made;
 }
 
+export function button(className, label, onclick) {
+  return Object.assign(element("button", className, label), { type: "button", onclick });
+}
+
+/** Leaves the same text alone, since a screen reader would say it again. */
+export function setText(target, text) {
+  if (target.textContent !== text) target.textContent = text;
+}
+
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
 /** The banner of a tab or a dialog. */
 export function noticeOf(parent) {
   const banner = parent.querySelector(".notice");
   const show = (text, isWarning) => {
     banner.classList.toggle("warning", isWarning);
-    banner.textContent = text.charAt(0).toUpperCase() + text.slice(1);
+    banner.textContent = sentence(text);
     if (text && !isWarning) banner.scrollIntoView({ block: "nearest" });
   };
-  return { error: (text) => show(text, false), warn: (text) => show(text, true), clear: () => show("", false) };
-}
-
-/** The round button of a tab and the two lines under it. Returns the function that shows a state. */
-export function stageOf(tab) {
-  const button = byId(`${tab}-toggle`);
-  return ({ state, title, hint = "", action = title }) => {
-    button.dataset.state = state;
-    button.ariaLabel = action;
-    button.querySelector("use").setAttribute("href", state === "idle" ? "#i-mic" : "#i-stop");
-    byId(`${tab}-state`).textContent = title;
-    byId(`${tab}-hint`).textContent = hint;
+  return {
+    error: (text) => show(text, false),
+    warn: (text) => show(text, true),
+    clear: () => show("", false),
+    clearError: () => banner.classList.contains("warning") || show("", false),
   };
 }
 
-/** Keeps the end of a log in view, unless the reader has scrolled away from it. */
-export function follow(log) {
-  let following = true;
-  let top = 0;
-  log.addEventListener("scroll", () => {
-    const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
-    following = atEnd || (following && log.scrollTop >= top);
-    top = log.scrollTop;
-  });
-  const catchUp = () => {
-    if (following) log.scrollTop = log.scrollHeight;
-  };
-  new MutationObserver(catchUp).observe(log, { childList: true, subtree: true });
-  new ResizeObserver(catchUp).observe(log);
+/** For a button that both starts and stops, on which a double click would undo itself. */
+export function onPress(toggle, act) {
+  toggle.addEventListener("click", (event) => event.detail > 1 || act());
 }
 
-/** Calls `take` with a file that is chosen in `input` or dropped anywhere on `panel`. */
-export function onFile(panel, input, take) {
-  input.addEventListener("change", () => {
-    const [file] = input.files;
-    input.value = ""; // so that the same file can be chosen again
-    if (file) take(file);
-  });
-  const wanted = (event) => event.dataTransfer.types.includes("Files") && !input.matches(":disabled");
-  panel.addEventListener("dragover", (event) => panel.classList.toggle("dragging", wanted(event)));
-  panel.addEventListener("dragleave", () => panel.classList.remove("dragging"));
-  panel.addEventListener("drop", (event) => {
-    panel.classList.remove("dragging");
-    if (wanted(event) && event.dataTransfer.files.length) take(event.dataTransfer.files[0]);
-  });
+/** Pauses the page's players, before something else sounds or listens. */
+export function hush(except) {
+  for (const audio of document.querySelectorAll("audio")) if (audio !== except) audio.pause();
 }
 
 export function download(blob, name) {
   const href = URL.createObjectURL(blob);
   Object.assign(element("a"), { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/** Seconds as 1:05, or as 1:01:05. */
+export function clock(seconds) {
+  const pad = (value) => String(Math.floor(value)).padStart(2, "0");
+  return `${pad(seconds / 3600)}:${pad((seconds / 60) % 60)}:${pad(seconds % 60)}`.replace(/^(00:)?0?/, "");
+}
+
+export const when = (timeMs) => new Date(timeMs).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+/** The local time as it can stand in a file's name: 2026-03-01-0915. */
+export function stamp(timeMs) {
+  const local = new Date(timeMs - 60_000 * new Date(timeMs).getTimezoneOffset());
+  return local.toISOString().slice(0, 16).replace("T", "-").replace(":", "");
 }

@@ -1,6 +1,6 @@
 // A conversation with a model that listens while it talks, over /v1/live/sessions. It has no turns to time or cut.
 
-import { Caption } from "./caption.js";
+import { conversation } from "./conversation.js";
 import { fromBase64, SAMPLE_RATE } from "./pcm.js";
 
 const NEW_CAPTION_MS = 1500; // of silence on one side
@@ -11,20 +11,23 @@ export class DuplexTalk {
   append = "session.input_audio.append";
   started = false;
   keptPackets = 0; // a backlog would delay every answer by its length
+  finished = true;
+  finishS = 0;
   isThinking = false;
   #last = {}; // by side: { caption, endMs }
 
-  constructor({ log, player }) {
-    Object.assign(this, { log, player });
+  constructor({ settings, player }) {
+    Object.assign(this, { settings, player });
   }
 
-  opening({ instructions }) {
-    const audio = { format: { type: "audio/pcm", rate: SAMPLE_RATE } };
-    return { type: "session.start", session: { instructions, audio } };
+  opening() {
+    const { model, instructions, voice } = this.settings;
+    const audio = { format: { type: "audio/pcm", rate: SAMPLE_RATE }, output: { voice } };
+    return { type: "session.start", session: { model, instructions, audio } };
   }
 
   handle(event) {
-    if (event.type === "session.started") this.started = true;
+    if (event.type === "session.started") this.#begin();
     else if (event.type === "session.output_audio.delta") this.player.play(fromBase64(event.delta));
     else if (event.type === "session.output_transcript.delta") this.#caption("reply", event);
     else if (event.type === "session.input_transcript.delta") this.#caption("you", event);
@@ -32,12 +35,19 @@ export class DuplexTalk {
 
   tick() {}
 
+  finish() {}
+
   end() {}
+
+  #begin() {
+    this.started = true;
+    conversation.begin();
+  }
 
   #caption(side, { delta, start_ms: startMs, end_ms: endMs }) {
     if (!delta) return;
     const last = this.#last[side];
-    const caption = last && startMs - last.endMs < NEW_CAPTION_MS ? last.caption : new Caption(this.log, side);
+    const caption = last && startMs - last.endMs < NEW_CAPTION_MS ? last.caption : conversation.add(side);
     caption.add(delta);
     this.#last[side] = { caption, endMs };
   }

@@ -1,15 +1,18 @@
 // The page's only WebSocket code: JSON events both ways, resumed after a drop, and one plain reason if that fails.
 
-import { apiKey, explain, post } from "./api.js";
+import { explain, post, UNREACHABLE } from "./api.js";
+import { apiKey } from "./key.js";
+import { abandoned } from "./server.js";
 
 const OPEN_TIMEOUT_MS = 10_000;
 const SILENCE_MS = 4000; // with events unacknowledged: a dead link often says nothing else
+const DOUBT_MS = 1500; // the same, until the user is told
 const RETRY_MS = 300;
 const ACK_EVERY = 10;
 const OVERHEAD_BYTES = 64; // as the server counts a message
 const MAX_KEPT_BYTES = 8 << 20; // two minutes of audio
 const CLOSE_DONE = 1000, CLOSE_BUSY = 1013, CLOSE_TO_RESUME = 4000;
-const DROPPED = "The link to the server dropped. Start again to reconnect.";
+const DROPPED = "The link to the server dropped, and did not come back. Start again when it does.";
 
 export class Link {
   #socket = null;
@@ -31,11 +34,21 @@ export class Link {
   #acknowledged = 0;
   #received = 0;
   #untoldBytes = 0;
+  #watchdog = setInterval(() => this.#silentMs > SILENCE_MS && this.#drop(DROPPED), RETRY_MS);
 
   /** `onLost` is called at most once, and never after `close`. */
   constructor(onEvent, onLost) {
     this.#onEvent = onEvent;
     this.#onLost = onLost;
+  }
+
+  get isReconnecting() {
+    return this.#droppedAt !== null || this.#silentMs > DOUBT_MS;
+  }
+
+  /** For how long the server has owed an acknowledgement. */
+  get #silentMs() {
+    return this.#isUp && this.#terms && this.#written >= 2 * ACK_EVERY ? performance.now() - this.#waitingSince : 0;
   }
 
   /** `first` is sent as soon as the socket is open. */
@@ -55,21 +68,40 @@ export class Link {
     this.#keptBytes += sizeOf(frame);
     if (this.#keptBytes > MAX_KEPT_BYTES) return this.#lose(DROPPED);
     if (this.#written < 2 * ACK_EVERY) this.#waitingSince = performance.now();
-    if (this.#isUp && this.#terms && performance.now() - this.#waitingSince > SILENCE_MS) this.#drop(DROPPED);
     this.#flush();
   }
 
   close() {
+    if (this.#closed) return;
     this.#closed = true;
     clearTimeout(this.#timer);
+    clearInterval(this.#watchdog);
     this.#socket?.close(CLOSE_DONE);
+    if (!this.#terms) return;
+    // Unless the server hears of this, it holds the call's slots for a resume that never comes.
+    const end = () => this.#endAbandoned();
+    abandoned.add(end);
+    if (this.#isUp) this.#socket.onclose = ({ wasClean }) => wasClean && abandoned.delete(end);
+  }
+
+  #endAbandoned() {
+    return new Promise((resolve) => {
+      const socket = this.#newSocket();
+      socket.onmessage = () => socket.close(CLOSE_DONE);
+      socket.onclose = ({ wasClean }) => resolve(wasClean);
+      setTimeout(resolve, SILENCE_MS, false);
+    });
+  }
+
+  #newSocket() {
+    this.#url.searchParams.set("resume", this.#terms ? this.#received : "new");
+    const token = this.#terms ? [`antiphon-resume.${this.#terms.token}`] : [];
+    return new WebSocket(this.#url, [...this.#protocols, ...token]);
   }
 
   #connect() {
-    this.#url.searchParams.set("resume", this.#terms ? this.#received : "new");
-    const token = this.#terms ? [`antiphon-resume.${this.#terms.token}`] : [];
-    const socket = (this.#socket = new WebSocket(this.#url, [...this.#protocols, ...token]));
-    let reason = "The server cannot be reached. Is it still running?";
+    const socket = (this.#socket = this.#newSocket());
+    let reason = UNREACHABLE;
     this.#timer = setTimeout(() => this.#drop(reason), this.#terms ? SILENCE_MS : OPEN_TIMEOUT_MS);
     socket.onopen = () => {
       reason = DROPPED;

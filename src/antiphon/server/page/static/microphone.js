@@ -1,5 +1,6 @@
 // The microphone, as packets of PCM16.
 
+import { UNREACHABLE } from "./api.js";
 import { SAMPLE_RATE } from "./pcm.js";
 
 const REFUSALS = {
@@ -26,7 +27,9 @@ export class Microphone {
     [this.track] = stream.getAudioTracks();
     if (this.#closed) return this.track.stop();
     this.track.onended = () => onLost("The microphone was disconnected or its permission was withdrawn.");
-    await this.#context.audioWorklet.addModule(new URL("capture.js", import.meta.url));
+    await this.#context.audioWorklet.addModule(new URL("capture.js", import.meta.url)).catch(() => {
+      throw new Error(UNREACHABLE);
+    });
     if (this.#closed) return;
     const mono = { channelCount: 1, channelCountMode: "explicit" };
     const capture = new AudioWorkletNode(this.#context, "capture", { ...mono, processorOptions: { rate: SAMPLE_RATE } });
@@ -38,6 +41,10 @@ export class Microphone {
   /** A muted microphone sends silence, which ends the turn and keeps a duplex model going. */
   set muted(muted) {
     if (this.track) this.track.enabled = !muted;
+  }
+
+  get muted() {
+    return this.track?.enabled === false;
   }
 
   close() {

@@ -2,6 +2,10 @@
 
 import { SAMPLE_RATE } from "./pcm.js";
 
+// A usual delay to the speakers. The context's `outputLatency` would be exact, but reading it can freeze Firefox.
+const OUTPUT_S = 0.04;
+const DRAIN_MS = 500; // for speakers with more, such as those on Bluetooth
+
 export class Player {
   // At the audio's own rate chunks meet on whole samples; resampled one by one, they would click.
   #context = new AudioContext({ sampleRate: SAMPLE_RATE });
@@ -41,13 +45,17 @@ export class Player {
 
   /** Brings each clip's `played` up to date, and says whether anything is left to hear. */
   update() {
-    const now = (this.#context.currentTime - (this.#context.outputLatency || 0)) * SAMPLE_RATE;
+    const now = (this.#context.currentTime - OUTPUT_S) * SAMPLE_RATE;
     for (const { clip, start, length, offset } of this.#queue) {
       if (start >= now) break;
       clip.played = offset + Math.min(length, now - start);
     }
     while (this.#queue.length && this.#queue[0].start + this.#queue[0].length <= now) this.#queue.shift();
     return this.#queue.length > 0;
+  }
+
+  get queuedS() {
+    return Math.max(0, this.#end / SAMPLE_RATE - this.#context.currentTime);
   }
 
   stop() {
@@ -59,7 +67,7 @@ export class Player {
   close() {
     this.stop();
     this.#element.srcObject = null;
-    if (this.#context.state !== "closed") this.#context.close();
+    setTimeout(() => this.#context.state === "closed" || this.#context.close(), DRAIN_MS);
   }
 }
 

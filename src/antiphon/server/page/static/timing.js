@@ -2,10 +2,10 @@
 
 import { element } from "./dom.js";
 
-const STAGES = { transcribe: "Transcribe", chat: "Chat", voice: "Voice", reply: "Chat and voice", wait: "Wait" };
+const STAGES = { transcribe: "Transcribe", chat: "Chat", voice: "Voice", wait: "Wait" };
 const FULL_MS = 1500; // bars share this scale, so that turns can be compared; a slower one fills the bar
 
-export function timingBar(timingsMs, since) {
+export function timingBar(timingsMs) {
   const stages = Object.keys(STAGES).filter((stage) => Number.isFinite(timingsMs[stage]));
   const totalMs = stages.reduce((sum, stage) => sum + timingsMs[stage], 0);
   const [bar, legend] = [element("div", "bar"), element("ul")];
@@ -16,7 +16,7 @@ export function timingBar(timingsMs, since) {
     bar.append(part);
     legend.append(entry);
   }
-  const total = element("p", "", element("strong", "", `${Math.round(totalMs)} ms`), ` from ${since} to the first audio`);
+  const total = element("p", "", element("strong", "", `${Math.round(totalMs)} ms`), " from your last word to the first audio");
   const timing = element("div", "timing", total, bar, legend);
   timing.ariaLive = "off";
   return timing;
