@@ -100,6 +100,7 @@ def test_speed_goes_beyond_what_the_graph_does_well(speaker, speed):
         ("a", "A nurse goes by the church for water, 2 times.", "ɐ nˈɜɹs ɡOz bI ðə ʧˈɜɹʧ fɔɹ wˈɔTəɹ, tˈu tˈImz."),
         ("b", "Go there now, boy!", "ɡˌQ ðɛː nˈW, bˈY!"),
         ("f", "Le garçon", "lə ɡaʁsˈɔ̃"),
+        ("p", "Muito grande, a porta", "mwˈiŋtʊ ɡrˈɐ̃ŋʤy, a pˈɔɾətæ"),
         ("i", "Grazie", "ɡɾˈaʦje"),
         ("z", "银行有3个iPhone。", "i↗nxa↗ŋ jou↓ sa→n kɤ↘ ˈI fˈOn."),
         pytest.param(

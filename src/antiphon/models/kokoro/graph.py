@@ -95,7 +95,7 @@ class _Graph:
             if needed.intersection(node.output):
                 needed.update(node.input)
                 kept.append(node)
-        del self._graph.node[:], self._graph.value_info[:]
+        del self._graph.node[:]
         self._graph.node.extend(reversed(kept))
         for at in reversed(range(len(self._graph.initializer))):
             if self._graph.initializer[at].name not in needed:

@@ -16,6 +16,11 @@ class Accent(NamedTuple):
 _JOINED = "c\u0327>ç tʃ>ʧ dʒ>ʤ aɪ>I aʊ>W eɪ>A ɔɪ>Y oʊ>O əʊ>Q"
 _ENGLISH = f"{_JOINED} ʔˌ?n̩>tᵊn (.)̩>ᵊ\\1 əl\\b>ᵊl ɚɹ?>əɹ r>ɹ [xç]>k ɬ>l ʲ(?=[oə])>j [ʲ̃]> (?<=\\w)ɐ>ə ɐ(?=\\w)>ə"
 _OTHERS = f"{_JOINED} ts>ʦ dz>ʣ ->"
+# It learned Portuguese from espeak-ng 1.52, which spells many sounds otherwise than later versions do.
+_PORTUGUESE = (
+    "ʲ> ˈ?u~ɪ~>wˈiŋ o~ɪ~>o~j ɐ~j>ɐ~y ɐ(?!~)>æ e~([mnŋ])>eɪ\\1 ([io])~([mnŋ])>\\1\\2 (?<![aeɛoɔu])ɪ(?=[sz]?\\b)>y"
+    " n(?=[dtszʃʒfv])|(?<=[iɪo])[mn]\\b>ŋ (?<=[pbtdkɡfv])ɾ>r ɾ(?=[pbtdkɡfvmnsl])>ɾə ʎ>lj"
+).replace("~", "\u0303")
 _JAPANESE = "tɕ>ʨ dʑ>ʥ ts>ʦ w>β ʷ>ᵝ [↑↓]> #>\\040 nʲ|n(?=i)>ɲ hʲ|h(?=i)>ç ([kɡbpmɾ])i>\\1ʲi ([szʦɕʨʥʲ])ɯ>\\1ɨ z(?!ɨ)>ʣ"
 _JAPANESE += " ɴ(?=[mpb])>m ɴ(?=[kɡ])>ŋ ɴ(?=[ɲʨʥ])>ɲ ɴ(?=[ntdɾzʣ])>n ([aiɯɨeo])\\1>\\1ː ɨɯ>ɨː ,>,\\040"
 # By the first letter of a voice's name.
@@ -26,7 +31,7 @@ ACCENTS = {
     "f": Accent("fr", "fr", _OTHERS),
     "h": Accent("hi", "hi", _OTHERS),
     "i": Accent("it", "it", _OTHERS),
-    "p": Accent("pt", "pt-br", _OTHERS),
+    "p": Accent("pt", "pt-br", f"{_PORTUGUESE} {_OTHERS}"),
     "j": Accent("ja", "ja", _JAPANESE),
     "z": Accent("zh", "en-us"),  # the phonemiser is only for the English in it
 }
