@@ -48,12 +48,14 @@ def test_ordinary_stereo_is_not_split(say):
         assert passages([both, other]) == []
 
 
+@pytest.mark.slow
 def test_one_channel_is_split_by_voice_and_known_speakers_get_their_names(engine, say):
     known = {"A": Audio(person(say, 1, OTHER_LINE), 16_000)}
     transcript = engine.transcribe(conversation(say).sum(axis=0), sample_rate=16_000, known_speakers=known)
     assert turns(transcript) == expected("BA")
 
 
+@pytest.mark.slow
 def test_one_voice_is_one_speaker_and_takes_no_stranger_s_name(engine, say):
     known = {"Bob": wav(person(say, 1, OTHER_LINE))}
     transcript = engine.transcribe(conversation(say)[0], sample_rate=16_000, known_speakers=known)
@@ -86,6 +88,14 @@ def test_segments_come_in_order_of_time_however_the_words_arrive():
         found = [(segment.speaker, segment.start_s, len(segment.words)) for segment in segments]
         assert found == [("A", 0, 1), ("B", 0.9, 1), ("A", 2, 1)]
         assert attribution.transcript("en", 5).text == "Hello everybody. Sorry! Please sit down."
+
+
+def test_a_first_word_that_was_timed_too_early_stays_with_its_sentence():
+    heard = [Word(*piece, 1.0) for piece in [("Yes.", 0, 0.5), (" Can", 0.7, 1), (" you?", 3.4, 3.8)]]
+    for batches in ([heard], [[word] for word in heard]):
+        attribution = Attribution([Passage(0, 40, 1, 0), Passage(100, 125, 2, 1)], [0, 100], {})
+        segments = [segment for batch in batches for segment in attribution.add(batch)] + attribution.add([], True)
+        assert [(s.speaker, s.text, s.start_s) for s in segments] == [("A", "Yes.", 0), ("B", " Can you?", 3.2)]
 
 
 @pytest.mark.slow

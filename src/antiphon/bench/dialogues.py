@@ -68,7 +68,10 @@ def dialogue(readers: Readers, people: int, seed: int, is_call: bool) -> Dialogu
     own = own[:, : round((at_s + 1) * SAMPLE_RATE)]
     delay = round(dice.uniform(0, 0.3 if is_call else 0.01) * SAMPLE_RATE)
     leaks = np.stack([np.roll(in_room(own.sum(axis=0) - row, 0.3, 3), delay) for row in own])
-    heard = own + leaks * 10 ** (dice.uniform(-45, -15, (people, 1)) / 20) + dice.normal(0, 3e-4, own.shape)
+    if is_call:  # an echo suppressor lets the leak through in bursts
+        knots_db = dice.uniform(-20, 0, 2 + 2 * own.shape[1] // SAMPLE_RATE)
+        leaks *= 10 ** (np.interp(np.arange(own.shape[1]) * 2 / SAMPLE_RATE, range(knots_db.size), knots_db) / 20)
+    heard = own + leaks * 10 ** (dice.uniform(-35, -10, (people, 1)) / 20) + dice.normal(0, 3e-4, own.shape)
     heard = (heard * 10 ** (dice.uniform(-6, 6, (people, 1)) / 20)).astype(np.float32)
     channels = np.stack([by_telephone(row) if is_call else in_room(row, 0.4, 8) for row in heard])
     return Dialogue(channels, SAMPLE_RATE, turns, " ".join(turn.text for turn in turns))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from antiphon.audio.decode import AudioReader, Bounds, Source
+from antiphon.audio.pcm import silence
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Samples
 from antiphon.sessions.diarization.attribution import Attribution
@@ -21,7 +22,7 @@ from antiphon.streaming.asr.vad_buffer import frames_in
 _MAX_NAME_CHARS = 64
 _MIN_REFERENCE_S, _MAX_REFERENCE_S = 1, 30
 _SPEECH = 0.5  # the voice detector's threshold
-_MIN_GAP, _MAX_GAP = frames_in(0.3), frames_in(0.6)  # between two passages, as the model hears them
+_AFTER_OVERLAP = frames_in(0.3)  # of silence, between two passages that were said at once
 _BLOCK = frames_in(0.25)
 
 
@@ -71,7 +72,7 @@ class Diarization:
 
     def __init__(self, reader: AudioReader, speakers: Speakers, run: Run = operator.call) -> None:
         self._reader, self._speakers, self._run, self._spool = reader, speakers, run, Spool()
-        self._heard: list[tuple[int, Passage]] = []  # each with the frames of silence before it
+        self._heard: list[tuple[int | None, int, int]] = []  # a row, or None for silence, and its frames
 
     def close(self) -> None:
         self._spool.close()
@@ -91,25 +92,29 @@ class Diarization:
         else:
             whole = Passage(0, spool.speech.shape[1], MIX, 0)
             passages, voices = yield from passages_by_voice(spool, count, known, self._run)
-            passages, self._heard = passages or [whole], [(0, whole)]
+            passages, self._heard = passages or [whole], [(MIX, 0, whole.end)]
             heard_at = [passage.start for passage in passages]
         names = list(self._speakers.known)
         self.attribution = Attribution(passages, heard_at, {own: names[n] for own, n in matches(voices, known).items()})
 
     def __iter__(self) -> Iterator[Samples]:
-        for gap, passage in self._heard:
-            yield np.zeros(gap * FRAME_SAMPLES, np.float32)
-            for start in range(passage.start, passage.end, _BLOCK):
-                yield self._spool.samples(passage.row, start, min(start + _BLOCK, passage.end))
+        for row, start, end in self._heard:
+            for at in range(start, end, _BLOCK):
+                frames = min(_BLOCK, end - at)
+                yield (
+                    silence(frames * FRAME_S, SAMPLE_RATE) if row is None else self._spool.samples(row, at, at + frames)
+                )
 
     def _lay_out(self, passages: list[Passage]) -> list[int]:
+        """Between passages the model hears the mix, so a pause keeps its length and nothing faint is lost."""
         heard_at, at, quiet_from = [], 0, 0
-        for passage in passages:
-            gap = min(max(passage.start - quiet_from, _MIN_GAP), _MAX_GAP)
-            self._heard.append((gap, passage))
-            heard_at.append(at + gap)
-            at, quiet_from = at + gap + passage.end - passage.start, max(quiet_from, passage.end)
-        self.duration_s = at * FRAME_S
+        for start, end, row, _ in passages:
+            gap = (MIX, quiet_from, start) if start >= quiet_from else (None, 0, _AFTER_OVERLAP)
+            self._heard += [gap, (row, start, end)]
+            heard_at.append(at := at + gap[2] - gap[1])
+            at, quiet_from = at + end - start, max(quiet_from, end)
+        self._heard.append((MIX, quiet_from, self._spool.speech.shape[1]))
+        self.duration_s = sum(end - start for _, start, end in self._heard) * FRAME_S
         return heard_at
 
     def _voice_in(self, samples: Samples) -> Vectors:

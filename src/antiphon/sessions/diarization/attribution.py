@@ -11,8 +11,10 @@ from dataclasses import replace
 from antiphon.core.events import Segment, Transcript, Word
 from antiphon.sessions.diarization.channels import Passage
 from antiphon.sessions.diarization.spool import MIX
-from antiphon.streaming.asr.transcript import TurnText
+from antiphon.streaming.asr.transcript import SENTENCE_ENDS, TurnText
 from antiphon.streaming.asr.vad import FRAME_S
+
+_WORD_S = 0.2
 
 
 class Attribution:
@@ -32,7 +34,7 @@ class Attribution:
             if last and last.start_s >= word.start_s and not word.text[:1].isspace():  # Voxtral sends parts of words
                 word = replace(word, text=self._heard.words.pop().text + word.text)
             self._heard.commit([word], "")
-        found = [(self._passage_of(word), word) for word in self._heard.words[self._placed :]]
+        found = [self._found(index) for index in range(self._placed, len(self._heard.words))]
         segments = []
         for speaker, run in itertools.groupby(found, lambda pair: self._passages[pair[0]].speaker):
             turn = TurnText([self._in_recording(*pair) for pair in run], Counter([""]))
@@ -50,6 +52,18 @@ class Attribution:
     def transcript(self, language: str | None, duration_s: float) -> Transcript:
         text = "".join(segment.text for segment in self._segments)
         return Transcript(text, language, duration_s, tuple(self._segments))
+
+    def _found(self, index: int) -> tuple[int, Word]:
+        """With its passage. A sentence's first word may be timed on an earlier sound, so it joins the second."""
+        word, *after = self._heard.words[index : index + 2]
+        own, opens = self._passage_of(word), not index or self._heard.words[index - 1].text.endswith(SENTENCE_ENDS)
+        if opens and after and after[0].text.lstrip()[:1].islower() and not word.text.endswith(SENTENCE_ENDS):
+            following = self._passage_of(after[0])
+            is_other = self._passages[following].speaker != self._passages[own].speaker
+            if is_other or (following != own and word.text[-1].isalnum()):  # after "Well," one may pause
+                end_s = after[0].start_s
+                return following, replace(word, start_s=max(word.start_s, round(end_s - _WORD_S, 3)), end_s=end_s)
+        return own, word
 
     def _passage_of(self, word: Word) -> int:
         def overlap_s(index: int) -> float:  # below zero, it is the distance

@@ -12,7 +12,7 @@ from antiphon.streaming.asr.vad_buffer import frames_in
 _MAX_ECHO = frames_in(0.5)  # of a telephone line
 _HOLD, _DECAY_DB, _DECAY_FRAMES = 2, 2.0, 20  # a leak is smeared both ways, and rings on at 60 dB a second
 _LOUD_DB, _AUDIBLE_DB = 15, 30  # below a channel's speech level
-_ABOVE_LEAK_DB, _ABOVE_NOISE_DB = 8, 12
+_ABOVE_LEAK_DB, _ABOVE_NOISE_DB = 12, 12  # a line's echo comes in bursts, well above its median
 _MIN_SEPARATION_DB = 12  # of the leaks in both directions together, in which the channels' gains cancel
 _MIN_SPEECH, _MIN_SOUND = frames_in(0.25), frames_in(0.1)
 _PAUSE, _MARGIN = frames_in(0.6), frames_in(0.3)
@@ -65,8 +65,8 @@ def _leak(source: Levels, target: Levels) -> tuple[float, Levels]:
     for lag in (*range(-_HOLD, _HOLD), *range(delay - _HOLD, delay + _DECAY_FRAMES)):
         np.maximum(heard, _delayed(source, lag) - _DECAY_DB * max(0, lag - delay - _HOLD), out=heard)
     is_loud = _delayed(source, delay) > -_LOUD_DB
-    gain_db = float(np.median(target[is_loud] - _delayed(source, delay)[is_loud])) if is_loud.any() else -np.inf
-    return gain_db, heard
+    gains_db = target[is_loud] - _delayed(source, delay)[is_loud]
+    return float(np.median(gains_db)) if gains_db.size else -np.inf, heard
 
 
 def _delayed(levels: Levels, frames: int) -> Levels:

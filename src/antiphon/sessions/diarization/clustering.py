@@ -10,7 +10,7 @@ Vectors = NDArray[np.float32]  # [count, 256]
 MAX_SPEAKERS = 12
 # Both were chosen on conversations made from LibriSpeech, which `antiphon bench speakers` also makes.
 _SAME_VOICE = 0.88
-_KNOWN_VOICE = 0.78
+_KNOWN_VOICE = 0.75
 _MIN_WINDOWS, _MAX_WINDOWS = 4, 2000  # of a speaker; and that are clustered
 
 
