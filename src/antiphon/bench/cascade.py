@@ -21,7 +21,8 @@ from antiphon.core.errors import ModelError
 from antiphon.core.events import Audio, Samples
 from antiphon.core.inputs import SpeakOptions, TranscribeOptions
 from antiphon.core.model import Role
-from antiphon.models.piper.voice import Voice
+from antiphon.core.settings import ModelSettings
+from antiphon.models.piper.model import Piper
 from antiphon.registry import Located
 from antiphon.verify.corpus import SAMPLE_RATE, Clip
 
@@ -159,7 +160,7 @@ def _baseline(models: dict[Role, Located], threads: int) -> Callable[[Samples, s
     with needing_extra():
         transcribe = python_packages.faster_whisper(models["asr"], threads)
         write = _first_sentence(models["llm"], threads)
-    voice = Voice(models["tts"].path, threads)
+    voice = Piper("piper", models["tts"].path, ModelSettings(threads=threads))
 
     def answer(question: Samples, instructions: str) -> dict[str, float]:
         marks = [time.monotonic()]
@@ -167,7 +168,7 @@ def _baseline(models: dict[Role, Located], threads: int) -> Callable[[Samples, s
         marks.append(time.monotonic())
         sentence = write(instructions, heard)
         marks.append(time.monotonic())
-        voice.say(voice.plan(sentence, 1.0)[0], None, 1.0)
+        voice.say(voice.plan(sentence)[0][0], None, 1.0)
         stages_ms = dict(zip(("transcribe", "chat", "voice"), 1000 * np.diff([*marks, time.monotonic()]), strict=True))
         return {"first_audio": _SILENCE_MS + sum(stages_ms.values()), **stages_ms}
 
