@@ -12,7 +12,7 @@ from antiphon.cli.console import complain, progress_bar
 from antiphon.cli.devices import Loudspeaker, Microphone
 from antiphon.cli.flags import flag
 from antiphon.cli.mic import talk
-from antiphon.cli.transcribe import AllowSlow, Mic, transcribe
+from antiphon.cli.transcribe import AllowSlow, Mic
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Notice
 from antiphon.core.inputs import DuplexOptions, Eagerness, SpeakOptions, check_text
@@ -21,8 +21,6 @@ from antiphon.library.engine import Engine
 from antiphon.library.stream import Stream
 from antiphon.registry import DEFAULTS
 from antiphon.text.files import decode_text
-
-__all__ = ["converse", "speak", "transcribe"]
 
 
 @flags.with_engine_flags(flags.LOADING, "aliases pronunciations voices_dir")
