@@ -96,7 +96,7 @@ class VoxtralCase:
     def traits(self, take):
         shared = Voxtral("", self.folder, ModelSettings(weights="f32")).shared
         take()
-        tokens, audio = torch.arange(START, START + 31), torch.tensor([own.tolist() for own in shared.opening_audio])
+        tokens, audio = torch.arange(START, START + 31), shared.opening_audio
         shared.net.decode(audio, tokens, 0 * tokens + 6, Rows([Span(0, 31, 31)]), shared.decoder_cache)
         return take()
 

@@ -1,6 +1,7 @@
 """The GPU path without a GPU."""
 
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -40,7 +41,12 @@ def gpu_arithmetic():
             weight = whole.float().sub_(8 if INT4 else 128).mul_(own_scales[:, :, None]).flatten(1)
             own_out.copy_(x.float() @ weight.T)
 
-    with mock.patch.object(gpu, "launch", low_bit_matmul):
+    def linear(x, weight):
+        """Sums in float32, as tensor cores do. Most processors take ten times as long in bfloat16."""
+        return torch.cat([x.float() @ own.float().T for own in weight.split(256)], dim=1).to(x.dtype)
+
+    functional = SimpleNamespace(linear=linear, pad=torch.nn.functional.pad)
+    with mock.patch.multiple(gpu, launch=low_bit_matmul, F=functional):
         yield Target(torch.device("cpu"), matmul_kernel=True)
 
 

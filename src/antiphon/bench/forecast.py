@@ -27,7 +27,7 @@ from antiphon.models.whisper import weights as whisper
 from antiphon.models.whisper.spec import WindowSettings
 from antiphon.streaming.profiling import fastest_s
 
-_REACHED = 0.6  # of the measured rates: what whole models reach, less what admission keeps in hand
+_REACHED = 0.5  # of the measured rates: what whole models reach, less what admission keeps in hand
 _ROWS, _SIDE = 512, 2048
 
 
@@ -120,9 +120,9 @@ def _voxcpm(setting: Setting) -> Cost:
     return Cost(voxcpm.needs(config, *setting), read / patch_s, 2 * (9 * 22 * solver + once) / patch_s, 7e9 / patch_s)
 
 
-def _small(weights: float, passes_s: float, rows: float, setting: Setting) -> Cost:
+def _small(weights: float, passes_s: float, rows: float, setting: Setting, table_bytes: float = 0) -> Cost:
     size = memory.packed_bytes(int(weights), setting.weights)
-    return Cost(memory.Needs(2 * size, 50 << 20), size * passes_s, 2 * weights * rows * passes_s)
+    return Cost(memory.Needs(2 * size, 50 << 20), (size + table_bytes) * passes_s, 2 * weights * rows * passes_s)
 
 
 def _onnx(size: float, operations: float, setting: Setting) -> Cost:
@@ -145,6 +145,6 @@ COSTS: Mapping[str, Callable[[Setting], Cost]] = {
     "moshiko": _moshi,
     "moshika": _moshi,
     "personaplex": _moshi,
-    "mimi": partial(_small, _count(mimi_layout.tensor_shapes(MimiConfig()), "encoder", "down"), 1 / FRAME_S, 6),
+    "mimi": partial(_small, _count(mimi_layout.tensor_shapes(MimiConfig()), "encoder", "down"), 1 / FRAME_S, 6, table_bytes=67e6),
 }
 ON_CPU = ("piper", "kokoro")  # whatever the device

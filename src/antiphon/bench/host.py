@@ -4,6 +4,7 @@ The scheduler, the streams and the buffers are those of a GPU, at the published 
 Times are the thread's own, so that other programs do not count.
 """
 
+import gc
 import itertools
 import logging
 import tempfile
@@ -127,7 +128,9 @@ def _measured(model: Model, options: Options, items: Callable[[int, int], list[I
     rounds = _rounds_s(model, options, items, lambda step: kinds_s.update({step.kind: step.seconds}))
     list(itertools.islice(rounds, _LEAD_STEPS))
     kinds_s.clear()
+    gc.freeze()  # as the worker does
     times_s = list(itertools.islice(rounds, steps))
+    gc.unfreeze()
     figures: Figures = {"step_ms_mean": round(1000 * sum(times_s) / steps, 2), "step_ms_p99": in_ms(times_s, 99)}
     figures["share_of_frame"] = round(sum(times_s) / steps / model.info.chunk_s, 2)
     return figures | {f"{kind}_ms": round(1000 * seconds / steps, 2) for kind, seconds in kinds_s.items()}

@@ -143,9 +143,8 @@ class Scheduler:
         if model.info.own_lane:
             return [first]
         alike = [entry for entry in rest if entry.scheduled.model is model and entry.work.kind == kind]
-        others_due = min(
-            (e.due for e in rest if e.scheduled.model is not model or e.work.kind != kind), default=math.inf
-        )
+        others = (e.due for e in rest if e.scheduled.model is not model or e.work.kind != kind)
+        others_due = next(others, math.inf) if len(alike) < len(rest) else math.inf
         key, size = model.info.key, first.work.size
         alone_s = self._costs.estimate_s(key, kind, size)
         limit_s = max(_NEARLY_FREE * alone_s, min(_MAX_STEP_S, others_due - now, first.due - now))

@@ -78,7 +78,8 @@ def weightless(module, shapes):
             self._path, self._names, self._unused = path, set(shapes), set(shapes)
 
         def _read(self, name):
-            return torch.zeros(shapes[name], device="cpu" if "ada_rms_norm" in name else META)
+            is_hosts = "ada_rms_norm" in name or "embed_tokens" in name
+            return torch.zeros(1, device="cpu" if is_hosts else META).expand(shapes[name])
 
     return mock.patch(module.__name__.replace("layout", "weights.Checkpoint"), Weightless)
 

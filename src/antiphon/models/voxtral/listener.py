@@ -62,7 +62,7 @@ class Listener:
     def advance(self) -> list[Event]:
         events: list[Event] = []
         while self.can_advance:
-            events += self._hear_frame() if self.run.cut is None else self._next_run()
+            events += self._hear_frames() if self.run.cut is None else self._next_run()
         return events
 
     def write(self, token: int, spelling: bytes, probability: float) -> list[Event]:
@@ -95,12 +95,14 @@ class Listener:
         self.leveller.release(self.buffer, self._endpointer.cursor)
         self.run.cut = cut
 
-    def _hear_frame(self) -> list[Event]:
-        endpointer = self._endpointer
-        self.leveller.hear(self.buffer, endpointer.cursor)
-        events = endpointer.on_frame(self.buffer, is_mid_speech=endpointer.in_turn)
-        if endpointer.wants_text:
-            self._cut(Cut(endpointer.cursor * FRAME_SAMPLES, endpointer.silence * FRAME_SAMPLES))
+    def _hear_frames(self) -> list[Event]:
+        endpointer, buffer, events = self._endpointer, self.buffer, []
+        for frame in range(endpointer.cursor, buffer.end):
+            self.leveller.hear(buffer, frame)
+            events += endpointer.on_frame(buffer, endpointer.in_turn)
+            if endpointer.wants_text:
+                self._cut(Cut(endpointer.cursor * FRAME_SAMPLES, endpointer.silence * FRAME_SAMPLES))
+                break
         return events
 
     def _next_run(self) -> list[Event]:

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from antiphon.core.events import Event, Samples
+from antiphon.core.events import Event
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.core.model import CostProfile, ModelInfo, Outcome, Pending, check_finite, each
 from antiphon.core.settings import ModelSettings, Precision
 from antiphon.kernels.rows import Layout, Rows, Span
+from antiphon.kernels.target import place
 from antiphon.loading import memory
 from antiphon.models.voxtral.config import (
     ENCODER_FRAMES,
@@ -36,6 +37,7 @@ from antiphon.streaming.asr.vad_batch import BatchDetector, Verdicts
 
 # The half position covers the look-ahead and the detector's frames, so that each later one is computed as it comes.
 _PROMPT_SAMPLES = 5 * POSITION_SAMPLES // 2
+_WAITING_POSITIONS = max(OPENING, MAX_ROWS)  # a stream decodes all that it has before it encodes more
 
 
 def slots_that_fit(name: str, config: VoxtralConfig, settings: ModelSettings) -> int:
@@ -64,9 +66,9 @@ class Voxtral:
         self._net, self._encoder_cache, self.graphs = net, encoder, Graphs(slots)
         self._detector, heard = BatchDetector(self.graphs), torch.zeros(own.encoder_positions, HEARD_SAMPLES)
         self._encoder = self.graphs.add(self._hear, Rows([_frames(slots, 0, len(heard))]), heard)
-        silence = torch.zeros(1, config.decoder.stack.dim), torch.tensor([[START, 1]])
-        self._decoder = self.graphs.add(self._choose, Rows([Span(slots, 1, 1)]), *silence)
-        opening = self._encode_opening(), encoder.snapshot(0, OPENING * ENCODER_FRAMES)
+        self._decoder = self.graphs.add(self._choose, Rows([Span(slots, 1, 1)]), torch.tensor([[START, 1]]))
+        self._audio = place(torch.zeros(slots + 1, _WAITING_POSITIONS, config.decoder.stack.dim))
+        opening = self._audio, self._encode_opening(), encoder.snapshot(0, OPENING * ENCODER_FRAMES)
         self.shared = Shared(net, tekken, Detector(), encoder, decoder, own.encoder_positions, *opening, {})
         self.info = ModelInfo(
             name,
@@ -108,19 +110,22 @@ class Voxtral:
         return CostProfile(profiling.in_batches(self.info, positions * POSITION_S, streams, attention))
 
     def _hear(self, rows: Layout, samples: Tensor, is_start: bool = False) -> list[Tensor]:
-        return [self._net.encode(self._net.features(samples), rows, self._encoder_cache, is_start)]
+        """Its one value for each position is only there to be waited for."""
+        audio = self._net.encode(self._net.features(samples), rows, self._encoder_cache, is_start)
+        slots, positions = rows.slots[rows.owners[::ENCODER_FRAMES]], rows.positions[::ENCODER_FRAMES] // ENCODER_FRAMES
+        self._audio[slots, positions % _WAITING_POSITIONS] = audio
+        return [audio[:, 0]]
 
-    def _choose(self, rows: Layout, audio: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    def _choose(self, rows: Layout, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """tokens: [rows, 2 (token, delay)] -> each stream's next token, and before it that token's probability"""
-        net = self.shared.net
+        net, audio = self.shared.net, self._audio[rows.slots[rows.owners], rows.positions % _WAITING_POSITIONS]
         hidden = net.decode(audio, tokens[:, 0], tokens[:, 1], rows, self.shared.decoder_cache)
         return net.head(hidden[rows.last]).softmax(1).max(1)
 
-    def _encode_opening(self) -> list[Samples]:
-        audio: list[Tensor] = []
+    def _encode_opening(self) -> Tensor:
         for number, part in enumerate(torch.zeros(OPENING, HEARD_SAMPLES).split(MAX_ROWS)):
-            audio += self._encoder.plain(Rows([_frames(0, number * MAX_ROWS, len(part))]), part, is_start=not number)
-        return list(torch.cat(audio).numpy())
+            self._encoder.plain(Rows([_frames(0, number * MAX_ROWS, len(part))]), part, is_start=not number)
+        return self._audio[0, :OPENING].clone()
 
     def _listen(self, streams: Sequence[VoxtralStream]) -> list[Outcome] | Pending:
         heard = {stream: frames for stream in streams if (frames := stream.take_frames())}
@@ -136,13 +141,9 @@ class Voxtral:
 
     def _encode(self, streams: Sequence[VoxtralStream]) -> list[Outcome] | Pending:
         runs = [stream.run for stream in streams]
-
-        def record(audio: Tensor) -> list[Outcome]:
-            rows = iter(audio.numpy())
-            return [s.record_audio([next(rows) for _ in run.heard]) for s, run in zip(streams, runs, strict=True)]
-
         rows = Rows([_frames(s.slot, run.encoded, len(run.heard)) for s, run in zip(streams, runs, strict=True)])
-        return self._encoder(rows, torch.from_numpy(np.array([own for run in runs for own in run.heard])), then=record)
+        samples = torch.from_numpy(np.array([own for run in runs for own in run.heard]))
+        return self._encoder(rows, samples, then=lambda _: [stream.record_audio() for stream in streams])
 
     def _decode(self, streams: Sequence[VoxtralStream]) -> list[Outcome] | Pending:
         def record(probabilities: Tensor, chosen: Tensor) -> list[Outcome]:
@@ -152,16 +153,15 @@ class Voxtral:
             check_finite(self.info, probability > 0)
             return stream.record_token(token, probability)
 
-        spans, audio, fed, sinks = [], [], list[int](), self._net.config.sinks
+        spans, fed, sinks = [], list[int](), self._net.config.sinks
         for stream in streams:
             run = stream.run
             own = run.next_tokens()
             spans.append(Span(stream.slot, len(own), run.decoded + len(own), sinks))
-            audio += run.audio[: len(own)]
             for token in own:
                 fed += token, run.delay
-        inputs = torch.from_numpy(np.array(audio)), torch.from_numpy(np.array(fed, np.int64)).view(-1, 2)
-        return self._decoder(Rows(spans), *inputs, then=record)
+        tokens = torch.from_numpy(np.array(fed, np.int64)).view(-1, 2)
+        return self._decoder(Rows(spans), tokens, then=record)
 
 
 def _frames(slot: int, first: int, positions: int) -> Span:

@@ -31,7 +31,6 @@ class Run:
     encoded: int = OPENING
     decoded: int = 0
     heard: list[Samples] = field(default_factory=list)  # [HEARD_SAMPLES] for each position from `encoded` on
-    audio: list[Samples] = field(default_factory=list)  # the encoder's [dim] for each from `decoded` on
     token: int = BLANK  # the last one chosen
 
     @property

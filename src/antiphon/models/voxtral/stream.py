@@ -32,7 +32,8 @@ class Shared:
     encoder_cache: KVCache
     decoder_cache: KVCache
     encoder_positions: int
-    opening_audio: list[Samples]  # [dim] for each position
+    audio: Tensor  # [slots, a ring of positions, dim]: the encoder's output, which waits on the device for the decoder
+    opening_audio: Tensor  # [OPENING, dim]
     encoder_opening: Tensor  # a snapshot
     decoder_openings: dict[int, Tensor]  # by delay
 
@@ -60,7 +61,7 @@ class VoxtralStream:
             kind, arrived = "listen", inbox.oldest
         elif size := self._listening:
             kind, arrived = "listen", inbox.arrived
-        elif run.audio:
+        elif run.is_open and run.decoded < run.encoded:
             kind, arrived, size = "decode", inbox.arrived, len(run.next_tokens())
         elif len(run.heard) >= (1 if run.cut else self._shared.encoder_positions if live else MAX_ROWS):
             kind, arrived, size = "encode", inbox.arrived, len(run.heard)
@@ -75,7 +76,10 @@ class VoxtralStream:
 
     def snapshot(self) -> Any:
         shared, run = self._shared, self.run
-        encoder = shared.encoder_cache.snapshot(self.slot, run.encoded * ENCODER_FRAMES)
+        encoder = (
+            shared.encoder_cache.snapshot(self.slot, run.encoded * ENCODER_FRAMES),
+            shared.audio[self.slot].clone(),
+        )
         return (
             copy.deepcopy((self._inbox, self._listener)),
             encoder,
@@ -84,7 +88,8 @@ class VoxtralStream:
 
     def restore(self, snapshot: Any) -> None:
         self._inbox, self._listener = copy.deepcopy(snapshot[0])
-        self._shared.encoder_cache.restore(self.slot, snapshot[1])
+        encoder, self._shared.audio[self.slot] = snapshot[1]
+        self._shared.encoder_cache.restore(self.slot, encoder)
         self._shared.decoder_cache.restore(self.slot, snapshot[2])
         self._note_listening()
 
@@ -110,18 +115,18 @@ class VoxtralStream:
         self._listening = 0
         return events
 
-    def record_audio(self, audio: list[Samples]) -> list[Event]:
+    def record_audio(self) -> list[Event]:
         run = self._listener.run
-        run.encoded, run.heard, run.audio = run.encoded + len(audio), [], audio
-        if len(audio) == MAX_ROWS:  # more may have been waiting
+        count, run.heard = len(run.heard), []
+        run.encoded += count
+        if count == MAX_ROWS:  # more may have been waiting
             self._note_listening()
         return []
 
     def record_token(self, token: int, probability: float) -> list[Event]:
         """Every token is fed back, the end token too, so nothing that the model chooses ends the stream."""
         shared, run = self._shared, self._listener.run
-        count = len(run.next_tokens())
-        run.decoded, run.audio = run.decoded + count, run.audio[count:]
+        run.decoded += len(run.next_tokens())
         if run.decoded == OPENING:
             shared.decoder_openings[run.delay] = shared.decoder_cache.snapshot(self.slot, OPENING)
         events = []
@@ -165,5 +170,5 @@ class VoxtralStream:
             shared.decoder_cache.restore(self.slot, shared.decoder_openings[run.delay])
             run.decoded = OPENING
         else:
-            run.audio = shared.opening_audio
+            shared.audio[self.slot, :OPENING] = shared.opening_audio
         return run
