@@ -18,7 +18,7 @@ from antiphon.streaming.tts.clauses import SLOTS, ClauseModel
 
 SAMPLE_RATE = 24_000
 STYLE_SIZE = 256
-_OWN_SPEEDS = 0.7, 1.4  # it slurs when pushed further, so the rest of the change is made to its audio
+_OWN_SPEEDS = 0.7, 1.2  # it slurs when pushed further, so the rest of the change is made to its audio
 _FRAME = 240  # samples
 _SILENT = 1 / 200  # of the loudest frame's amplitude
 _LEAD_S, _LEAST_PAUSE_S = 0.03, 0.05
