@@ -243,9 +243,7 @@ def test_instructions_that_do_not_fit_are_refused_before_a_question(server, say,
         expect(panel.get_by_role("alert")).to_contain_text("shorten them")
         expect(page.locator("#talk-state")).to_have_text("Start talking")
         page.get_by_label("Instructions").fill(fitting)
-        page.click("#talk-toggle")
-        for state in ("Thinking", "Listening"):
-            expect(page.locator("#talk-state")).to_have_text(state)
+        call(page)
         expect(panel.get_by_role("alert")).to_be_empty()
         page.get_by_label("Instructions").fill(too_long)
         page.get_by_label("Instructions").blur()

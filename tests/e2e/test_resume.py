@@ -135,6 +135,7 @@ def test_the_page_notices_a_dead_link_and_resumes_by_itself(server, say, tmp_pat
         expect(page.locator(".cue p").last).to_contain_text("with him")
         relay.cut()
         page.click("#transcribe-toggle")
+        expect(page.locator("#transcribe-state")).to_have_text("Start dictating")
         assert words(" ".join(page.locator(".cue p").all_inner_texts())) == words(STORY)
         wait_for(lambda: page.wait_for_timeout(20) or not any(server.streams().values()))
         expect(page.locator("#transcribe").get_by_role("alert")).to_have_text("")

@@ -18,8 +18,8 @@ export class Trial {
   }
 
   request(instructions = "") {
-    if (instructions.length > SURE_TO_FIT_CHARS) this.#state = "due";
-    else this.onResult();
+    this.#state = instructions.length > SURE_TO_FIT_CHARS ? "due" : "idle";
+    if (this.#state === "idle") this.onResult();
   }
 
   /** To be called while neither side has the floor. */
@@ -51,7 +51,7 @@ export class Trial {
   #conclude({ output, status_details: details }) {
     for (const { id } of output) this.send({ type: "conversation.item.delete", event_id: ID, item_id: id });
     this.#responseId = null;
-    if (this.#state !== "running") return; // newer instructions are due
+    if (this.#state !== "running") return; // newer instructions have replaced these
     this.#state = "idle";
     this.onResult(details?.error?.type === "invalid_request_error" ? details.error : undefined);
   }

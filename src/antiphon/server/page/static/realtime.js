@@ -20,7 +20,8 @@ export class RealtimeTalk {
   #hearing = false;
   #trial;
   #defaults = {};
-  #accepted = null; // the last settings whose instructions fitted
+  #accepted; // the last instructions that fitted
+  #wasUpdated = false;
 
   /** `settings` has `model`, `instructions` and `voice`. `close(reason)` ends the call. */
   constructor({ settings, player, notice, send, close }) {
@@ -38,7 +39,7 @@ export class RealtimeTalk {
   update(settings) {
     const { instructions = this.#defaults.instructions, voice = this.#defaults.audio?.output.voice } = settings;
     const isNew = settings.instructions !== this.settings.instructions;
-    this.settings = settings;
+    [this.settings, this.#wasUpdated] = [settings, true];
     this.send({ type: "session.update", session: { type: "realtime", instructions, audio: { output: { voice } } } });
     if (isNew) this.#trial.request(settings.instructions);
   }
@@ -189,9 +190,9 @@ export class RealtimeTalk {
   }
 
   #judge(error) {
-    if (!error) return void (this.#accepted = this.settings);
-    if (!this.#accepted) return this.close(explain(error));
-    this.update({ ...this.settings, instructions: this.#accepted.instructions });
+    if (!error) return void (this.#accepted = this.settings.instructions);
+    if (!this.#wasUpdated) return this.close(explain(error));
+    this.update({ ...this.settings, instructions: this.#accepted });
     this.notice.error(`${explain(error)}. The call keeps its earlier instructions.`);
   }
 }
