@@ -145,6 +145,8 @@ COSTS: Mapping[str, Callable[[Setting], Cost]] = {
     "moshiko": _moshi,
     "moshika": _moshi,
     "personaplex": _moshi,
-    "mimi": partial(_small, _count(mimi_layout.tensor_shapes(MimiConfig()), "encoder", "down"), 1 / FRAME_S, 6, table_bytes=67e6),
+    "mimi": partial(
+        _small, _count(mimi_layout.tensor_shapes(MimiConfig()), "encoder", "down"), 1 / FRAME_S, 6, table_bytes=67e6
+    ),
 }
 ON_CPU = ("piper", "kokoro")  # whatever the device

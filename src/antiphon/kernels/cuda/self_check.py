@@ -25,7 +25,7 @@ def checked(device: torch.device) -> Target:
     """The plain attention reads its lengths on the host, so without the kernels no step can be captured."""
     attention = _agrees("attention", Target(device, attention_kernels=True), _attention)
     matmul = _agrees("low-bit matmul", Target(device, matmul_kernel=True), _products)
-    return Target(device, attention, matmul, static=attention, tries_shapes=True)
+    return Target(device, attention, matmul, static=attention, tries_shapes=attention or matmul)
 
 
 def _agrees(name: str, tried: Target, run: Callable[[], Tensor]) -> bool:
