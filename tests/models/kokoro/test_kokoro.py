@@ -164,7 +164,7 @@ def test_the_published_graph_is_rewritten_to_the_same_audio(published):
             pytest.param(*case, marks=pytest.mark.long)
             for case in [
                 ("bm_george", "en", "My brother repairs old clocks.", 1),
-                ("af_bella(2)+am_michael", "en", "We followed the river through the forest.", 2),
+                ("af_bella(2)+am_michael", "en", "We followed the river through the forest.", 1.5),
                 ("ff_siwis", "fr", "Merci beaucoup pour votre patience.", 1),
                 ("if_sara", "it", "Grazie mille per aver chiamato.", 1),
                 ("pf_dora", "pt", "Muito obrigada pela sua ajuda.", 1),
