@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -49,6 +51,20 @@ def test_one_call_gives_what_its_layers_do_in_turn(each_backend, precision):
         memory.queries.zero_()
         assert torch.equal(Blocks(each)(x, rows, rings, turn, memory, to_sinks, gains, keep), in_turn)
         assert torch.equal(memory.queries, queries)
+
+
+def test_one_call_also_normalises_each_head_of_the_queries_and_keys():
+    torch.manual_seed(0)
+    plain = replace(new_block("f32"), cross=None)
+    block = replace(plain, qk_norms=tuple(Norm("rms", 0.1, torch.rand(HEAD_DIM) + 1) for _ in range(2)))
+    rings, rows, x = (
+        KVCache(1, 1, KV_HEADS, 40, HEAD_DIM, torch.float32).rings,
+        Rows([Span(0, 9, 9)]),
+        torch.randn(9, DIM),
+    )
+    fused = Blocks([block])(x, rows, rings)
+    torch.testing.assert_close(fused, Blocks([block])(x, rows, rings, keep=torch.arange(9)), atol=1e-4, rtol=0)
+    assert (fused - Blocks([plain])(x, rows, rings)).abs().max() > 0.1
 
 
 def test_wrong_shapes_never_reach_the_kernel():

@@ -39,8 +39,8 @@ class Blocks:
         self._blocks, self.heads = blocks, blocks[0].heads
         layers = [[own.qkv, own.out, own.up, own.down, *(own.cross or ())] for own in blocks]
         is_native = all(layer.address for own in layers for layer in own)
-        fuses = is_native and not any(own.qk_norms for own in blocks)
-        self._fused = FusedBlocks(layers, self.heads, [own.window for own in blocks]) if fuses else None
+        windows, qk_norms = [own.window for own in blocks], [own.qk_norms for own in blocks]
+        self._fused = FusedBlocks(layers, self.heads, windows, qk_norms) if is_native else None
 
     def __len__(self) -> int:
         return len(self._blocks)

@@ -10,7 +10,7 @@ from torch import Tensor
 from antiphon.kernels import backend
 from antiphon.kernels.attention import Ring
 from antiphon.kernels.backend import address_of
-from antiphon.kernels.linear import Linear
+from antiphon.kernels.linear import Linear, Norm
 from antiphon.kernels.rows import Layout
 
 
@@ -23,7 +23,13 @@ class Memory(NamedTuple):
 
 
 class FusedBlocks:
-    def __init__(self, blocks: Sequence[Sequence[Linear]], heads: int, windows: Sequence[int | None]) -> None:
+    def __init__(
+        self,
+        blocks: Sequence[Sequence[Linear]],
+        heads: int,
+        windows: Sequence[int | None],
+        qk_norms: Sequence[tuple[Norm, Norm] | None],
+    ) -> None:
         """Each block is its qkv, out, up and down, and then any cross-attention's query and output."""
         self._blocks, self._heads, self._windows = blocks, heads, set(windows)  # the kernel has only their addresses
         qkv, out, up, _, *cross = blocks[0]
@@ -35,8 +41,10 @@ class FusedBlocks:
             if (shapes := [(layer.inputs, layer.outputs) for layer in layers]) != fitting:
                 raise ValueError(f"layers of {shapes} do not make a block of {fitting}")
         self._structs = array("q")  # `Block` in csrc/kernels.h
-        for layers, window in zip(blocks, windows, strict=True):
+        self._norms = [own and _packed_norms(*own, attended // heads) for own in qk_norms]
+        for layers, window, norms in zip(blocks, windows, self._norms, strict=True):
             self._structs.extend([*(layer.address for layer in layers), *[0] * (6 - len(layers)), window or 0])
+            self._structs.append(address_of(norms))
 
     def __call__(
         self,
@@ -84,3 +92,9 @@ class FusedBlocks:
         if self._attended != self._heads * rings[0].head_dim:
             raise ValueError(f"these blocks' {self._heads} heads do not fit the ring")
         return array("q", [ring.address for ring in rings])
+
+
+def _packed_norms(query: Norm, key: Norm, head_dim: int) -> Tensor:
+    if any((own.kind, own.eps, own.weight.shape) != ("rms", query.eps, (head_dim,)) for own in (query, key)):
+        raise ValueError(f"expected RMS norms of {head_dim} with one epsilon for the queries and the keys")
+    return torch.cat([torch.tensor([query.eps]), query.weight.float(), key.weight.float()])

@@ -58,6 +58,7 @@ typedef struct {
 typedef struct {
     const Linear *qkv, *out, *up, *down, *cross_query, *cross_out;
     int64_t window;
+    const float *head_norms;  // or NULL: epsilon, then the RMS norm's weights for a query's head and for a key's
 } Block;
 
 // Blocks of one shape, in turn. Each has a cache and any memory of its own.
@@ -115,7 +116,12 @@ typedef struct {
     void (*filter)(const Filter *);
 } Kernels;
 
-#if defined(__x86_64__) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#if defined(__x86_64__) && defined(__linux__) && __GNUC__ >= 12  // so the assembler is new enough too
+#define HAS_AMX
+#define HAS_AVX_VNNI
+extern const Kernels amx_kernels, avx512_kernels, avxvnni_kernels, avx512bw_kernels, avx2_kernels;
+#define ALL_KERNELS {&amx_kernels, &avx512_kernels, &avxvnni_kernels, &avx512bw_kernels, &avx2_kernels}
+#elif defined(__x86_64__) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
 #define HAS_AMX
 extern const Kernels amx_kernels, avx512_kernels, avx512bw_kernels, avx2_kernels;
 #define ALL_KERNELS {&amx_kernels, &avx512_kernels, &avx512bw_kernels, &avx2_kernels}

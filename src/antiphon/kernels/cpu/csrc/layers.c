@@ -1,4 +1,5 @@
 // Whole layers in one call. For a small model, the Python between two kernels takes as long as one of them.
+#include <math.h>
 #include <stdatomic.h>
 
 #include "kernels.h"
@@ -29,13 +30,27 @@ static int apply(const Linear *layer, const float *x, int64_t rows, float *out, 
     return run_linear(&op);
 }
 
+static void normalise_heads(const Attention *op, int64_t rows, const float *norms) {
+    const int64_t dim = op->cache.head_dim;
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t head = 0; head < op->heads + op->cache.kv_heads; head++) {
+            float *x = op->x + row * op->x_stride + head * dim, squares = 0;
+            const float *weights = norms + 1 + (head < op->heads ? 0 : dim);
+            for (int64_t i = 0; i < dim; i++) squares += x[i] * x[i];
+            const float scale = 1 / sqrtf(squares / dim + norms[0]);
+            for (int64_t i = 0; i < dim; i++) x[i] = x[i] * scale * weights[i];
+        }
+}
+
 static int run_block(const Blocks *op, int64_t number, float *wide, float *attended) {
     const Block *block = op->blocks + number;
     const int64_t rows = op->rows;
     const float *x = number ? op->out : op->x;
     Attention own = {wide, block->qkv->outputs, op->heads, op->spans, op->span_count,
                      *op->caches[number], op->rotation, attended, block->window};
-    if (apply(block->qkv, x, rows, wide, NULL) || chosen->store(&own)) return 1;
+    if (apply(block->qkv, x, rows, wide, NULL)) return 1;
+    if (block->head_norms) normalise_heads(&own, rows, block->head_norms);
+    if (chosen->store(&own)) return 1;
     own.rotation = op->to_sinks;
     if (run_attend(&own) || apply(block->out, attended, rows, op->out, x)) return 1;
     if (op->memories) {

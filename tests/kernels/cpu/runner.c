@@ -9,14 +9,14 @@ int main(int argc, char **argv) {
     FILE *file = fopen(argv[1], "r+b");
     int64_t *words = malloc(64 << 20);
     size_t size = fread(words, 1, 64 << 20, file);
-    if (!neon_kernels.supported()) return 2;
+    if (!IS_SUPPORTED) return 2;
     pool_set_threads(2);
     for (int64_t *call = words + 1; call < words + 1 + 23 * words[0]; call += 23) {
         for (int field = 0; field < 21; field++)  // the second word marks the fields that are offsets into the file
             if (call[1] >> field & 1) call[2 + field] += (int64_t)words;
         void *op = call + 2;
-        if (call[0] == 3) neon_kernels.filter(op);
-        else if (call[0] == 0 ? neon_kernels.linear(op) : call[0] == 1 ? neon_kernels.store(op) : neon_kernels.attend(op))
+        if (call[0] == 3) KERNELS.filter(op);
+        else if (call[0] == 0 ? KERNELS.linear(op) : call[0] == 1 ? KERNELS.store(op) : KERNELS.attend(op))
             return 1;
     }
     rewind(file);

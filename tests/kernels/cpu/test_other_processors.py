@@ -1,4 +1,4 @@
-"""The NEON kernels, cross-compiled and emulated, against this machine's on the same packed tensors."""
+"""The kernels that this processor lacks, emulated or encoded anew, against its own on the same packed tensors."""
 
 import shutil
 import struct
@@ -28,13 +28,22 @@ def without_amx():
     backend.select()
 
 
-@pytest.fixture(scope="module")
-def emulate(tmp_path_factory):
-    if not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
-        pytest.skip("needs aarch64-linux-gnu-gcc and qemu-aarch64")
-    folder = tmp_path_factory.mktemp("neon")
-    sources = [Path(__file__).with_name("neon_runner.c"), CSRC / "neon.c", CSRC / "pool.c", CSRC / "signs.c"]
-    compiler = ["aarch64-linux-gnu-gcc", "-O3", "-static", "-pthread", f"-I{CSRC}"]
+@pytest.fixture(scope="module", params=["neon", pytest.param("avxvnni", marks=pytest.mark.long)])
+def emulate(request, tmp_path_factory):
+    if request.param == "neon":
+        if not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
+            pytest.skip("needs aarch64-linux-gnu-gcc and qemu-aarch64")
+        compiler, emulator = (
+            ["aarch64-linux-gnu-gcc", "-DIS_SUPPORTED=KERNELS.supported()"],
+            ["qemu-aarch64", "-cpu", "max"],
+        )
+    else:
+        if "avx512" not in backend.AVAILABLE or "avxvnni" in backend.AVAILABLE:
+            pytest.skip("is for a processor that has VNNI only in AVX-512's encoding")
+        compiler, emulator = ["gcc", "-DIS_SUPPORTED=1", '-DVNNI_ENCODING="%{evex%}"'], []
+    folder = tmp_path_factory.mktemp(request.param)
+    sources = [Path(__file__).with_name("runner.c"), *(CSRC / f"{name}.c" for name in (request.param, "pool", "signs"))]
+    compiler += ["-O3", "-static", "-pthread", f"-I{CSRC}", f"-DKERNELS={request.param}_kernels"]
     subprocess.run([*compiler, *sources, "-lm", "-o", folder / "runner"], check=True)
 
     def run(calls, tensors, out):
@@ -50,7 +59,7 @@ def emulate(tmp_path_factory):
             words += [kind, mask, *(offsets.get(value, value) for value in values), *[0] * (21 - len(fields))]
         struct.pack_into(f"<{len(words)}q", memory, 0, *words)
         (folder / "calls").write_bytes(memory)
-        subprocess.run(["qemu-aarch64", "-cpu", "max", folder / "runner", folder / "calls"], check=True)
+        subprocess.run([*emulator, folder / "runner", folder / "calls"], check=True)
         result = bytearray((folder / "calls").read_bytes())
         return torch.frombuffer(result, dtype=out.dtype, count=out.numel(), offset=offsets[out.data_ptr()]).view_as(out)
 
