@@ -57,7 +57,7 @@ def _start(stack, *command, environment):
 
 
 def _sound_card(stack, folder):
-    """Without one Firefox plays nothing, and its own fake microphone has only a tone. Returns its environment."""
+    """Without one Firefox plays nothing, and its fake microphone has only a tone. Returns its environment."""
     address = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "pulse"  # a socket's path has to be short
     environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "PULSE_SERVER": f"unix:{address}"}
     modules = (
