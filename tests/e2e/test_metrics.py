@@ -27,7 +27,7 @@ def test_a_words_lag_runs_from_its_last_audio_to_the_delta_that_completed_it(mon
     clock, seen = SimpleNamespace(now=0), metrics.Metrics()
     monkeypatch.setattr(metrics, "time", SimpleNamespace(monotonic=lambda: clock.now))
     watcher = metrics.StreamWatcher(seen, "/")
-    watcher.on_open([SimpleNamespace(name="m", sample_rate=10)], live=True)
+    watcher.on_open([SimpleNamespace(model=SimpleNamespace(name="m", sample_rate=10))], live=True)
     for clock.now in (1, 2):
         watcher.on_input(np.zeros(10))
     for clock.now, text in [(2.25, "One t"), (3, "wo")]:

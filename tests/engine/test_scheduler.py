@@ -28,7 +28,8 @@ class EchoStream:
 
     def next(self, now):
         if self.queue:
-            return Work("echo", 1, None if self.budget_s is None else self.queue[0][1] + self.budget_s)
+            due = None if self.budget_s is None else self.queue[0][1] + self.budget_s
+            return Work("echo", 1, due, is_optional=self.queue[0][0] == "optional")
 
     def interrupt(self):
         self.queue.clear()
@@ -63,6 +64,20 @@ def drive(*models):
 
 def texts(driver, stream):
     return [event.text for event in only(TextDelta, driver.events(stream))]
+
+
+@pytest.mark.parametrize(("budget_s", "is_left_out"), [(0.5, True), (None, False)], ids=["calls", "files"])
+def test_optional_work_waits_while_calls_keep_the_lane_busy(budget_s, is_left_out):
+    driver = drive(Echo(base_s=0.1))
+    other, own = driver.open(budget_s), driver.open(1.0)
+    driver.push(other, *"a" * 30)
+    driver.run()
+    driver.push(own, "optional")
+    driver.run()
+    assert bool(texts(driver, own)) != is_left_out
+    driver.now += 3
+    driver.run()
+    assert (texts(driver, own), driver.steps[-1].missed) == (["optional"], 0)
 
 
 def test_the_earliest_deadline_goes_first_and_files_take_what_is_left():

@@ -172,3 +172,16 @@ def test_what_carrying_a_call_costs_is_counted(monkeypatch, device, cores, count
         admission.reserve([voice], transport_cores=0.049)
     with pytest.raises(BusyError, match="real time"):
         admission.reserve([voice], transport_cores=0.049)
+
+
+@pytest.mark.parametrize(
+    ("turn_load", "voice_load", "chat_load", "count"),
+    [(0.1, 0.05, 0, 10), (0.1, 0.2, 0, 5), (0.1, 0.05, 0.1, 5), (0, 0.05, 0, 2)],
+)
+def test_conversations_count_as_all_listening_or_all_speaking(turn_load, voice_load, chat_load, count):
+    asr = ModelInfo("asr", "asr", 16, "int8", costs=CostProfile((0.4,), turn_load=turn_load))
+    stages = [asr, replace(model("chat", chat_load), role="llm"), model("voice", voice_load)]
+    admission = Admission()
+    assert (admission.capacity(stages), admission.capacity([asr])) == (count, 2)
+    admission.reserve([asr])
+    assert len(fill(admission, stages)[0]) == max(1, int(0.6 * count))

@@ -34,6 +34,11 @@ class CascadeOptions:
     interruptible: bool = True
     awaits_results: bool = False  # the reader runs every function call, and a reply follows their results unasked
 
+    @property
+    def listening(self) -> TranscribeOptions:
+        """Admission reserves no time for a conversation's text before the caller pauses."""
+        return replace(self.asr, updates="spare") if self.asr.updates == "due" else self.asr
+
 
 class _Turn(NamedTuple):
     entry: Entry
@@ -57,7 +62,7 @@ class Cascade(Responder, AudioSession):
         self._language = CallLanguage(client.catalogue)
         self._barge_in = BargeIn(self._echo)
         voice = self._voiced(options.reply, ()).voice or SpeakOptions()
-        wanted: list[tuple[Role, Options]] = [("asr", options.asr), ("llm", options.reply.chat), ("tts", voice)]
+        wanted: list[tuple[Role, Options]] = [("asr", options.listening), ("llm", options.reply.chat), ("tts", voice)]
         intake = AudioInput(audio, transcriber, echo=self._echo)
         super().__init__(client, wanted, options.reply.sample_rate or audio.sample_rate, intake)
 
@@ -82,7 +87,7 @@ class Cascade(Responder, AudioSession):
     def configure(self, options: CascadeOptions) -> None:
         self._check(options.reply)
         if options.asr != self.options.asr:
-            self._asr.push(options.asr)
+            self._asr.push(options.listening)
         self.options = options
         for event in self._barge_in.release() if not options.asr.eagerness else ():
             self._hear(event)

@@ -102,7 +102,7 @@ class FarEnd:
             await asyncio.sleep(due - time.monotonic())
 
 
-class _OnSocket(FarEnd):
+class OnSocket(FarEnd):
     async def _connect(self, path: str, on_message: Callable[[Json], None]) -> None:
         url = f"ws://{HOST}:{self._port}{path}"
         self._socket = await connect(url, additional_headers=self._headers, compression=None, proxy=None)
@@ -118,7 +118,7 @@ class _OnSocket(FarEnd):
         await self._socket.send(json.dumps(message))
 
 
-class SocketCaller(_OnSocket):
+class SocketCaller(OnSocket):
     """OpenAI's Live protocol, as the baseline."""
 
     said_rate = heard_rate = 24_000
@@ -136,7 +136,7 @@ class SocketCaller(_OnSocket):
             self._hear(self._format.decode(from_base64(event["delta"])))
 
 
-class TwilioCaller(_OnSocket):
+class TwilioCaller(OnSocket):
     STREAM = "MZ0"
     delay_s = 0.0  # from a message's arrival to the caller's ear
 

@@ -13,9 +13,10 @@ from antiphon import registry
 from antiphon.agent.cascade import CascadeOptions
 from antiphon.agent.responder import DEFAULT_INSTRUCTIONS, ReplyAdded, ReplyOptions
 from antiphon.audio.format import AudioFormat
-from antiphon.bench import machine
-from antiphon.bench.harness import Figures, Harness, Plan, admitted, in_ms, percentile
+from antiphon.bench import conversations, machine
+from antiphon.bench.harness import Figures, Harness, Plan, in_ms, percentile
 from antiphon.bench.peers import python_packages
+from antiphon.bench.recorded_calls import load_calls
 from antiphon.bench.run import needing_extra
 from antiphon.core.errors import ModelError
 from antiphon.core.events import Audio, Samples
@@ -24,7 +25,7 @@ from antiphon.core.model import Role
 from antiphon.core.settings import ModelSettings
 from antiphon.models.piper.model import Piper
 from antiphon.registry import Located
-from antiphon.verify.corpus import SAMPLE_RATE, Clip
+from antiphon.verify.corpus import SAMPLE_RATE, SENTENCES, Clip
 
 log = logging.getLogger(__name__)
 
@@ -62,14 +63,16 @@ _SENTENCE_END = re.compile(r"(?<!\d)[.!?]\s*$|\n")
 
 def run(plan: Plan) -> Figures:
     """`plan.model` is the transcriber."""
-    options, peer, capacity = plan.settings, plan.peer, plan.capacity
+    if plan.capacity:
+        return conversations.run(plan, *_turns(plan))
+    options, peer = plan.settings, plan.peer
     models = {
         role: plan.model if role == "asr" else registry.locate(name, role) for role, name in registry.DEFAULTS.items()
     }
     questions = [(text, DEFAULT_INSTRUCTIONS) for text in SHORT] + [(text, _AT_LENGTH) for text in LONG]
     with Harness(plan) as harness:
         for role in ("llm", "tts"):
-            harness.client.load(models[role], options, capacity)
+            harness.client.load(models[role], options)
         asked = [(spoken(harness, text), instructions) for text, instructions in questions]
         _converse(harness, *asked[0])
         memory = harness.summary()["peak_rss_bytes"]
@@ -86,9 +89,7 @@ def run(plan: Plan) -> Figures:
                 theirs.append(baseline(*question))
         figures = harness.summary() | _medians("one_stream_", ours)
         figures |= {"model": "cascade", "questions": len(asked)}
-        if capacity:
-            figures |= admitted(list(harness.client.models.values()), harness.client.admission.free_bytes)
-        figures["streams"] = count = max(1, int(figures["capacity"])) if capacity else plan.streams
+        figures["streams"] = count = plan.streams
         figures |= _together(harness, asked, count) if count > 1 else _medians("", ours)
     lengths_s = [samples.size / SAMPLE_RATE for samples, _ in asked]
     figures |= {"question_s_min": round(min(lengths_s), 1), "question_s_max": round(max(lengths_s), 1)}
@@ -98,6 +99,16 @@ def run(plan: Plan) -> Figures:
             delay_ms = float(figures[f"{prefix}first_audio_ms_p50"])
             figures[f"{prefix}ratio"] = round(delay_ms / float(figures["peer_first_audio_ms_p50"]), 3)
     return figures | {"peak_rss_bytes": memory}
+
+
+def _turns(plan: Plan) -> tuple[list[conversations.Turn], list[str]]:
+    """The callers' turns and the agent's replies: those of recorded calls, or else the questions and some sentences."""
+    if plan.speech:
+        calls = load_calls(plan.speech / "calls")
+        turns = [conversations.Turn(call.cut(own), own.text) for call in calls for own in call.turns(0)]
+        return turns, [f"{own.text}." for call in calls for own in call.turns(1)]
+    with Harness(Plan(registry.locate(registry.DEFAULTS["tts"]), plan.settings, 1)) as harness:
+        return [conversations.Turn(spoken(harness, text), text) for text in SHORT + LONG], list(SENTENCES)
 
 
 def _together(harness: Harness, asked: list[tuple[Samples, str]], count: int) -> Figures:
@@ -160,7 +171,7 @@ def _baseline(models: dict[Role, Located], threads: int) -> Callable[[Samples, s
     with needing_extra():
         transcribe = python_packages.faster_whisper(models["asr"], threads)
         write = _first_sentence(models["llm"], threads)
-    voice = Piper("piper", models["tts"].path, ModelSettings(threads=threads))
+    voice = Piper(models["tts"].name, models["tts"].path, ModelSettings(threads=threads))
 
     def answer(question: Samples, instructions: str) -> dict[str, float]:
         marks = [time.monotonic()]

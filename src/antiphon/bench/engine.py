@@ -4,9 +4,6 @@ import asyncio
 import contextlib
 import json
 import logging
-import re
-import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -19,6 +16,7 @@ from websockets.asyncio.client import connect
 from antiphon import registry
 from antiphon.audio.pcm import to_pcm16
 from antiphon.bench.harness import Figures, Plan, percentile, summary
+from antiphon.bench.server import serving
 from antiphon.core.errors import InputError, ModelError
 from antiphon.core.events import Event
 from antiphon.core.inputs import DuplexOptions
@@ -97,23 +95,12 @@ def _through_the_worker(plan: Plan) -> Figures:
 @contextlib.contextmanager
 def echo_server(*flags: str) -> Iterator[tuple[psutil.Process, dict[str, int]]]:
     """Its front end, and its ports by their protocols."""
-    flags += "--host", "127.0.0.1", "--port", "0", "--asr", "none", "--llm", "none", "--tts", "none", "--allow-slow"
-    with tempfile.NamedTemporaryFile() as file, tempfile.TemporaryDirectory() as scratch:
-        flags += "--duplex", str(write_checkpoint(Path(scratch)))
-        process = subprocess.Popen([sys.executable, "-m", "antiphon", "serve", *flags], stderr=file)
-        try:
-            while not (found := re.search(r"listening on \S+:(\d+).*ready", Path(file.name).read_text(), re.DOTALL)):
-                if process.poll() is not None:
-                    raise ModelError(f"the server did not start: {Path(file.name).read_text()}")
-                time.sleep(0.1)
-            ports = [
-                ("HTTP", found[1]),
-                *re.findall(r"listening for (\w+) on \S+ port (\d+)", Path(file.name).read_text()),
-            ]
-            yield psutil.Process(process.pid), {name: int(port) for name, port in ports}
-        finally:
-            process.kill()
-            process.wait()
+    flags += "--asr", "none", "--llm", "none", "--tts", "none", "--allow-slow"
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        serving(*flags, "--duplex", str(write_checkpoint(Path(scratch)))) as own,
+    ):
+        yield own
 
 
 def round_trips_ms(url: str, streams: int, packets: int = 1, frames: int = _FRAMES) -> list[float]:

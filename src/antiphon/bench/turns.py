@@ -4,14 +4,10 @@ import logging
 import re
 import statistics
 import time
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import soundfile
 
 from antiphon import registry
 from antiphon.agent.cascade import CascadeOptions
@@ -19,16 +15,16 @@ from antiphon.agent.responder import ReplyOptions
 from antiphon.audio.echo import EchoCanceller
 from antiphon.audio.format import AudioFormat
 from antiphon.audio.pcm import EMPTY
-from antiphon.audio.resample import Resampler
 from antiphon.bench.cascade import spoken
 from antiphon.bench.degrade import by_telephone, in_room
 from antiphon.bench.harness import Figures, Harness, Plan, in_ms, timed
+from antiphon.bench.recorded_calls import Call, load_calls
 from antiphon.core.errors import InputError
 from antiphon.core.events import Audio, Event, Samples, SpeechStarted, Transcript, TurnEnded
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.library.stream import Stream
 from antiphon.streaming.asr import turn_model
-from antiphon.verify.corpus import SAMPLE_RATE, SENTENCES, tsv_rows
+from antiphon.verify.corpus import SAMPLE_RATE, SENTENCES
 
 log = logging.getLogger(__name__)
 
@@ -46,25 +42,10 @@ _ECHO_DELAYS_S, _ECHO_GAIN = (0.05, 0.2, 0.35, 0.5), 0.25
 _PACKET, _ONSET_S, _TRIAL_S = SAMPLE_RATE // 50, 1.5, 4.0
 
 
-class Segment(NamedTuple):
-    start_s: float
-    end_s: float
-    channel: int  # 0 is the caller's
-    text: str
-
-
-class Call(NamedTuple):
-    channels: list[Samples]
-    segments: list[Segment]
-
-    def cut(self, segment: Segment) -> Samples:
-        return self.channels[segment.channel][round(segment.start_s * SAMPLE_RATE) : round(segment.end_s * SAMPLE_RATE)]
-
-
 def run(plan: Plan) -> Figures:
     if plan.speech is None:
         raise InputError("the benchmark of turns needs --speech, a folder that has calls/segments.tsv")
-    calls = _load_calls(plan.speech / "calls")
+    calls = load_calls(plan.speech / "calls")
     figures: Figures = {"turn_model": "Smart Turn v3" if turn_model.find() else "none", "speech": plan.speech.name}
     with Harness(plan) as harness:
         for role in ("llm", "tts"):
@@ -174,30 +155,3 @@ def _costs(reply: Samples) -> Figures:
             canceller.process(line[at : at + _PACKET].astype(np.float32))
         figures[f"{name}_core_share"] = round((time.process_time() - started) * SAMPLE_RATE / reply.size, 4)
     return figures
-
-
-def _load_calls(folder: Path) -> list[Call]:
-    """Marks such as [noise] are not speech."""
-    segments, table = defaultdict[str, list[Segment]](list), folder / "segments.tsv"
-    for number, (name, start, end, role, text, *_) in tsv_rows(table, 5):
-        try:
-            segment = Segment(
-                float(start), float(end), ("caller", "agent").index(role), re.sub(r"\[.*?\]", "", text).strip()
-            )
-        except ValueError:
-            raise InputError(f"line {number} of {table} must be call, start, end, caller or agent, and text") from None
-        segments[name] += [segment] if segment.text else []
-    files, calls = {path.stem: path for path in folder.iterdir()}, []
-    for name, own in segments.items():
-        try:
-            samples, rate = soundfile.read(files[name], dtype="float32", always_2d=True)
-        except (KeyError, soundfile.SoundFileError):
-            samples = np.zeros((0, 0))
-        if samples.shape[1] != 2:
-            raise InputError(f"{folder} needs {name!r} as a stereo WAV or FLAC file, with the caller on the left")
-        calls.append(
-            Call([Resampler(rate, SAMPLE_RATE).process(side.copy(), final=True) for side in samples.T], sorted(own))
-        )
-    if not any(own.channel == 0 for call in calls for own in call.segments):
-        raise InputError(f"{table} holds nothing that a caller said")
-    return calls

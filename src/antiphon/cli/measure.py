@@ -61,9 +61,11 @@ def bench(
     if model == "cascade":
         from antiphon.bench import cascade
 
-        if synthetic or speech:
-            raise InputError("the cascade's benchmark has its own models and questions: drop --synthetic and --speech")
-        figures = cascade.run(Plan(registry.locate(DEFAULTS["asr"]), settings, streams, peer, capacity=capacity))
+        if synthetic or (speech and not capacity):
+            raise InputError("the cascade's benchmark takes no --synthetic, and --speech only with --capacity")
+        figures = cascade.run(
+            Plan(registry.locate(DEFAULTS["asr"]), settings, streams, peer, next(iter(speech), None), capacity)
+        )
     elif model == "turns":
         from antiphon.bench import turns
 

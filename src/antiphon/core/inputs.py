@@ -15,6 +15,8 @@ MAX_SOLVER_STEPS = 50
 MAX_BEAM_SIZE = 8
 
 Eagerness = Literal["low", "medium", "high"]
+# Of live text while a person is still talking: on time, when the machine has time to spare, or only at their pauses.
+Updates = Literal["due", "spare", "none"]
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ class TranscribeOptions:
     beam_size: int = 1  # for a file. At 1, Whisper searches only where it is unsure
     eagerness: Eagerness | None = None  # with one, voice and words end a turn, in place of the silence and the patience
     model: str | None = None  # None, or a name that no model of the role has: the default
+    updates: Updates = "due"
 
     @property
     def detects_turns(self) -> bool:

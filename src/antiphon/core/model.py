@@ -33,6 +33,7 @@ class CostProfile:
     loads: tuple[float, ...] = ()  # the share of the device's time that 1, 2, ... of them need; empty if unknown
     start_s: float = 0.0  # the work before a voice's first audio
     stretch: float = 1.0  # the load at which a sole stream still keeps up, by doing less
+    turn_load: float = 0.0  # of a transcriber for one caller's turn with no updates; 0 if it cannot leave those out
 
     def load(self, streams: int) -> float:
         """Measuring stops past real time, so the loads go on in proportion."""
@@ -84,6 +85,7 @@ class Work(NamedTuple):
     kind: str  # streams of one model that need the same kind are batched
     size: int = 1  # the cost of a step grows with the sum of its sizes
     due: float | None = None  # on the engine's clock; None takes whatever time is left, and 0 goes first
+    is_optional: bool = False  # it is not begun while live work keeps the lane busy
 
 
 class ModelStream(Protocol):

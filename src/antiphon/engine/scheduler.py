@@ -11,6 +11,7 @@ from typing import NamedTuple
 from antiphon.core.errors import AntiphonError, BusyError, as_antiphon_error
 from antiphon.core.events import Closed
 from antiphon.core.model import Model, Outcome, Pending, Work, finished
+from antiphon.engine.busy import Busy
 from antiphon.engine.costs import StepCosts
 from antiphon.engine.lateness import Lateness
 from antiphon.engine.messages import (
@@ -66,7 +67,7 @@ class Scheduler:
         self._models: dict[str, Model] = {}
         self._streams: dict[int, ScheduledStream] = {}
         self._reports: list[Report] = []
-        self._costs, self._lateness = StepCosts(), Lateness()
+        self._costs, self._lateness, self._busy = StepCosts(), Lateness(), Busy()
         self._steps = 0
         self._flight: Flight | None = None  # while a GPU works on one step, the next is prepared
 
@@ -132,7 +133,10 @@ class Scheduler:
             return None
         if work is None and scheduled.ended:
             self._close(scheduled)
-        work = work if scheduled.unread_bytes < OUTPUT_WINDOW_BYTES else None
+        if scheduled.unread_bytes >= OUTPUT_WINDOW_BYTES or (
+            work and work.is_optional and not self._busy.has_time(now)
+        ):
+            work = None
         due = scheduled.due(work, now)
         return Ready(scheduled, work, due) if work else None
 
@@ -199,6 +203,7 @@ class Scheduler:
         model, kind = batch[0].scheduled.model, batch[0].work.kind
         seconds, size = (ended := self._clock()) - started, sum([entry.work.size for entry in batch])
         self._costs.record(model.info.key, kind, size, seconds)
+        self._busy.add(seconds if batch[0].due < math.inf else 0, ended)
         self._steps += 1
         timing = f"{model.info.role}.{kind}"
         for (scheduled, work, _), outcome in zip(batch, outcomes, strict=True):

@@ -3,9 +3,9 @@
 import bisect
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from antiphon.core.cores import usable_cores
 from antiphon.core.errors import BusyError, InputError
@@ -26,6 +26,10 @@ class Ticket:
     live: bool
     admitted: float
     transport_cores: float = 0
+    is_conversation: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.is_conversation = {"asr", "tts"} <= {model.role for model in self.models}
 
 
 class Admission:
@@ -152,7 +156,7 @@ class Admission:
     def _kept_for_calls(self, model: ModelInfo) -> int:
         if self.allow_slow and self._expects_calls:
             return int(min(model.slots // 2, self._max_streams))
-        fitting = sum(load <= 1 for load in model.costs.loads)
+        fitting = int(1 / turn) if (turn := model.costs.turn_load) else sum(load <= 1 for load in model.costs.loads)
         return min(model.slots // 2, max(fitting, bool(model.costs.loads) and model.keeps_up))
 
 
@@ -171,9 +175,20 @@ def _slots(tickets: Iterable[Ticket]) -> Counter[ModelInfo]:
 def _loads(calls: Sequence[Ticket], cores: int) -> dict[str, float]:
     carrying = sum(ticket.transport_cores for ticket in calls)
     loads = {"cpu": carrying / cores, _FRONT_END: carrying / _FRONT_END_CORES} if carrying else {}
+    conversations = _slots(ticket for ticket in calls if ticket.is_conversation)
+    listening, speaking = defaultdict[str, float](float), defaultdict[str, float](float)
     for model, count in _slots(calls).items():
-        loads[model.device] = loads.get(model.device, 0) + model.costs.load(count)
-    return loads
+        costs, always = model.costs, model.costs.load(count)
+        if costs.turn_load:
+            always = costs.load(count - conversations[model])
+            listening[model.device] += conversations[model] * costs.turn_load
+        elif model.role == "tts":
+            always = costs.load(count - conversations[model])
+            speaking[model.device] += costs.load(count) - always
+        loads[model.device] = loads.get(model.device, 0) + always
+    # A conversation listens or speaks, so the worst is that all do the dearer of the two at once. A chat model counts
+    # in both, since it starts a reply in each pause.
+    return {device: load + max(listening[device], speaking[device]) for device, load in loads.items()}
 
 
 def _resident_bytes(slots: Counter[ModelInfo]) -> int:

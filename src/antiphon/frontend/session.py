@@ -13,7 +13,7 @@ from antiphon.audio.format import AudioFormat
 from antiphon.core.errors import AntiphonError, BusyError, InputError
 from antiphon.core.events import Closed, Event, Restarted
 from antiphon.core.inputs import Clear, End, Flush, Item, Options
-from antiphon.core.model import ModelInfo, Role
+from antiphon.core.model import Role
 from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, size_bytes
 from antiphon.frontend.client import Channel, EngineClient
 from antiphon.frontend.media import AudioInput, Data, Intake
@@ -50,7 +50,7 @@ class Watcher:
     """Is told what happens to one session. It must be quick, since all events wait meanwhile."""
 
     def on_refused(self, error: AntiphonError) -> None: ...
-    def on_open(self, models: Sequence[ModelInfo], live: bool) -> None: ...
+    def on_open(self, channels: Sequence[Channel], live: bool) -> None: ...
     def on_input(self, item: Item) -> None: ...
     def on_output(self, event: Event) -> None: ...
     def on_end(self, error: AntiphonError | None) -> None: ...
@@ -92,7 +92,7 @@ class Session:
             except BusyError as error:
                 self._watcher.on_refused(error)
                 raise
-            self._watcher.on_open([channel.model for channel in self.channels], getattr(wanted[0][1], "live", True))
+            self._watcher.on_open(self.channels, getattr(wanted[0][1], "live", True))
         on_new_session.get()(self)
 
     # Input

@@ -15,8 +15,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 from antiphon.core import events
 from antiphon.core.errors import AntiphonError
 from antiphon.core.inputs import Item
-from antiphon.core.model import ModelInfo
 from antiphon.engine.scheduler import Step
+from antiphon.frontend.client import Channel
 from antiphon.frontend.endpoint.errors import EndpointError
 from antiphon.frontend.session import Watcher
 from antiphon.server.errors import describe
@@ -76,7 +76,7 @@ class StreamWatcher(Watcher):
     def __init__(self, metrics: Metrics, route: str) -> None:
         self._metrics, self._route, self._id = metrics, route, f"stream_{secrets.token_hex(6)}"
         self._started, self._context = time.monotonic(), contextvars.copy_context()  # it logs from other threads too
-        self._models: Sequence[ModelInfo] = ()
+        self._channels: Sequence[Channel] = ()
         self._is_live = self._is_speaking = False
         self._asked: float | None = None  # when the audio that is awaited was asked for
         self._heard_s, self._letters, self._failed_replies = 0.0, 0, 0
@@ -87,8 +87,8 @@ class StreamWatcher(Watcher):
         self._metrics.refused.inc()
         self._log("refused", reason=str(error))
 
-    def on_open(self, models: Sequence[ModelInfo], live: bool) -> None:
-        self._models, self._is_live = models, live
+    def on_open(self, channels: Sequence[Channel], live: bool) -> None:
+        self._channels, self._is_live, models = channels, live, [channel.model for channel in channels]
         for model in models:
             self._metrics.admitted.labels(model.name).inc()
         self._log("opened", models=",".join(model.name for model in models))
@@ -97,7 +97,7 @@ class StreamWatcher(Watcher):
         if isinstance(item, str):
             self._ask()
         elif isinstance(item, np.ndarray):
-            self._heard_s += item.size / self._models[0].sample_rate
+            self._heard_s += item.size / self._channels[0].model.sample_rate
             self._arrivals.append((self._heard_s, time.monotonic()))
 
     def on_output(self, event: events.Event) -> None:
@@ -145,7 +145,7 @@ class StreamWatcher(Watcher):
             heard, told = bisect.bisect_left(arrivals, (word.end_s,)), bisect.bisect_left(deltas, (letters,))
             if heard or len(arrivals) < _REMEMBERED:
                 lag_s = deltas[min(told, len(deltas) - 1)][1] - arrivals[min(heard, len(arrivals) - 1)][1]
-                self._metrics.word_lag_s.labels(self._models[0].name).observe(max(0, lag_s))
+                self._metrics.word_lag_s.labels(self._channels[0].model.name).observe(max(0, lag_s))
 
     def _log(self, event: str, **fields: object) -> None:
         self._context.copy().run(log_event, event, stream=self._id, route=self._route, **fields)

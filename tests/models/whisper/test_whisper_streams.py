@@ -46,6 +46,13 @@ def test_live_text_is_committed_while_the_person_talks(driver, say):
     assert np.median([time - word.end_s for time, word in zip(arrivals, transcript.words, strict=True)]) < 1.5
 
 
+def test_without_updates_a_sentence_is_read_once(driver, say):
+    transcript, outputs = hear(driver, replace(TURNS, updates="none"), trimmed(say(FRANCE)), silence(1))
+    assert words(transcript.text) == words(FRANCE)
+    assert only(Draft, [event for _, event, _ in outputs])
+    assert sum(step.kind == "encode" for step in driver.steps) == 1 + driver.model.net.encoder_stages
+
+
 @pytest.mark.parametrize("options", [FILE, LIVE], ids=["file", "live"])
 @pytest.mark.slow
 def test_speech_longer_than_the_window_with_no_pause_loses_nothing(driver, say, options):

@@ -127,13 +127,12 @@ class Chunker:
         request, chunk, self.request = self.request, self.chunk, None
         assert request is not None and chunk is not None
         self.heard_language = language
-        if cut := self._cut_after_loss(request, chunk, words):
+        is_compared = self.options.live and (self.options.updates == "due" or request.purpose is Purpose.UPDATE)
+        cut = self._cut_after_loss(request, chunk, words)
+        if cut := cut or (None if is_compared else self._cut_after_skip(request, words)):
             self.request, chunk.guess = Request(request.start, cut, Purpose.FINAL), []
             return None
         if request.purpose is Purpose.FINAL:
-            if not self.options.live and (cut := self._cut_after_skip(request, words)):
-                self.request = request._replace(end=cut)
-                return None
             return self._finish_chunk(chunk, words, request.end)
         agreed = _agreed(words, chunk.guess, request.end)
         self._commit(chunk, words[:agreed])
@@ -210,11 +209,10 @@ class Chunker:
 
     def _keep_up(self, chunk: SpeechChunk) -> None:
         silence = self.endpointer.silence
+        is_stale = self.endpointer.cursor - chunk.read_to >= frames_in((self.options.delay_ms or _DELAY_MS) / 1000)
         if silence >= PAUSE and not chunk.settled:
             self.request = Request(chunk.start, self.endpointer.speech_end + PAUSE, Purpose.PAUSE)
-        elif not silence and self.endpointer.cursor - chunk.read_to >= frames_in(
-            (self.options.delay_ms or _DELAY_MS) / 1000
-        ):
+        elif not silence and is_stale and self.options.updates != "none":
             self.request = Request(chunk.start, self.endpointer.cursor, Purpose.UPDATE)
 
     def _close(self, chunk: SpeechChunk) -> None:

@@ -34,6 +34,7 @@ UPDATE_POSITIONS, UPDATE_TOKENS = 625, (1, 64, 1, 1, 1, 1, 1)
 # A word is committed a round and a half of updates after it was said, plus the last update's own time: two thirds of a
 # stream's worth. With longer rounds than this on an idle machine, a busy server's median word comes over 2 s late.
 _ROUND_S, _OWN_UPDATE = 0.9, 2 / 3
+_PAUSES_S = 1.0  # if all callers pause at once, the last is read within this; a pause costs as much as an update
 _STRETCH = 2  # a sole stream may have rounds this many times as long, which beats being refused
 
 
@@ -101,7 +102,9 @@ class Whisper:
         noise = profiling.noise(positions * POSITION_SAMPLES)
         update_s = profiling.fastest_s(lambda: self._read(noise, UPDATE_TOKENS))
         alone, *more = profiling.in_turn(self.info, _ROUND_S, update_s)
-        return CostProfile((alone, *(load + _OWN_UPDATE * alone for load in more)), stretch=_STRETCH)
+        turn_load, *_ = profiling.in_turn(self.info, _PAUSES_S, update_s)
+        loads = (alone, *(load + _OWN_UPDATE * alone for load in more))
+        return CostProfile(loads, stretch=_STRETCH, turn_load=turn_load)
 
     def _read(self, noise: Samples, token_counts: Sequence[int]) -> None:
         """The work of a decoding whose decoder steps are fed so many tokens each."""

@@ -80,7 +80,8 @@ class WhisperStream:
         )
         if decoding is None:
             duration_s = (request.end - request.start) * FRAME_S
-            return Work("encode", window_positions(duration_s, self._max_positions, self._least_positions), due)
+            positions = window_positions(duration_s, self._max_positions, self._least_positions)
+            return Work("encode", positions, due, is_optional=is_update and chunker.options.updates == "spare")
         if self._looks_ahead(decoding) and (self._listens_ahead() or not self._has_planned):
             return Work("listen", max(1, size))
         if waiting := [own for own in self.decodings if not own.encoded]:
@@ -183,8 +184,9 @@ class WhisperStream:
         state = self._state
         events = state.chunker.advance(caught_up=not state.inbox.work_size(state.chunker.buffer))
         request, chunk = state.chunker.request, state.chunker.chunk
-        # An update keeps its place in the queue, also through a gap between two words.
-        if request and (state.wanted_since is None or request.purpose is not Purpose.UPDATE):
+        # An update that is due keeps its place in the queue, also through a gap between two words.
+        keeps_place = request and request.purpose is Purpose.UPDATE and state.chunker.options.updates == "due"
+        if request and (state.wanted_since is None or not keeps_place):
             state.wanted_since = state.inbox.arrived
         elif chunk is None:
             state.wanted_since = None

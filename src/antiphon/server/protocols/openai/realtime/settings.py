@@ -225,6 +225,7 @@ class Settings(SessionSettings):
             keywords=tuple(heard.keywords or ()),
             model=heard.model or self.model,
             delay_ms=_DELAY_MS[heard.delay] if heard.delay else None,
+            updates="due" if self.audio.input.transcription or self.type == "transcription" else "none",
         )
         if isinstance(vad, SemanticVad):
             return replace(options, eagerness="medium" if vad.eagerness == "auto" else vad.eagerness)
