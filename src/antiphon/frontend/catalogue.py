@@ -89,7 +89,7 @@ class Catalogue:
 
     def check_aliases(self, saved: VoiceStore) -> None:
         for alias, target in self.aliases.items():
-            is_voice = target in saved or any(_has_voice(model, target) for model in self.of("tts", "duplex"))
+            is_voice = target in saved or any(_has_voice(model, target) for model in self.of("tts"))
             if not is_voice and not any(_source(model.name) == _source(target) for model in self.of()):
                 raise InputError(f"the alias {alias} stands for {target!r}, which is no loaded model or voice")
 

@@ -47,7 +47,7 @@ def create_app(service: Service, access: Access, replica: str = "", network: Net
     app.state.access, app.state.network = access, network
     app.add_middleware(Guard, service=service, access=access)
     app.add_middleware(_Cors, origins=access.origins)
-    app.add_middleware(RequestIds)
+    app.add_middleware(RequestIds, is_behind_ray=bool(replica))
     for route in ROUTES:
         if route.method != "WebSocket":
             app.add_api_route(route.path, route.serve, methods=methods_of(route))

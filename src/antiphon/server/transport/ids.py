@@ -15,8 +15,8 @@ _SWITCHING = 101
 
 
 class RequestIds:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, is_behind_ray: bool) -> None:
+        self._app, self._is_behind_ray = app, is_behind_ray
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -25,8 +25,9 @@ class RequestIds:
 
         async def send_with_id(message: Message) -> None:
             if message["type"] in _ANSWERS:
-                headers = [*message.get("headers", ()), (HEADER.lower().encode(), request_id.get().encode())]
-                message = {**message, "headers": headers}
+                if not (self._is_behind_ray and scope["type"] == "http"):  # its proxy adds the same header
+                    told = HEADER.lower().encode(), request_id.get().encode()
+                    message = {**message, "headers": [*message.get("headers", ()), told]}
                 _log_answer(connection, message.get("status", _SWITCHING))
             await send(message)
 
