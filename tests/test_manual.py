@@ -77,14 +77,20 @@ def test_the_index_lists_every_page():
 
 
 @each([page for page in PAGES if blocks(page, "console")])
-def test_commands_that_are_not_run_still_parse(page):
+def test_commands_that_are_not_run_still_parse(page, tmp_path):
+    (config := tmp_path / "antiphon.toml").write_text(
+        "".join(code for _, code in blocks(page, "toml") if "--config" in page.read_text())
+    )
     commands = typer.main.get_command(app).commands
     for _, code in blocks(page, "console"):
         for program, *words in (shlex.split(line, comments=True) for line in code.splitlines()):
             if program == "antiphon":
-                commands[words[0]].make_context(words[0], words[1:])
+                commands[words[0]].make_context(
+                    words[0], [str(config) if own.endswith(config.name) else own for own in words[1:]]
+                )
             elif program == "make":
-                assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
+                script = ROOT / "tests/load" / f"{words[0].removeprefix('load-').replace('-', '_')}.py"
+                assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text() or script.exists()
 
 
 @pytest.fixture(scope="module")

@@ -159,7 +159,7 @@ def test_every_shared_format_file_decodes_to_the_right_samples(shared):
     assert memo.std() > 0
 
 
-@pytest.mark.parametrize("name", [name for name in FORMATS if name != "pcm"])
+@pytest.mark.parametrize("name", [name for name in FORMATS if not name.startswith("pcm")])
 def test_encoders_round_trip_whole_and_streamed(name):
     tone, encoder = TONE[::2], StreamEncoder(name, 24_000)
     parts = [encoder.encode(chunk) for chunk in pieces(tone, 12_000)]

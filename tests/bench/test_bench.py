@@ -90,11 +90,11 @@ def test_the_benchmark_of_turns_counts_cut_ins_on_a_folder_of_calls(tmp_path, sa
         (9, 10, "agent", "yes"),
     ]
     (folder / "segments.tsv").write_text("".join("\t".join(map(str, ("one", *row))) + "\n" for row in rows))
-    calls = turns._load_calls(folder)
+    calls = turns.load_calls(folder)
     with Harness(Plan(registry.locate("whisper-base"), ModelSettings(), 1)) as harness:
         semantic, plain = (turns._pauses(harness, calls, own, "") for own in (turns._SEMANTIC, turns._SILENCE))
     assert (semantic["pauses"], semantic["ends"], semantic["cut_ins"], plain["cut_ins"]) == (1, 1, 0, 1)
     assert plain["end_s_p50"] == pytest.approx(0.55, abs=0.2)
     (folder / "one.wav").write_bytes(wav(caller))
     with pytest.raises(InputError, match="stereo"):
-        turns._load_calls(folder)
+        turns.load_calls(folder)

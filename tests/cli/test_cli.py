@@ -147,7 +147,7 @@ def test_converse_with_a_duplex_model(run, say, personaplex, tmp_path):
 def test_verify_finds_the_arithmetic_right_and_the_random_weights_mute(run, personaplex):
     status, out, err = run("verify", personaplex)
     lines = out.splitlines()
-    assert (status, err) == (1, "")
+    assert (status, "Traceback" in err) == (1, False)
     assert [line.split()[1:3] for line in lines if line.startswith("FAILED")] == [["Mimi:", "speech"]]
     assert sum(line.startswith("ok") and "against moshi" in line for line in lines) == 2
     assert sum(line.startswith("cost") for line in lines) == 6

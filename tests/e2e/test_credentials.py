@@ -31,7 +31,7 @@ QUERIES = [
     "duplex=true&resume=0",
     "call_id=rtc_1",
 ]
-FOR_ANYONE = {"/", "/static/main.js", "/health"}
+FOR_ANYONE = {"/", "/static/main.js", "/health", "/openapi.json", "/docs", "/docs/main.js"}
 
 
 @pytest.fixture

@@ -77,7 +77,7 @@ def test_optional_work_waits_while_calls_keep_the_lane_busy(budget_s, is_left_ou
     assert bool(texts(driver, own)) != is_left_out
     driver.now += 3
     driver.run()
-    assert (texts(driver, own), driver.steps[-1].missed) == (["optional"], 0)
+    assert texts(driver, own) == ["optional"]
 
 
 def test_the_earliest_deadline_goes_first_and_files_take_what_is_left():

@@ -1,4 +1,4 @@
-"""Uses each dependency of the front end, in an environment without torch: front_end.py VOICE_JSON"""
+"""Uses each dependency of the front end, in an environment without torch."""
 
 import asyncio
 import contextlib
@@ -39,7 +39,7 @@ warnings.simplefilter("error")  # a user would see them, or they tell of the nex
 warnings.simplefilter("ignore", ResourceWarning)
 TONE = (0.4 * np.sin(np.arange(24_000) / 10)).astype(np.float32)
 
-for name in encode.FORMATS.keys() - {"pcm"}:
+for name in encode.FORMATS.keys() - {"pcm", *encode.G711}:
     assert abs(read_audio(encode.encode([TONE], name, 24_000), 24_000).std() - TONE.std()) < 0.03, name
 with av.open(film := io.BytesIO(), "w", "matroska") as media:
     track, frame = (
@@ -51,7 +51,7 @@ with av.open(film := io.BytesIO(), "w", "matroska") as media:
 assert read_audio(film.getvalue().replace(b"cafe", b"caf\xe9"), 24_000).size == 24_000
 assert list(ogg_opus.OpusReader().read(ogg_opus.OpusWriter(24_000).write(TONE[:1920])))
 assert packets.OpusDecoder().decode(bytes(packets.OpusEncoder(24_000).encode(TONE[:480]))).size == 960
-assert Phonemiser(Path(sys.argv[1]), "espeak", Path())(in_words("$5"))[0][0] == "f"
+assert Phonemiser("en-us", "espeak", ())(in_words("$5"))[0][0] == "f"
 assert Detector()(np.zeros(512, np.float32), DetectorState())[0] < 0.5
 
 for arguments, expected in [("serve --help", "--api-key"), ("models", "whisper-base"), ("speak", "error: Missing")]:

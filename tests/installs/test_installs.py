@@ -84,4 +84,4 @@ def test_the_front_end_works_at_both_ends_of_the_range(version, resolution, buil
     """It leaves out torch, which is nearly all of an install's size."""
     (tmp_path / "without.txt").write_text("torch\ntorchaudio\n")
     install(run, built, version, resolution, "--excludes", "without.txt")
-    run("env/bin/python", HERE / "front_end.py", f"{registry.locate('piper').path}.json")
+    run("env/bin/python", HERE / "front_end.py")

@@ -102,12 +102,12 @@ async def test_every_way_in_carries_a_duplex_call_is_listed_is_refused_when_full
 @in_loop
 async def test_a_caller_who_vanishes_frees_the_slot(echo):
     async with one_by_each_way(echo) as callers:
-        before = echo.log.count('"no_media"')
+        before = echo.log.count('"outcome": "no_media"')
         for caller in callers:
             caller.is_silent = True
         callers[0].peer.audio.sender.transport.transport._send = lambda data: asyncio.sleep(0)
         await until(lambda: not open_calls(echo))
-        assert echo.log.count('"no_media"') == before + 4
+        assert echo.log.count('"outcome": "no_media"') == before + 4
 
 
 @in_loop

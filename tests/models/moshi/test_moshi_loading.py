@@ -106,7 +106,10 @@ def test_a_gated_or_unreachable_repo_names_the_remedy(monkeypatch):
     response = httpx.Response(403, request=httpx.Request("GET", "http://127.0.0.1/"))
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
     for error, remedy in [
-        (huggingface_hub.errors.GatedRepoError("gated", response=response), "accept its terms.*HF_TOKEN"),
+        (
+            huggingface_hub.errors.GatedRepoError("gated", response=response),
+            "accept its licence at https://huggingface.co/nvidia/personaplex-7b-v1.*HF_TOKEN",
+        ),
         (huggingface_hub.errors.LocalEntryNotFoundError("offline"), "network, or give a folder"),
     ]:
 

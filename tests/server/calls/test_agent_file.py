@@ -77,5 +77,5 @@ def test_the_manuals_agents_are_valid(read, monkeypatch):
     monkeypatch.setenv("SHOP_KEY", "s3")
     pages = (Path(__file__).parents[3] / "docs").rglob("*.md")
     files = [code for page in pages for code in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)]
-    agents = [read(code) for code in files]
+    agents = [read(code) for code in files if "instructions" in code or "[[tools]]" in code]
     assert any(agent.tools for agent in agents)

@@ -110,6 +110,7 @@ async def translate(request: Request) -> Response:
 
 async def _transcribe(request: Request, translate: bool) -> Response:
     sessions, limits, queue = caller_of(request).sessions(), caller_of(request).limits, file_queue_of(request)
+    sessions.model("asr")  # a server that cannot transcribe says so before the file is sent
     queue.check_room()
     async with contextlib.AsyncExitStack() as resources:
         form, upload = await resources.enter_async_context(form_with_file(request, "file", _MAX_CHARS))
@@ -118,7 +119,7 @@ async def _transcribe(request: Request, translate: bool) -> Response:
         fields = Fields.model_validate(given | lists)
         limits_of_cues = fields.cue_limits
         check_model(fields.model, sessions, "asr")
-        model = sessions.model("asr", fields.model)
+        model = sessions.client.catalogue.model("asr", fields.model)  # the worker may have died during the upload
         checked(options := fields.options(model, translate), model)
         bounds = Bounds(limits.audio_s, limits.channels, limits.rate_hz)
         reader = resources.enter_context(await run_in_threadpool(AudioReader, upload.file, bounds, fields.track))
