@@ -28,6 +28,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.name == "test_memory_stays_flat_far_past_the_window[whisper]":  # only a fixture knows the family
             item.add_marker(pytest.mark.long)
+        elif item.name.endswith("[whisper]") and any(own in item.name for own in ("snapshot", "neighbours", "reused")):
+            item.add_marker(pytest.mark.slow)
     longest = "test_quality", "test_contract", "test_page", "test_clients", "test_one_agent", "test_realtime"
     items.sort(key=lambda item: (*longest, item.path.stem).index(item.path.stem))
 
