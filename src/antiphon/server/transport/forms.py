@@ -15,10 +15,8 @@ _MAX_FIELDS = 200  # each keyword is one
 
 class _Parser(MultiPartParser):
     def __init__(self, request: Request, max_chars: Mapping[str, int]) -> None:
-        part_bytes = max(1 << 20, *max_chars.values())
-        super().__init__(
-            request.headers, request.stream(), max_files=1, max_fields=_MAX_FIELDS, max_part_size=part_bytes
-        )
+        super().__init__(request.headers, request.stream(), max_files=1, max_fields=_MAX_FIELDS)
+        self.max_part_size = max(1 << 20, *max_chars.values())  # Starlette 0.40 has no argument for it
         self._max_chars, self._chars = max_chars, Counter[str]()
 
     def on_part_end(self) -> None:
