@@ -16,7 +16,6 @@ from antiphon.engine import messages
 from antiphon.engine.messages import Acknowledge, Command, Fence, Late, Output, Report, size_bytes
 from antiphon.frontend.admission import Admission, Ticket
 from antiphon.frontend.catalogue import Catalogue
-from antiphon.frontend.catalogue import checked as checked
 from antiphon.frontend.endpoint.remote import RemoteChat
 from antiphon.frontend.endpoint.settings import ChatEndpoint
 from antiphon.frontend.voices import VoiceStore
