@@ -67,6 +67,30 @@ def test_many_blocks_of_narrow_keys_with_sharp_scores(each_backend, head_dim, wi
     torch.testing.assert_close(ring.attend(x, rows, 1, window), expected, atol=0.02, rtol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("case", ["usual", "alike", "one peak", "silent"])
+def test_an_encoders_attention_holds_at_the_extremes(each_backend, case):
+    """Where its sums are in integers, like keys and values make the largest, and a peak could round the rest away."""
+    torch.manual_seed(0)
+    x, rows = torch.randn(389, 8 * 48), Rows([Span(1, 389, 389)])
+    if case == "one peak":
+        x[:, : 4 * 48], x[:, 4 * 48 : 6 * 48], x[0, 4 * 48 : 6 * 48], x[1:, 6 * 48 :] = 1, 0, 1.5, 4
+    x = {"alike": torch.full_like(x, -3), "silent": 0 * x}.get(case, x).bfloat16().float()
+    ring = Ring(torch.full((2, 2, 2, 400, 48), torch.nan, dtype=torch.bfloat16))
+    ring.store(x, rows, 4)
+    expected = reference(x, 4, 2, 48, None, torch.zeros(24).double())
+    # The peak's own block may lose 127 halves of one part in 8190, here of values that lie about 5 from its own.
+    torch.testing.assert_close(ring.attend(x, rows, 4, None), expected, atol=0.04, rtol=0)
+
+
+@pytest.mark.parametrize("column", [64, 128], ids=["key", "value"])
+def test_an_encoders_attention_passes_on_a_nan(each_backend, column):
+    x, rows = torch.randn(200, 3 * 64), Rows([Span(0, 200, 200)])
+    ring = Ring(torch.zeros(1, 2, 1, 200, 64, dtype=torch.bfloat16))
+    x[7, column] = torch.nan
+    ring.store(x, rows, 1)
+    assert ring.attend(x, rows, 1, None)[:, 0].isnan().all()
+
+
 @pytest.mark.parametrize("chunk", [1, 12])
 def test_sinks_positions_stay_in_view_as_if_just_before_the_rolling_ones(each_backend, chunk):
     torch.manual_seed(0)

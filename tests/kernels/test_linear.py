@@ -15,6 +15,7 @@ from antiphon.kernels.cpu.weights import pack, unpack
 from antiphon.kernels.linear import Linear, Norm
 
 ERROR = {"f32": 2e-6, "bf16": 4e-3, "int8": 0.02, "int4": 0.2}
+SUM_IN_WORDS = ("avx2", "avx512bw")
 
 
 def relative_error(actual, expected):
@@ -51,23 +52,33 @@ def test_each_row_has_its_own_gains_after_the_norm(each_backend):
 
 @pytest.mark.parametrize("precision", ["int8", "int4"])
 def test_integer_sums_hold_at_the_extremes(each_backend, precision):
-    """Rows that mixing turns into the largest levels throughout, which saturate 16 bits where anything can."""
-    mixed = torch.cat([torch.ones(1, 1536), -torch.ones(1, 1536), torch.randn(38, 48).sign().repeat_interleave(32, 1)])
+    """Rows that mixing turns into like levels throughout, or in a pair or a word, overflow 16 bits if anything can."""
+    inputs = torch.arange(1536)
+    places = [inputs >= 0, inputs < 2, inputs < 4, (inputs < 32) & (inputs % 4 < 2), (inputs < 32) & (inputs % 4 > 1)]
+    mixed = torch.cat([torch.stack(places).float(), torch.randn(15, 48).sign().repeat_interleave(32, 1)])
+    mixed = torch.cat([mixed, -mixed])
     weight = weights._transformed(mixed) * weights._signs(1536) / 512
-    torch.testing.assert_close(Linear(weight, precision)(weight[:9]), mixed[:9] @ mixed.T / 512, atol=1e-5, rtol=0)
+    torch.testing.assert_close(Linear(weight, precision)(weight), mixed @ mixed.T / 512, atol=1e-5, rtol=0.01)
 
 
 @pytest.mark.parametrize("precision", ["int8", "int4"])
 @pytest.mark.parametrize("inputs", [64, 128, 200, 576, 1536])
-def test_every_instruction_set_gives_the_same_integer_product_to_the_bit(precision, inputs):
-    layer, x, results = Linear(torch.randn(70, inputs), precision), torch.randn(300, inputs), []
+def test_instruction_sets_give_the_same_integer_product_to_the_bit(precision, inputs):
+    """Except that those with no dot product of bytes round the activations more coarsely for int8."""
+    layer, x, firsts = Linear(torch.randn(70, inputs), precision), torch.randn(300, inputs), {}
     try:
         for name in backend.AVAILABLE[:-1]:
             backend.select(name)
-            results.append(torch.cat([layer(x[:rows]) for rows in (1, 3, 16, 17, 33, 300)]))
+            result = torch.cat([layer(x[:rows]) for rows in (1, 3, 16, 17, 33, 300)])
+            assert torch.equal(result, firsts.setdefault(precision == "int8" and name in SUM_IN_WORDS, result))
     finally:
         backend.select()
-    assert all(torch.equal(result, results[0]) for result in results)
+
+
+def test_gelu_is_exact_from_end_to_end(each_backend):
+    x = torch.cat([torch.linspace(-12, 12, 4001), torch.tensor([-1e30, -1e4, 1e4, 1e30, torch.nan])])[:, None]
+    out = Linear(torch.ones(1, 1), "f32", activation="gelu")(x)
+    torch.testing.assert_close(out, F.gelu(x.double()).float(), atol=1.5e-6, rtol=1e-7, equal_nan=True)
 
 
 def test_neither_one_large_input_nor_a_common_offset_drowns_the_rest(each_backend):

@@ -76,7 +76,8 @@ def test_linear(emulate, precision, activation):
     packed = [tensor for tensor in (layer._packed.data, layer._packed.scales) if tensor is not None]
     call = 0, (x.data_ptr(), 13, 131, 13, 0, out.data_ptr(), residual.data_ptr(), gains.data_ptr(), *layer._fields)
     emulated = emulate([call], [x, out, residual, gains, layer._bias, norm.weight, norm.bias, *packed], out)
-    torch.testing.assert_close(emulated, layer(x, residual, gains), atol=1e-4, rtol=1e-4)
+    tolerance = 0.1 if precision == "int8" and backend.name in ("avx2", "avx512bw") else 1e-4  # ours round coarsely
+    torch.testing.assert_close(emulated, layer(x, residual, gains), atol=tolerance, rtol=tolerance)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
@@ -91,6 +92,16 @@ def test_attention(emulate, dtype):
     emulated = emulate(calls, [x, out, table, rotation, ring.data], out)
     ring.store(x, rows, 4, rotation)
     torch.testing.assert_close(emulated, ring.attend(x, rows, 4, 80), atol=1e-3, rtol=0)
+
+
+def test_an_encoders_attention(emulate):
+    torch.manual_seed(0)
+    ring, rows = KVCache(1, 1, 1, 131, 64, torch.bfloat16).rings[0], Rows([Span(0, 131, 131)])
+    x, out, table = torch.randn(131, 3 * 64), torch.zeros(131, 64), rows.table
+    ring.store(x, rows, heads=1)
+    call = 2, (x.data_ptr(), 3 * 64, 1, table.data_ptr(), 1, *ring._fields, 0, out.data_ptr(), 0)
+    emulated = emulate([call], [x, out, table, ring.data], out)
+    torch.testing.assert_close(emulated, ring.attend(x, rows, 1, None), atol=2e-3, rtol=0)
 
 
 def test_filter(emulate):

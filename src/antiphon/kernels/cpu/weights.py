@@ -28,6 +28,9 @@ from antiphon.core.settings import Precision
 PANEL = 32
 _GROUP, _HALF_GROUP, _MIXED_INPUTS = 64, 32, 512  # as in csrc/kernels.h
 _LARGEST_MULTIPLIER = 15  # times a level, it fits a byte
+# Without a dot product of bytes, the products of 16 weights share a 16-bit word (csrc/madd.h). Rounding adds up to 2 to
+# this length and to the activations' 160, and 202 * 162 still fits.
+_LONGEST_WORD = 200
 _HUGE_PAGE_BYTES = 2 << 20
 _CHUNK_WEIGHTS = 1 << 20  # converted at a time, so that loading never holds a large matrix in float32
 
@@ -91,7 +94,8 @@ def _pack_panels(panels: Tensor, precision: Precision) -> tuple[Tensor, Tensor |
 
 
 def _as_int8(mixed: Tensor) -> tuple[Tensor, Tensor]:
-    scales = mixed.abs().amax(2, keepdim=True) / 127
+    words = mixed.square().unflatten(2, (-1, _HALF_GROUP // 4, 4)).sum(3).unflatten(3, (2, 2)).sum(4).flatten(2)
+    scales = torch.maximum(mixed.abs().amax(2, True) / 127, words.amax(2, True).sqrt() / _LONGEST_WORD)
     return _quads(mixed.div_(scales.masked_fill(scales == 0, 1)).round_().add_(128)), scales
 
 

@@ -15,21 +15,15 @@ static int supported(void) { return __builtin_cpu_supports("avx2") && __builtin_
 
 #include "avx2.h"
 
-INLINE void store_words(char *p, __m256i a) {
-    _mm_storeu_si128((void *)p, _mm_packs_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1)));
-}
-
-typedef __m256i vx;
-#define X86(name) _mm256_##name
-
 #include "attention.h"
 #include "madd.h"
 #include "filter.h"
 #include "linear.h"
+#include "word_attention.h"
 
 #ifdef __clang__
 #pragma clang attribute pop
 #endif
 
-const Kernels avx2_kernels = {"avx2", supported, linear, store_keys, attend, elu, filter};
+const Kernels avx2_kernels = {"avx2", supported, linear, store_keys, attend_with_words, elu, filter};
 #endif

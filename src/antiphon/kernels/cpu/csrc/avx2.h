@@ -5,6 +5,9 @@
 #define SUBTRACTS_OFFSET(precision) 0
 #include "vector.h"
 
+typedef __m256i vx;
+#define X86(name) _mm256_##name
+
 INLINE vf vmax(vf a, vf b) { return _mm256_max_ps(a, b); }
 INLINE vf pair_sums(vf a, vf b) { return (vf)_mm256_permute4x64_pd((__m256d)_mm256_hadd_ps(a, b), 0xd8); }
 INLINE vf load_bf16(const uint16_t *p) { return (vf)((vu)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)p)) << 16); }

@@ -22,10 +22,16 @@ INLINE vi dot4(vi acc, vi weights, vi activations, int precision) {
     return acc;
 }
 
+INLINE vi dot2(vi acc, vi a, vi b) {
+    __asm__ volatile("vpdpwssd %2, %1, %0" : "+v"(acc) : "v"(a), "v"(b));
+    return acc;
+}
+
 #include "attention.h"
 #include "dot4.h"
 #include "filter.h"
 #include "linear.h"
+#include "word_attention.h"
 #ifdef HAS_AMX
 #include "amx.h"
 #include "amx_attention.h"
@@ -36,7 +42,7 @@ INLINE vi dot4(vi acc, vi weights, vi activations, int precision) {
 #pragma clang attribute pop
 #endif
 
-const Kernels avx512_kernels = {"avx512", supported, linear, store_keys, attend, elu, filter};
+const Kernels avx512_kernels = {"avx512", supported, linear, store_keys, attend_with_words, elu, filter};
 #ifdef HAS_AMX
 const Kernels amx_kernels = {"amx", amx_supported, amx_linear, store_keys, amx_attend, elu, filter};
 #endif

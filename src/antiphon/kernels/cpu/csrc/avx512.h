@@ -5,6 +5,9 @@
 #define SUBTRACTS_OFFSET(precision) 0
 #include "vector.h"
 
+typedef __m512i vx;
+#define X86(name) _mm512_##name
+
 INLINE vf vmax(vf a, vf b) { return _mm512_max_ps(a, b); }
 INLINE float vsum(vf a) { return _mm512_reduce_add_ps(a); }
 INLINE float vlargest(vf a) { return _mm512_reduce_max_ps(a); }

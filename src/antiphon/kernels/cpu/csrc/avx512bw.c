@@ -16,19 +16,15 @@ static int supported(void) { return __builtin_cpu_supports("avx512bw"); }
 
 #include "avx512.h"
 
-INLINE void store_words(char *p, __m512i a) { _mm256_storeu_si256((void *)p, _mm512_cvtsepi32_epi16(a)); }
-
-typedef __m512i vx;
-#define X86(name) _mm512_##name
-
 #include "attention.h"
 #include "madd.h"
 #include "filter.h"
 #include "linear.h"
+#include "word_attention.h"
 
 #ifdef __clang__
 #pragma clang attribute pop
 #endif
 
-const Kernels avx512bw_kernels = {"avx512bw", supported, linear, store_keys, attend, elu, filter};
+const Kernels avx512bw_kernels = {"avx512bw", supported, linear, store_keys, attend_with_words, elu, filter};
 #endif

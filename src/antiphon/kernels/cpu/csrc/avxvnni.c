@@ -26,10 +26,16 @@ INLINE vi dot4(vi acc, vi weights, vi activations, int precision) {
     return acc;
 }
 
+INLINE vi dot2(vi acc, vi a, vi b) {
+    __asm__ volatile(VNNI_ENCODING " vpdpwssd %2, %1, %0" : "+x"(acc) : "x"(a), "x"(b));
+    return acc;
+}
+
 #include "attention.h"
 #include "dot4.h"
 #include "filter.h"
 #include "linear.h"
+#include "word_attention.h"
 
-const Kernels avxvnni_kernels = {"avxvnni", supported, linear, store_keys, attend, elu, filter};
+const Kernels avxvnni_kernels = {"avxvnni", supported, linear, store_keys, attend_with_words, elu, filter};
 #endif

@@ -1,8 +1,7 @@
 // Norm, quantisation, matrix product, bias, activation and residual in one call.
 // A row's arithmetic never depends on the rows beside it, so its result is the same to the bit in any batch.
-// The including file defines TILE_ROWS: how many rows by two vectors of columns fit the registers.
-
-#include "quantise.h"
+// The including file defines TILE_ROWS: how many rows by two vectors of columns fit the registers. It also includes
+// dot4.h or madd.h, for integer_sums.
 
 #define BLOCK_ROWS (16 * TILE_ROWS)  // rows that pass over a panel while it is in the cache
 #define MOST_TILE_ROWS 32            // a tile may read this many, whether or not they hold anything
@@ -81,35 +80,15 @@ static void prepare_signal(const void *job, int64_t index) {
 INLINE vf scaled(vi sums, const float *scales, const RowEnd *end) { return to_float(sums) * (load(scales) * end->scale); }
 
 // `rows` and `precision` are constants wherever these are inlined, which keeps the sums in registers.
-INLINE void integer_tile(const Product *product, const char *x, int64_t panel, Ahead ahead, int column, float *tile,
-                         int rows, int precision) {
+INLINE void integer_tile(const Product *product, const char *x, int64_t panel, Ahead ahead, float *tile, int rows, int precision) {
     const int64_t inputs = product->op->padded_inputs, row_bytes = product->row_bytes;
-    const uint8_t *w = product->op->weights + panel * panel_bytes_of(product->op);
     const float *scales = product->op->scales + panel * PANEL;
-    UNROLL for (int v = 0; v < 2; v++) prefetch(scales + column + v * LANES);
-#define ROW_END(r) ((const RowEnd *)(x + (r) * row_bytes + inputs * VALUE_BYTES(precision)))
-    vi total[TILE_ROWS][2];
-    UNROLL for (int r = 0; r < rows; r++) total[r][0] = total[r][1] = splat_int(precision == INT8 ? ROW_END(r)->start : 0);
-    for (int64_t half = 0; half < inputs / HALF_GROUP; half++) {
-        const char *a = x + half * HALF_GROUP * VALUE_BYTES(precision);
-        if (precision == INT8) {
-            group_sums(total, w + half * HALF_GROUP * PANEL + 4 * column, &ahead, a, row_bytes, rows, precision);
-            continue;
-        }
-        const uint8_t *group = w + half / 2 * group_bytes(precision);
-        vi sum[TILE_ROWS][2];  // 32 products of 8 * 127 fit 16 bits
-        UNROLL for (int r = 0; r < rows; r++) sum[r][0] = sum[r][1] = splat_int(ROW_END(r)->halves[half]);
-        prefetch(ahead.next), ahead.next += ahead.pace / 2;  // for the multipliers
-        group_sums(sum, group + (2 + half % 2 * HALF_GROUP / 2) * PANEL + 4 * column, &ahead, a, row_bytes, rows, precision);
-        UNROLL for (int v = 0; v < 2; v++) {
-            const vi multipliers = load_multipliers((const int8_t *)group + half % 2 * PANEL + column + v * LANES);
-            UNROLL for (int r = 0; r < rows; r++) total[r][v] += times_words(sum[r][v], multipliers);
-        }
-    }
+    Sums totals;
+    prefetch(scales), prefetch(scales + PANEL / 2);
+    integer_sums(totals, product->op->weights + panel * panel_bytes_of(product->op), ahead, x, row_bytes, inputs, rows, precision);
     UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0, c = column; v < 2; v++, c += LANES)
-            store(tile + r * PANEL + c, scaled(total[r][v], scales + c, ROW_END(r)));
-#undef ROW_END
+        UNROLL for (int c = 0; c < PANEL; c += LANES)
+            store(tile + r * PANEL + c, scaled(totals[r][c / LANES], scales + c, (const RowEnd *)(x + r * row_bytes + inputs)));
 }
 
 INLINE void float_tile(const Product *product, const char *x, int64_t panel, Ahead ahead, int column, float *tile,
@@ -132,12 +111,11 @@ INLINE void float_tile(const Product *product, const char *x, int64_t panel, Ahe
 
 INLINE void tile_of_precision(const Product *product, const char *x, int64_t panel, Ahead ahead, float *tile, int rows,
                           int precision) {
-    for (int column = 0; column < PANEL; column += 2 * LANES) {
-        UNROLL for (int constant = 1; constant <= TILE_ROWS; constant++) {
-            if (rows != constant) continue;
-            if (precision < INT8) float_tile(product, x, panel, ahead, column, tile, constant, precision);
-            else integer_tile(product, x, panel, ahead, column, tile, constant, precision);
-        }
+    UNROLL for (int constant = 1; constant <= TILE_ROWS; constant++) {
+        if (rows != constant) continue;
+        if (precision >= INT8) integer_tile(product, x, panel, ahead, tile, constant, precision);
+        for (int column = 0; precision < INT8 && column < PANEL; column += 2 * LANES)
+            float_tile(product, x, panel, ahead, column, tile, constant, precision);
     }
 }
 

@@ -1,55 +1,64 @@
-// group_sums for x86 without a dot product of bytes. The including file defines store_words, and X86(name), which
-// spells an intrinsic for its size of vector, whose type is `vx`.
+// integer_sums and dot2 for x86 without a dot product of bytes.
+//
+// The only product of bytes here adds pairs into 16-bit words. Widening each would halve the rate, so a word gathers its
+// 16 products of half a group first. It may wrap around on the way; quantise.h sees to it that the whole sum fits.
 
-#define VALUE_BYTES(precision) ((precision) == INT8 ? 2 : 1)
+#define SUMS_IN_WORDS 1
+#include "quantise.h"
 
-// The only product of bytes here adds pairs into 16 bits, which int8 weights would saturate. So their activations are
-// stored as words, each four in the order 0, 2, 1, 3, to meet the even and the odd bytes of the weights.
-INLINE vi store_values(char *p, vf a, int precision) {
-    if (precision == INT4) return store_int8((int8_t *)p, a);
-    vx rounded = X86(cvtps_epi32)(a);
-    store_words(p, X86(shuffle_epi32)(rounded, 0xd8));
-    return (vi)rounded;
+// As intrinsics, GCC reorders a group's additions and runs out of registers.
+INLINE vx add_pairs(vx words, vx weights, vx activations) {
+    vx pairs;
+    __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+v"(words), "=&v"(pairs) : "v"(weights), "v"(activations));
+    return words;
 }
 
-INLINE vx bytes_as_words(const uint8_t *p, int odd) {
-    if (odd) return X86(srli_epi16)((vx)load_int(p), 8);
-    return (vx)(load_int(p) & 0x00ff00ff);
+INLINE vi dot2(vi acc, vi a, vi b) {
+    vi pairs;
+    __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(acc), "=&v"(pairs) : "v"(a), "v"(b));
+    return acc;
 }
 
-// As an intrinsic, GCC reorders a group's additions and runs out of registers.
-#define ADD(instruction, sum, a) __asm__(instruction " %1, %0, %0" : "+v"(sum) : "v"(a))
-
-INLINE void group_sums(vi sum[][2], const uint8_t *w, Ahead *ahead, const char *a, int64_t row_bytes, int rows, int precision) {
-    if (precision == INT8) {
-        _Pragma("GCC unroll 2") for (int quad = 0; quad < HALF_GROUP / 4; quad++, a += 8, w += 4 * PANEL) {
-            prefetch_step(ahead);
-            UNROLL for (int odd = 0; odd < 2; odd++) {
-                vx left = bytes_as_words(w, odd);
-                vx right = bytes_as_words(w + 4 * LANES, odd);
-                UNROLL for (int r = 0; r < rows; r++) {
-                    vx pair = (vx)four_bytes(a + r * row_bytes + 4 * odd);
-                    ADD("vpaddd", sum[r][0], X86(madd_epi16)(left, pair));
-                    ADD("vpaddd", sum[r][1], X86(madd_epi16)(right, pair));
-                }
-            }
-        }
-        return;
-    }
-    // A lane's 16 products of 15 * 127 fit 16 bits, so they are widened only once.
-    vx words[TILE_ROWS][2] = {0};
-    for (int step = 0; step < HALF_GROUP / 8; step++, a += 8, w += 4 * PANEL) {
-        prefetch_step(ahead);
-        UNROLL for (int half = 0; half < 2; half++) {
-            vx left = (vx)(load_int(w) >> 4 * half & 0x0f0f0f0f);
-            vx right = (vx)(load_int(w + 4 * LANES) >> 4 * half & 0x0f0f0f0f);
+// Half a group, for two vectors of columns.
+INLINE void add_half(vx words[][2], const uint8_t *w, Ahead *ahead, const char *row[], int rows, int precision) {
+    const int step = precision == INT8 ? 4 : 8;
+    UNROLL for (int at = 0; at < HALF_GROUP; at += step, w += 4 * PANEL) {
+        UNROLL for (int line = 0; line < LANES / 8; line++) prefetch_line(ahead);
+        UNROLL for (int nibble = 0; nibble < step / 4; nibble++) {
+            vi left = load_int(w), right = load_int(w + 4 * LANES);
+            if (precision == INT4) left = left >> 4 * nibble & 0x0f0f0f0f, right = right >> 4 * nibble & 0x0f0f0f0f;
             UNROLL for (int r = 0; r < rows; r++) {
-                vx four = (vx)four_bytes(a + r * row_bytes + 4 * half);
-                ADD("vpaddw", words[r][0], X86(maddubs_epi16)(left, four));
-                ADD("vpaddw", words[r][1], X86(maddubs_epi16)(right, four));
+                const vx activations = (vx)four_bytes(row[r] + at + 4 * nibble);
+                words[r][0] = add_pairs(words[r][0], (vx)left, activations);
+                words[r][1] = add_pairs(words[r][1], (vx)right, activations);
             }
         }
     }
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < 2; v++) sum[r][v] += (vi)X86(madd_epi16)(words[r][v], X86(set1_epi16)(1));
+}
+
+// The totals wait in memory, so one pass serves all the panel's columns.
+INLINE void integer_sums(Sums totals, const uint8_t *w, Ahead ahead, const char *x, int64_t row_bytes, int64_t inputs,
+                         int rows, int precision) {
+    const char *row[TILE_ROWS];
+    UNROLL for (int r = 0; r < rows; r++) row[r] = opaque(x + r * row_bytes);
+    memset(totals, 0, rows * sizeof *totals);
+    for (int64_t half = 0, start = inputs + offsetof(RowEnd, halves); half < inputs / HALF_GROUP; half++) {
+        const uint8_t *group = w + half / 2 * group_bytes(precision), *levels = levels_of(w, half, precision);
+        if (precision == INT4) prefetch(ahead.next), ahead.next += ahead.pace / 2;  // for the multipliers
+        _Pragma("GCC unroll 1") for (int column = 0; column < PANEL; column += 2 * LANES) {
+            vx words[TILE_ROWS][2];
+            // Or GCC would load the activations once for all columns, into registers that it does not have.
+            UNROLL for (int r = 0; r < rows; r++) __asm__ volatile("" : "+r"(row[r]));
+            UNROLL for (int r = 0; r < rows; r++) words[r][0] = words[r][1] = (vx)four_bytes(row[r] + start);
+            add_half(words, levels + 4 * column, &ahead, row, rows, precision);
+            UNROLL for (int v = 0; v < 2; v++) {
+                vi times = splat_int(1);
+                if (precision == INT4) times = load_multipliers((const int8_t *)group + half % 2 * PANEL + column + v * LANES);
+                UNROLL for (int r = 0; r < rows; r++)
+                    totals[r][column / LANES + v] += times_words((vi)words[r][v], times | times << 16);
+            }
+        }
+        UNROLL for (int r = 0; r < rows; r++) row[r] = opaque(row[r] + HALF_GROUP);
+        start += (int64_t)sizeof(int32_t) - HALF_GROUP;
+    }
 }

@@ -1,14 +1,19 @@
 // Turns a row of activations into bytes with one scale. ../weights.py says why the row is mixed first.
 
-// It follows a row's values.
+// The including file defines SUMS_IN_WORDS, as madd.h explains.
+
+#define LONGEST_WORD 160  // the length of the 16 activations that share a word, as ../weights.py bounds their weights'
+
+// It follows a row's values. Weights are stored with an offset that makes them unsigned, so a sum starts from minus that
+// times the sum of its activations. Where SUBTRACTS_OFFSET(precision), the product itself sees to it.
 typedef struct {
     float scale;
-    int32_t start;      // what a sum over int8 weights starts from: minus their offset times the row's sum
-    int32_t halves[];   // the same for int4 weights, in each half of a group
+    int32_t start;     // for a whole row of int8 weights
+    int32_t halves[];  // for each half of a group; with SUMS_IN_WORDS, one in each word
 } RowEnd;
 
 INLINE int64_t quantised_row_bytes(int64_t n, int precision) {
-    return n * VALUE_BYTES(precision) + sizeof(RowEnd) + (precision == INT4) * (n / HALF_GROUP) * sizeof(int32_t);
+    return n + sizeof(RowEnd) + (precision == INT4 || SUMS_IN_WORDS) * (n / HALF_GROUP) * sizeof(int32_t);
 }
 
 INLINE vi lane_numbers(void) {
@@ -69,11 +74,36 @@ static void mix(float *x, int64_t n) {
     else mix_blocks(x, n, 1);
 }
 
+// Each lane gets the sum over its word: the first two of every four inputs share one, and the other two the other.
+INLINE vf word_sums(vf half[HALF_GROUP / LANES]) {
+    UNROLL for (int left = HALF_GROUP / LANES / 2; left; left /= 2)
+        UNROLL for (int i = 0; i < left; i++) half[i] += half[i + left];
+    UNROLL for (int distance = LANES / 2; distance; distance /= 2)
+        if (distance != 2) half[0] += partners(half[0], distance);
+    return half[0];
+}
+
+// What must become 127 if int8 products are to be summed in words. A pair's sum times a weight of 255 must not saturate,
+// and by Cauchy and Schwarz a word's sum is at most the product of two lengths.
+INLINE float peak_for_words(const float *x, int64_t n) {
+    vf pairs = {0}, longest = {0};
+    for (int64_t first = 0; first < n; first += HALF_GROUP) {
+        vf squares[HALF_GROUP / LANES];
+        UNROLL for (int i = 0; i < HALF_GROUP / LANES; i++) {
+            const vf a = load(x + first + i * LANES);
+            pairs = vmax(pairs, vabs(a + partners(a, 1))), squares[i] = a * a;
+        }
+        longest = vmax(longest, word_sums(squares));
+    }
+    return vlargest(vmax(pairs, splat(sqrtf(vlargest(longest)) * (127.0f / LONGEST_WORD))));
+}
+
 // x: n values, which it overwrites
 INLINE void quantise(float *x, int64_t n, char *row, int precision) {
-    RowEnd *end = (RowEnd *)(row + n * VALUE_BYTES(precision));
+    RowEnd *end = (RowEnd *)(row + n);
+    const int32_t offset = precision == INT8 ? 128 : 8;
     mix(x, n);
-    vf largest = {0}, poison = {0};
+    vf largest = splat(SUMS_IN_WORDS && precision == INT8 ? peak_for_words(x, n) : 0), poison = {0};
     for (int64_t i = 0; i < n; i += GROUP) {
         vf own = vabs(load(x + i));
         poison += own * 0.0f;  // integers cannot hold NaN, so the scale carries it; mixing has spread it over its group
@@ -84,11 +114,13 @@ INLINE void quantise(float *x, int64_t n, char *row, int precision) {
     vi total = {0};
     for (int64_t first = 0; first < n; first += HALF_GROUP) {
         vi sum = {0};
-        UNROLL for (int i = 0; i < HALF_GROUP; i += LANES)
-            sum += store_values(row + (first + i) * VALUE_BYTES(precision), load(x + first + i) * inverse, precision);
-        if (precision == INT4) end->halves[first / HALF_GROUP] = -8 * (int32_t)vsum(to_float(sum));
+        UNROLL for (int i = 0; i < HALF_GROUP; i += LANES) sum += store_int8((int8_t *)row + first + i, load(x + first + i) * inverse);
+        if (SUMS_IN_WORDS) {
+            const vu starts = (vu)__builtin_convertvector(word_sums((vf[HALF_GROUP / LANES]){to_float(sum)}), vi) * -offset;
+            end->halves[first / HALF_GROUP] = (starts[0] & 0xffff) | starts[2] << 16;
+        } else if (precision == INT4) end->halves[first / HALF_GROUP] = -offset * (int32_t)vsum(to_float(sum));
         total += sum;
     }
     end->scale = peak / 127 + vsum(poison);
-    end->start = SUBTRACTS_OFFSET(precision) ? 0 : -128 * (int32_t)vsum(to_float(total));
+    end->start = SUBTRACTS_OFFSET(precision) ? 0 : -offset * (int32_t)vsum(to_float(total));
 }

@@ -13,6 +13,8 @@ typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vh __attribute__((vector_size(2 * LANES)));
 
+typedef vi Sums[TILE_ROWS][PANEL / LANES];  // of a tile
+
 // The weights to fetch while others are in use. `next` moves on by `pace` bytes for every 64 that are multiplied.
 typedef struct {
     const uint8_t *next;
@@ -28,11 +30,6 @@ INLINE vf load_bf16(const uint16_t *p);
 INLINE vf load_int8(const int8_t *p);
 // Rounds to the nearest, stores LANES bytes and returns the integers.
 INLINE vi store_int8(int8_t *p, vf a);
-// The same for a row of activations, in the form that group_sums reads: VALUE_BYTES(precision) for each.
-INLINE vi store_values(char *p, vf a, int precision);
-// Adds the products of half a group, for `rows` rows of activations and two vectors of a panel's columns. Weights are stored
-// with an offset that makes them unsigned. Where SUBTRACTS_OFFSET(precision) is false, the caller subtracts it.
-INLINE void group_sums(vi sum[][2], const uint8_t *w, Ahead *ahead, const char *a, int64_t row_bytes, int rows, int precision);
 // LANES signed bytes, each as the low 16 bits of its lane.
 INLINE vi load_multipliers(const int8_t *p);
 // The products of the lanes' low 16 bits, which are signed.
@@ -48,6 +45,10 @@ INLINE vf vabs(vf a) { return (vf)((vi)a & 0x7fffffff); }
 INLINE vf choose(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
 
 INLINE int group_bytes(int precision) { return precision == INT4 ? (GROUP / 2 + 2) * PANEL : GROUP * PANEL; }  // of a panel
+INLINE const uint8_t *levels_of(const uint8_t *panel, int64_t half, int precision) {
+    if (precision == INT8) return panel + half * HALF_GROUP * PANEL;
+    return panel + half / 2 * group_bytes(INT4) + (2 + half % 2 * HALF_GROUP / 2) * PANEL;
+}
 // Hides where an address came from. GCC would work out each one near it apart, and run out of registers.
 INLINE const char *opaque(const char *p) { __asm__("" : "+r"(p)); return p; }
 INLINE vi four_bytes(const char *p) { int32_t word; memcpy(&word, p, 4); return splat_int(word); }
@@ -78,6 +79,15 @@ INLINE vf vexp(vf x) {
     return choose(x < -87.0f, splat(0), p * (vf)(((vu)shifted + 127) << 23));
 }
 
+// The same for 2^x, except that it never falls below 2^-126.
+INLINE vf vexp2(vf x) {
+    const float shift = 12582912.0f;
+    x = vmax(splat(-126), x);
+    const vf shifted = x + shift, r = x - (shifted - shift);
+    const vf p = (((r * 1.3264742e-3f + 9.671518e-3f) * r + 5.55073376e-2f) * r + 0.24022242f) * r + 0.693146978f;
+    return (p * r + 1.0f) * (vf)(((vu)shifted + 127) << 23);
+}
+
 INLINE vf velu(vf x) { return choose(x < 0, vexp(-vabs(x)) - 1.0f, x); }
 
 INLINE vf vsilu(vf x) {
@@ -85,10 +95,9 @@ INLINE vf vsilu(vf x) {
     return x * choose(x < 0, e, splat(1)) / (1.0f + e);
 }
 
-// The exact (erf) GELU, by Abramowitz and Stegun's formula 7.1.26.
+// The exact (erf) GELU, to 6 parts in 10^7. The series is a minimax fit of the normal tail's logarithm.
 INLINE vf vgelu(vf x) {
-    vf z = vabs(x) * 0.707106781f, t = 1.0f / (1.0f + 0.3275911f * z);
-    vf series = ((((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t + 0.254829592f) * t;
-    vf tail = 0.5f * series * vexp(-z * z);
-    return x * choose(x < 0, tail, 1.0f - tail);
+    const vf z = vabs(x);
+    const vf series = (((-4.9161501e-4f * z + 7.2239054e-3f) * z - 5.2209502e-2f) * z - 0.45953176f) * z - 1.15102275f;
+    return vmax(x, splat(0)) - z * vexp2(series * z - 1.0f);
 }
