@@ -51,6 +51,11 @@ class Layout:
         """[rows]: the number of each one's span."""
         return torch.searchsorted(self.last, torch.arange(self.total, device=self.table.device))
 
+    @property
+    def row_slots(self) -> Tensor:
+        """[rows]"""
+        return self.slots[self.owners]
+
     @cached_property
     def positions(self) -> Tensor:
         """[rows]"""
@@ -68,7 +73,7 @@ class Rows(Layout):
     def __init__(self, spans: Sequence[Span]) -> None:
         self.spans = spans
         table = np.fromiter(itertools.chain.from_iterable(spans), np.int64, 4 * len(spans)).reshape(-1, 4)
-        if table.min() < 0:
+        if min(map(min, spans)) < 0:
             raise ValueError(f"negative slot, count or position in {spans}")
         slots, counts, ends, sinks = zip(*spans, strict=True)
         super().__init__(torch.from_numpy(table), sum(counts), max(counts))
@@ -78,6 +83,10 @@ class Rows(Layout):
     @cached_property
     def positions(self) -> Tensor:
         return torch.from_numpy(np.concatenate([np.arange(span.end - span.count, span.end) for span in self.spans]))
+
+    @property
+    def row_slots(self) -> Tensor:
+        return torch.from_numpy(np.array([span.slot for span in self.spans for _ in range(span.count)], np.int64))
 
     @property
     def may_be_fresh(self) -> bool:

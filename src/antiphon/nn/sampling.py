@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,17 +24,16 @@ class Draw(NamedTuple):
 
 def as_rows(draws: Sequence[Draw]) -> Tensor:
     """[rows, 3 (temperature, top_k, uniform)]. The numbers are drawn on the host, so any device picks the same."""
-    return torch.tensor(
-        [(draw.temperature, min(draw.top_k, 2**24), draw.uniform()) for draw in draws], dtype=torch.float32
-    ).view(-1, 3)
+    rows = [(draw.temperature, min(draw.top_k, 2**24), draw.uniform()) for draw in draws]
+    return torch.from_numpy(np.array(rows, np.float32).reshape(-1, 3))
 
 
 def sample(logits: Tensor, draws: Tensor) -> Tensor:
     """[rows, vocabulary] -> [rows]. Only on the CPU does it look at the settings, to skip work."""
+    if logits.is_cpu and not draws.numpy()[:, 0].any():
+        return torch.from_numpy(logits.numpy().argmax(1))  # torch's is not vectorised
     (best_logits, best), vocabulary = logits.max(dim=1, keepdim=True), logits.shape[1]
     temperature, top_k, uniform = draws.split(1, dim=1)
-    if logits.is_cpu and not temperature.any():
-        return best[:, 0]
     weights = ((logits - best_logits) / temperature.clamp(min=1e-6)).exp()
     top_k = top_k.long().masked_fill(top_k >= vocabulary, 0)
     ranked = logits.topk(max(1, int(top_k.max()))) if logits.is_cpu else logits.sort(descending=True)

@@ -82,7 +82,7 @@ class WhisperNet:
         queries = x.new_empty((len(self.decoder), *x.shape))
         x = self.decoder(x, rows, caches.tokens.rings, memory=Memory(caches.audio.rings, heard, queries))
         every_head = queries.transpose(0, 1).reshape(len(x), len(queries) * self.heads, -1)
-        caches.queries[rows.slots[rows.owners], rows.positions] = every_head[:, self.alignment_numbers]
+        caches.queries[rows.row_slots, rows.positions] = every_head[:, self.alignment_numbers]
         return x
 
     def alignment_scores(self, slot: int, tokens: slice, audio_positions: int, caches: Caches) -> Tensor:
