@@ -1,4 +1,5 @@
 from collections import deque
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -29,7 +30,8 @@ class EchoStream:
     def next(self, now):
         if self.queue:
             due = None if self.budget_s is None else self.queue[0][1] + self.budget_s
-            return Work("echo", 1, due, is_optional=self.queue[0][0] == "optional")
+            text = self.queue[0][0]
+            return Work("echo", 1, due, is_optional=text == "optional", is_playing=text == "playing")
 
     def interrupt(self):
         self.queue.clear()
@@ -87,6 +89,18 @@ def test_the_earliest_deadline_goes_first_and_files_take_what_is_left():
         driver.push(driver.open(budget_s, model), "a", "b")
     driver.run()
     assert [step.model for step in driver.steps] == ["urgent", "urgent", "relaxed", "relaxed", "file", "file"]
+
+
+@pytest.mark.parametrize(("in_hand_s", "is_first"), [(0.5, True), (2, False)])
+def test_a_voice_that_is_about_to_run_dry_goes_before_one_that_has_yet_to_start(in_hand_s, is_first):
+    model = Echo()
+    model.info = replace(model.info, own_lane=True)
+    driver = drive(model)
+    starting, playing = driver.open(0.2), driver.open(in_hand_s)
+    driver.push(starting, "starting")
+    driver.push(playing, "playing")
+    driver.tick()
+    assert (bool(texts(driver, playing)), bool(texts(driver, starting))) == (is_first, not is_first)
 
 
 def test_files_take_turns():

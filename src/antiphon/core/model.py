@@ -86,6 +86,7 @@ class Work(NamedTuple):
     size: int = 1  # the cost of a step grows with the sum of its sizes
     due: float | None = None  # on the engine's clock; None takes whatever time is left, and 0 goes first
     is_optional: bool = False  # it is not begun while live work keeps the lane busy
+    is_playing: bool = False  # its listener would hear a gap if it were late
 
 
 class ModelStream(Protocol):

@@ -30,6 +30,7 @@ from antiphon.engine.stream import ScheduledStream
 log = logging.getLogger(__name__)
 
 _MAX_STEP_S = 0.04  # even with nothing due: live input may arrive at any moment
+_LOW_S = 0.8  # of audio in a listener's hand: some of a voice's steps
 _NEARLY_FREE = 1.5  # a batch may always cost this many times its first stream
 
 
@@ -145,7 +146,8 @@ class Scheduler:
         first, *rest = sorted(ready, key=attrgetter("due", "scheduled.last_step"))
         model, kind = first.scheduled.model, first.work.kind
         if model.info.own_lane:
-            return [first]
+            # A gap is worse than a late start, and these steps are long, so speech that runs low goes first.
+            return [next((own for own in (first, *rest) if own.work.is_playing and own.due < now + _LOW_S), first)]
         alike = [entry for entry in rest if entry.scheduled.model is model and entry.work.kind == kind]
         others = (e.due for e in rest if e.scheduled.model is not model or e.work.kind != kind)
         others_due = next(others, math.inf) if len(alike) < len(rest) else math.inf

@@ -14,7 +14,7 @@ from support.sound import only
 import antiphon
 from antiphon import Audio, AudioWarning, InputError, ModelError, Notice
 from antiphon.core.settings import ModelSettings
-from antiphon.models.piper import phonemiser
+from antiphon.models.piper import graph, phonemiser
 from antiphon.models.piper.model import Piper
 from antiphon.text.scripts import readable
 from antiphon.text.speakable import speakable
@@ -153,3 +153,19 @@ def test_a_voice_that_needs_an_extra_names_it_and_downloads_into_the_cache(stead
     with pytest.raises(ModelError, match=rf"pip install 'piper-tts\[{extra}\]'"):
         voice.plan("Hello")
     assert voice._phonemiser._command[-1] == f"{os.environ['ANTIPHON_CACHE_DIR']}/piper"
+
+
+@pytest.mark.parametrize("text", ["Oh.", "Thank you for calling us today, and have a very pleasant afternoon and evening."])
+def test_a_clause_in_pieces_is_what_the_whole_graph_says(voice, steady_voice, monkeypatch, text):
+    monkeypatch.setattr(graph, "_vocoder_nodes", lambda _: [])
+    run = voice.plan(text)[0][0]
+    (whole,) = Piper("whole", steady_voice(), ModelSettings()).begin(run, None, 1)
+    pieces = [piece() for piece in voice.begin(run, None, 1)]
+    assert pieces[0].size < 0.7 * voice.info.sample_rate
+    np.testing.assert_allclose(np.concatenate(pieces), whole(), atol=1e-5)
+
+
+def test_a_slow_voice_starts_only_with_enough_audio_to_cover_the_rest(voice, monkeypatch):
+    monkeypatch.setattr(voice._vocoder, "_real_time_factor", 0.6)
+    first, *rest = (piece().size for piece in voice.begin(voice.plan(f"{'So it goes on and on ' * 4}.")[0][0], None, 1))
+    assert first > sum(rest) > 0

@@ -30,6 +30,20 @@ def hear(whisper, options, samples):
     return only(Transcript, driver.finish(stream))[0]
 
 
+@pytest.mark.parametrize("updates", ["due", "none"])
+def test_frames_that_are_heard_together_delay_no_event(whisper, say, monkeypatch, updates):
+    samples, runs = np.concatenate([silence(0.7), say(FRANCE), silence(1.0)]), []
+    for _ in range(2):
+        driver = Driver(whisper)
+        driver.play(stream := driver.open(TranscribeOptions(turn_silence_ms=500, updates=updates)), samples, 320)
+        runs.append(([(type(event), at) for _, event, at in driver.outputs[stream]], len(driver.steps)))
+        monkeypatch.setattr(Chunker, "uneventful_frames", 0)
+    (together, fewer_steps), (one_by_one, steps) = runs
+    assert together == one_by_one
+    assert Transcript in dict(together)
+    assert fewer_steps < steps - 30
+
+
 @settings(max_examples=150)
 @given(st.lists(st.integers(1, 200), min_size=2, max_size=12), st.booleans(), st.randoms(use_true_random=False))
 def test_no_audio_is_in_two_decodings_whose_words_are_kept_however_wrong_their_times(runs, live, dice):

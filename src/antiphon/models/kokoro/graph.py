@@ -1,30 +1,22 @@
 """Kokoro's published ONNX graph, rewritten as it loads to give the same audio sooner."""
 
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import NodeProto, numpy_helper
 from onnx.helper import make_node
 
-from antiphon.core.errors import ModelError
-from antiphon.loading.onnx import open_session
+from antiphon.loading.onnx import Session, open_model, read_model
 
 
-def open_graph(path: Path, threads: int) -> onnxruntime.InferenceSession:
-    with tempfile.TemporaryDirectory() as folder:  # a session made from bytes would keep them
-        onnx.save(rewritten(path), own := Path(folder, path.name))
-        return open_session(own, threads)
+def open_graph(path: Path, threads: int) -> Session:
+    return open_model(rewritten(path), threads)
 
 
 def rewritten(path: Path) -> onnx.ModelProto:
-    try:
-        model = onnx.load(path)
-    except Exception as error:  # from the disk or from protobuf
-        raise ModelError(f"cannot load {path} ({error}); download it again") from None
+    model = read_model(path)
     graph = _Graph(model.graph)
     for node in list(model.graph.node):
         if node.op_type == "Conv" and (activation := graph.activation_before(node)):

@@ -1,5 +1,6 @@
 """Piper as the engine sees it. Only this folder imports `piper`, which is under the GPL-3.0."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from antiphon.core.events import Samples
 from antiphon.core.model import ModelInfo
 from antiphon.core.settings import ModelSettings
 from antiphon.loading.checkpoint import read_json
-from antiphon.loading.onnx import open_session
+from antiphon.models.piper.graph import open_voice
 from antiphon.models.piper.phonemiser import Phonemiser
 from antiphon.streaming.tts.clauses import SLOTS, ClauseModel
 from antiphon.text.english import for_phonemiser
@@ -30,7 +31,8 @@ class Piper(ClauseModel):
         locale: str = described.get("language", {}).get("code") or config.espeak_voice
         language, _, self._region = locale.lower().replace("_", "-").partition("-")
         self._phonemiser = Phonemiser(config.espeak_voice, config.phoneme_type.value, config.vowel_clusters or ())
-        self._piper = PiperVoice(config=config, session=open_session(graphs[0], settings.threads or 1))
+        session, self._vocoder = open_voice(graphs[0], settings.threads or 1, config.sample_rate)
+        self._piper = PiperVoice(config=config, session=session)
         voices, languages = (graphs[0].stem, *config.speaker_id_map), (_CODES.get(language, language),)
         self.info = ModelInfo(
             name,
@@ -55,8 +57,13 @@ class Piper(ClauseModel):
         return phoneme in self._config.phoneme_id_map or self._config.phoneme_type.value == "pinyin"  # its own mapping
 
     def say(self, phonemes: list[str], voice: str | None, speed: float) -> Samples:
+        return np.concatenate([piece() for piece in self.begin(phonemes, voice, speed)])
+
+    def begin(self, phonemes: list[str], voice: str | None, speed: float) -> list[Callable[[], Samples]]:
         # Without noise in the phonemes' durations, a text lasts equally long each time and in every format.
         speaker = self._config.speaker_id_map.get(voice or "")
         settings = SynthesisConfig(speaker, self._config.length_scale / speed, noise_w_scale=0.0)
-        audio = self._piper.phoneme_ids_to_audio(self._piper.phonemes_to_ids(phonemes), settings)
-        return np.asarray(audio, np.float32).ravel().clip(-1, 1)
+        made = np.asarray(self._piper.phoneme_ids_to_audio(self._piper.phonemes_to_ids(phonemes), settings), np.float32)
+        if self._vocoder:
+            return self._vocoder.pieces(made.reshape(len(made), -1))
+        return [lambda: made.ravel().clip(-1, 1)]

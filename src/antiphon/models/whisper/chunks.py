@@ -101,6 +101,14 @@ class Chunker:
         """The buffer may be dropped after this, so no more audio must go into it."""
         return self._turn_end is not None
 
+    @property
+    def uneventful_frames(self) -> int:
+        """How many more frames may wait to be heard together with the next, at no cost in time."""
+        frames = self.endpointer.uneventful_frames
+        if self.chunk and self.options.updates == "due":
+            frames = min(frames, max(0, self._frames_to_update(self.chunk) - 1))
+        return frames
+
     def advance(self, caught_up: bool) -> list[Event]:
         """Goes on until something has to be read or the buffer ends. A stream that is behind skips the live updates."""
         while self.request is None:
@@ -207,9 +215,12 @@ class Chunker:
             return PAUSE
         return _FILE_GAP if self.options.eagerness else _LIVE_GAP
 
+    def _frames_to_update(self, chunk: SpeechChunk) -> int:
+        return chunk.read_to + frames_in((self.options.delay_ms or _DELAY_MS) / 1000) - self.endpointer.cursor
+
     def _keep_up(self, chunk: SpeechChunk) -> None:
         silence = self.endpointer.silence
-        is_stale = self.endpointer.cursor - chunk.read_to >= frames_in((self.options.delay_ms or _DELAY_MS) / 1000)
+        is_stale = self._frames_to_update(chunk) <= 0
         if silence >= PAUSE and not chunk.settled:
             self.request = Request(chunk.start, self.endpointer.speech_end + PAUSE, Purpose.PAUSE)
         elif not silence and is_stale and self.options.updates != "none":

@@ -17,7 +17,7 @@ from antiphon.models.whisper.net import POSITION_SAMPLES, Caches, WhisperNet
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.models.whisper.words import Heard, timed_words
 from antiphon.streaming.asr.inbox import Inbox
-from antiphon.streaming.asr.vad import FRAME_S, Detector
+from antiphon.streaming.asr.vad import FRAME_S, FRAME_SAMPLES, Detector
 from antiphon.streaming.asr.vad_buffer import frames_in
 
 # From the audio's arrival. Someone is waiting for an answer after a pause, but not after an update.
@@ -72,7 +72,11 @@ class WhisperStream:
         is_update = request is not None and request.purpose is Purpose.UPDATE
         # An update that waits its turn goes on listening, so that it reads the newest audio when that comes.
         if size and (request is None or (is_update and decoding is None)):
-            return Work("listen", size, state.inbox.oldest + _LISTEN_BUDGET_S if chunker.options.live else None)
+            # The detector takes hardly longer over a few frames than over one.
+            waiting = chunker.uneventful_frames if chunker.options.live else 0
+            if not state.inbox.has_only_audio((waiting + 1) * FRAME_SAMPLES - 1 - chunker.buffer.unjudged_samples):
+                due_s = state.inbox.oldest + waiting * FRAME_S + _LISTEN_BUDGET_S
+                return Work("listen", size, due_s if chunker.options.live else None)
         if request is None or state.wanted_since is None:
             return None
         due = (

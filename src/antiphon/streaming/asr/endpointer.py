@@ -72,6 +72,16 @@ class Endpointer:
         shortest_ms, longest_ms = self._waits_ms()
         return self.silence >= max(1, frames_in((shortest_ms + (longest_ms - shortest_ms) * self._doubt) / 1000))
 
+    @property
+    def uneventful_frames(self) -> int:
+        """How many more frames cannot start, pause or end a turn, whatever they hold."""
+        if not self.in_turn:
+            return max(0, ONSET - self.speech_run - 1)
+        if self.is_doubtful or (self.options.eagerness and self._talk_start is not None):
+            return 0
+        pause = min(PAUSE, frames_in(self._waits_ms()[0] / 1000)) if self.options.detects_turns else PAUSE
+        return max(0, pause - self.silence - 1)
+
     def has_turn_to_end(self, audio: VadBuffer) -> bool:
         """At the end of the stream."""
         if self.options.detects_turns:

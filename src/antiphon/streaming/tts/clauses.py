@@ -1,9 +1,10 @@
-"""A voice that turns a clause's phonemes into audio in one run of a graph, and one caller's speech from it."""
+"""A voice that turns a clause's phonemes into audio by running a graph, and one caller's speech from it."""
 
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from antiphon.audio.pcm import silence
@@ -41,6 +42,10 @@ class ClauseModel(ABC):
     @abstractmethod
     def say(self, phonemes: list[str], voice: str | None, speed: float) -> Samples: ...
 
+    def begin(self, phonemes: list[str], voice: str | None, speed: float) -> list[Callable[[], Samples]]:
+        """The rest of the work of `say`, as one function for each piece of its audio."""
+        return [partial(self.say, phonemes, voice, speed)]
+
     def plan(self, text: str, voice: str | None = None, speed: float = 1.0) -> tuple[list[list[str]], bool]:
         """The text's phonemes in runs for `say`, and whether the voice can say them all."""
         limit = int(_MAX_PHONEMES * min(1, speed))
@@ -73,6 +78,7 @@ class ClauseStream:
     def __init__(self, model: ClauseModel, options: SpeakOptions) -> None:
         self._model, self._options = model, options
         self._runs: deque[list[str]] = deque()  # the phonemes still to say of the clause before the script's text
+        self._pieces: deque[Callable[[], Samples]] = deque()  # and before those, the rest of a run that has begun
         self._script = Script()
 
     def wants_input(self) -> bool:
@@ -82,13 +88,15 @@ class ClauseStream:
         self._script.push(item, now)
 
     def next(self, now: float) -> Work | None:
-        if length := len(self._runs[0]) if self._runs else self._clause_length():
-            return Work("clause", length, self._script.runs_dry if self._options.live else None)
+        if length := len(self._pieces) or (len(self._runs[0]) if self._runs else self._clause_length()):
+            due = self._script.runs_dry if self._options.live else None
+            return Work("clause", length, due, is_playing=self._script.has_spoken)
         # A mark alone costs nothing, so it need not wait for anyone.
         return Work("clause", 1, 0.0) if self._script.marks else None
 
     def interrupt(self) -> None:
         self._runs.clear()
+        self._pieces.clear()
         self._script.interrupt()
 
     def snapshot(self) -> NoReturn:
@@ -99,12 +107,11 @@ class ClauseStream:
 
     def speak(self) -> list[Event]:
         options, script, rate = self._options, self._script, self._model.info.sample_rate
-        clause, notices = self._read() if not self._runs and self._clause_length() else ("", [])
-        if clause or self._runs:
-            if self._runs:
-                samples = self._model.say(self._runs.popleft(), options.voice, options.speed)
-            else:
-                samples = silence(break_s(clause), rate)
+        clause, notices = self._read() if not (self._pieces or self._runs) and self._clause_length() else ("", [])
+        if self._runs and not self._pieces:
+            self._pieces.extend(self._model.begin(self._runs.popleft(), options.voice, options.speed))
+        if clause or self._pieces:
+            samples = self._pieces.popleft()() if self._pieces else silence(break_s(clause), rate)
             script.sent(samples.size / rate)
             return [*notices, Audio(samples, rate, clause)]
         if isinstance(mark := script.marks.popleft(), SpeakOptions):
