@@ -15,6 +15,7 @@ from antiphon.core.events import Event, Samples
 from antiphon.core.inputs import Item, TranscribeOptions
 from antiphon.models.voxtral.config import BLANK, LEFT_PAD, POSITION_SAMPLES, START, WORD_TAIL
 from antiphon.models.voxtral.model import Voxtral
+from antiphon.models.voxtral.stream import VoxtralStream
 from antiphon.streaming import profiling
 
 INSTALL = "pip install transformers"
@@ -79,18 +80,24 @@ def trace(
     model: Voxtral, options: TranscribeOptions, items: list[Item], force: Callable[[int], int] | None = None
 ) -> tuple[Tensor, list[Event]]:
     """Our logits [tokens, vocabulary] and events. `force` gives the token to take at each choice, by its number."""
-    shared, logits, events = model.shared, list[Tensor](), list[Event]()
+    shared, rows, logits, events = model.shared, list[Tensor](), list[Tensor](), list[Event]()
 
     def head(hidden: Tensor) -> Tensor:
         own = shared.net.head(hidden)
-        if stream.run.decoded + len(stream.run.next_tokens()) < stream.run.prompt_length:
-            return own
-        logits.append(own)
-        return own if force is None else own.index_fill(1, torch.tensor([force(len(logits) - 1)]), 1e4)
+        rows[:] = own.split(1)
+        return own
+
+    class Traced(VoxtralStream):
+        def record_token(self, token: int, probability: float) -> list[Event]:
+            """The rows that followed a wrong guess never get here."""
+            if self.run.decoded + len(self.run.next_tokens()) >= self.run.prompt_length:
+                token, probability = (force(len(logits)), 1.0) if force else (token, probability)
+                logits.append(rows.pop(0))
+            return super().record_token(token, probability)
 
     model.shared = replace(shared, net=replace(shared.net, head=head))
     try:
-        stream = model.open(0, options)
+        stream = Traced(model.shared, 0, options)
         for item in items:
             stream.push(item, 0)
             while (outcomes := profiling.step(model, [stream])) is not None:

@@ -30,6 +30,10 @@ class Leveller:
         if not (in_doubt and buffer.is_speech(self.released) and frame + 1 - self.released < _HOLD):
             self.release(buffer, frame + 1)
 
+    def is_silent(self, buffer: VadBuffer, frame: int) -> bool:
+        """The detector misses song and some speech, so it must also be very quiet as the model hears it."""
+        return not buffer.is_speech(frame) and self._gain * buffer.peak(frame) < _QUIET_PEAK
+
     def release(self, buffer: VadBuffer, end: int) -> None:
         if self._gain == 1 and (self._peak >= _QUIET_PEAK or end - self.released < _MIN_SPEECH):
             self.released = end

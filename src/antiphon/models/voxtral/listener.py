@@ -2,18 +2,24 @@
 
 The text trails the speech, so when a turn may have ended the run is cut and flushed with silence at once. Nothing after
 a cut is heard until that is done.
+
+The middle of a long silence is left out. Once the model has had the time to write all that was said, the run rests: its
+start moves on with the audio, so it gains no position and keeps its context.
 """
 
 from antiphon.core.events import Event, Notice, TurnEnded
 from antiphon.core.inputs import TranscribeOptions
-from antiphon.models.voxtral.config import BLANK, nearest_delay
+from antiphon.models.voxtral.config import BLANK, POSITION_S, WORD_TAIL, nearest_delay
 from antiphon.models.voxtral.level import Leveller
 from antiphon.models.voxtral.run import Cut, Run
 from antiphon.models.voxtral.writer import STALL_S, Writer
 from antiphon.streaming.asr.dictation import Dictation
 from antiphon.streaming.asr.endpointer import PAUSE, Endpointer
 from antiphon.streaming.asr.vad import FRAME_SAMPLES
-from antiphon.streaming.asr.vad_buffer import VadBuffer
+from antiphon.streaming.asr.vad_buffer import VadBuffer, frames_in
+
+_SPARE_S = 1.0  # of silence that is heard beyond what flushes the delay
+_LEAD_IN = frames_in(0.5)  # heard before the sound that ends a rest
 
 
 class Listener:
@@ -37,13 +43,27 @@ class Listener:
         return self._endpointer.has_turn_to_end(self.buffer) or bool(self._writer.text)
 
     @property
+    def is_resting(self) -> bool:
+        return self._silence >= self._rest_from
+
+    @property
+    def is_draining(self) -> bool:
+        """Nothing more is heard before the run has decoded all that it has."""
+        return self.run.cut is not None or (self.is_resting and not self._has_caught_up)
+
+    @property
     def can_advance(self) -> bool:
-        if self.run.cut is None:
-            return self._endpointer.cursor < self.buffer.end
+        if self.is_draining:
+            return self._has_caught_up
+        return self._endpointer.cursor < self.buffer.end
+
+    @property
+    def _has_caught_up(self) -> bool:
         return self.run.decoded >= self.run.positions(self.leveller.released)
 
     def drop(self, skipped_samples: int = 0) -> None:
-        self.buffer, self.run, self._writer = self.buffer.successor(skipped_samples), Run(0, self._delay), Writer(0)
+        self.buffer, self._writer = self.buffer.successor(skipped_samples), Writer(0)
+        self._begin_run(0)
         self._endpointer.restart(self.buffer)
         self.leveller.released, self._drafted = 0, (0, "")  # the speech's end and its text, at the last draft
         self._flush: TurnEnded | None = None
@@ -91,6 +111,10 @@ class Listener:
         before, self._drafted = self._drafted, (endpointer.speech_end, self._writer.text)
         return [] if before == self._drafted else endpointer.on_pause(self._writer.words)
 
+    def _begin_run(self, frame: int) -> None:
+        self.run, self._silence = Run(frame, self._delay), 0  # in frames, up to the endpointer's cursor
+        self._rest_from = frames_in((self._delay + WORD_TAIL) * POSITION_S + _SPARE_S)
+
     def _cut(self, cut: Cut) -> None:
         self.leveller.release(self.buffer, self._endpointer.cursor)
         self.run.cut = cut
@@ -99,15 +123,30 @@ class Listener:
         endpointer, buffer, events = self._endpointer, self.buffer, []
         for frame in range(endpointer.cursor, buffer.end):
             self.leveller.hear(buffer, frame)
+            self._follow_silence(frame)
             events += endpointer.on_frame(buffer, endpointer.in_turn)
             if endpointer.wants_text:
                 self._cut(Cut(endpointer.cursor * FRAME_SAMPLES, endpointer.silence * FRAME_SAMPLES))
                 break
+            if self._silence == self._rest_from:
+                break
         return events
+
+    def _follow_silence(self, frame: int) -> None:
+        buffer, skipped = self.buffer, max(0, self._silence - self._rest_from)
+        if not self.leveller.is_silent(buffer, frame):
+            self.run.start -= min(skipped, _LEAD_IN)
+            self._silence = 0
+            return
+        if self.is_resting:
+            self.run.start += 1
+            self._writer.skip_to(frame - 2 * _LEAD_IN)  # the lead-in's first position also looks back
+            buffer.forget_before(self._writer.written_to - 1)
+        self._silence += 1
 
     def _next_run(self) -> list[Event]:
         endpointer = self._endpointer
-        self.run = Run(endpointer.cursor, self._delay)
+        self._begin_run(endpointer.cursor)
         if self._flush:
             last = self._transcript(self._flush)
             self.drop()

@@ -1,6 +1,7 @@
 """Voxtral as the engine sees it. The voice detector, the encoder and the decoder each run once for the whole batch."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.kernels.target import place
 from antiphon.loading import memory
 from antiphon.models.voxtral.config import (
+    BLANK,
     ENCODER_FRAMES,
     LANGUAGES,
     MAX_ROWS,
@@ -37,7 +39,9 @@ from antiphon.streaming.asr.vad_batch import BatchDetector, Verdicts
 
 # The half position covers the look-ahead and the detector's frames, so that each later one is computed as it comes.
 _PROMPT_SAMPLES = 5 * POSITION_SAMPLES // 2
-_WAITING_POSITIONS = max(OPENING, MAX_ROWS)  # a stream decodes all that it has before it encodes more
+_CHEAP_ROWS = 4  # on a CPU, where the first few rows wait for the weights to be read
+_WAITING_POSITIONS = max(OPENING, MAX_ROWS + _CHEAP_ROWS)  # a stream with more than the cheap rows encodes no more
+_PASSES = {1: 0.22, _CHEAP_ROWS: 0.34}  # of the decoder by their rows, for each position of read English that waits
 
 
 def slots_that_fit(name: str, config: VoxtralConfig, settings: ModelSettings) -> int:
@@ -69,7 +73,8 @@ class Voxtral:
         self._decoder = self.graphs.add(self._choose, Rows([Span(slots, 1, 1)]), torch.tensor([[START, 1]]))
         self._audio = place(torch.zeros(slots + 1, _WAITING_POSITIONS, config.decoder.stack.dim))
         opening = self._audio, self._encode_opening(), encoder.snapshot(0, OPENING * ENCODER_FRAMES)
-        self.shared = Shared(net, tekken, Detector(), encoder, decoder, own.encoder_positions, *opening, {})
+        cheap_rows = 1 if self.graphs.target.static or not self.graphs.target.is_host else _CHEAP_ROWS
+        self.shared = Shared(net, tekken, Detector(), encoder, decoder, own.encoder_positions, cheap_rows, *opening, {})
         self.info = ModelInfo(
             name,
             "asr",
@@ -107,7 +112,24 @@ class Voxtral:
         attention = [profiling.Attention(shared.encoder_cache, config.encoder.stack.heads, positions * ENCODER_FRAMES)]
         attention += [profiling.Attention(shared.decoder_cache, config.decoder.stack.heads, positions)]
         streams = profiling.hearing(self, TranscribeOptions(delay_ms=80), positions * POSITION_SAMPLES, _PROMPT_SAMPLES)
-        return CostProfile(profiling.in_batches(self.info, positions * POSITION_S, streams, attention))
+        loads = profiling.in_batches(self.info, positions * POSITION_S, streams, attention)
+        if loads[0] <= 1 or shared.cheap_rows == 1:
+            return CostProfile(loads)
+        behind = profiling.in_turn(self.info, POSITION_S, self._catching_up_s())[0]
+        return CostProfile(loads, stretch=max(1, loads[0] / behind))
+
+    def _catching_up_s(self) -> float:
+        """What a position of speech costs a sole stream that is a few behind, with full windows."""
+        config, count = self._net.config, _CHEAP_ROWS
+        for cache in (self.shared.encoder_cache, self.shared.decoder_cache):
+            cache.clear(0)
+        heard = Rows([_frames(0, config.encoder.window, count)]), torch.zeros(count, HEARD_SAMPLES)
+        seconds = profiling.fastest_s(partial(self._encoder.plain, *heard)) / count
+        for rows, passes in _PASSES.items():
+            spans = [Span(0, 1, config.decoder.window + 1 + row, config.sinks) for row in range(rows)]
+            fed = Rows(spans), torch.tensor([[BLANK, 1]] * rows)
+            seconds += passes * profiling.fastest_s(partial(self._decoder.plain, *fed))
+        return seconds
 
     def _hear(self, rows: Layout, samples: Tensor, is_start: bool = False) -> list[Tensor]:
         """Its one value for each position is only there to be waited for."""
@@ -117,7 +139,7 @@ class Voxtral:
         return [audio[:, 0]]
 
     def _choose(self, rows: Layout, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """tokens: [rows, 2 (token, delay)] -> each stream's next token, and before it that token's probability"""
+        """tokens: [rows, 2 (token, delay)] -> each span's next token, and before it that token's probability"""
         net, audio = self.shared.net, self._audio[rows.slots[rows.owners], rows.positions % _WAITING_POSITIONS]
         hidden = net.decode(audio, tokens[:, 0], tokens[:, 1], rows, self.shared.decoder_cache)
         return net.head(hidden[rows.last]).softmax(1).max(1)
@@ -147,18 +169,24 @@ class Voxtral:
 
     def _decode(self, streams: Sequence[VoxtralStream]) -> list[Outcome] | Pending:
         def record(probabilities: Tensor, chosen: Tensor) -> list[Outcome]:
-            return each(lambda row: one(*row), zip(streams, chosen.tolist(), probabilities.tolist(), strict=True))
+            choices = list(zip(chosen.tolist(), probabilities.tolist(), strict=True))
+            return each(lambda own: one(own[0], choices[own[1] : own[2]]), shares)
 
-        def one(stream: VoxtralStream, token: int, probability: float) -> list[Event]:
-            check_finite(self.info, probability > 0)
-            return stream.record_token(token, probability)
+        def one(stream: VoxtralStream, choices: list[tuple[int, float]]) -> list[Event]:
+            for _, probability in choices:
+                check_finite(self.info, probability > 0)
+            return stream.record_tokens(choices)
 
-        spans, fed, sinks = [], list[int](), self._net.config.sinks
+        spans, shares, fed, sinks = list[Span](), [], list[int](), self._net.config.sinks
         for stream in streams:
             run = stream.run
-            own = run.next_tokens()
-            spans.append(Span(stream.slot, len(own), run.decoded + len(own), sinks))
-            for token in own:
+            own, guesses = run.next_tokens(), stream.guesses(len(streams))
+            shares.append((stream, len(spans), len(spans) + 1 + guesses))
+            spans.append(Span(stream.slot, len(own), end := run.decoded + len(own), sinks))
+            # A span for each guess makes its arithmetic that of a pass of its own, to the bit.
+            for guess in range(1, 1 + guesses):
+                spans.append(Span(stream.slot, 1, end + guess, sinks))
+            for token in own + [BLANK] * guesses:
                 fed += token, run.delay
         tokens = torch.from_numpy(np.array(fed, np.int64)).view(-1, 2)
         return self._decoder(Rows(spans), tokens, then=record)

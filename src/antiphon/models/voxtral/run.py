@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from antiphon.core.events import Samples
-from antiphon.models.voxtral.config import BLANK, LEFT_PAD, MAX_ROWS, POSITION_SAMPLES, START, WORD_TAIL
+from antiphon.models.voxtral.config import BLANK, LEFT_PAD, MAX_ROWS, POSITION_SAMPLES, START, WORD, WORD_TAIL
 from antiphon.models.voxtral.net import HEARD_SAMPLES, LOOK_AHEAD_SAMPLES, LOOK_BACK_SAMPLES
 from antiphon.streaming.asr.vad import FRAME_SAMPLES
 from antiphon.streaming.asr.vad_buffer import VadBuffer
 
 OPENING = LEFT_PAD - 1  # positions that hear none of the audio, and so are the same in every run
+_DENSE_TOKENS = 8  # after so many without a blank, a guess of one is more likely to waste its row
 
 
 class Cut(NamedTuple):
@@ -32,6 +33,7 @@ class Run:
     decoded: int = 0
     heard: list[Samples] = field(default_factory=list)  # [HEARD_SAMPLES] for each position from `encoded` on
     token: int = BLANK  # the last one chosen
+    since_blank: int = 0  # tokens chosen
 
     @property
     def featured(self) -> int:
@@ -40,6 +42,11 @@ class Run:
     @cached_property
     def prompt_length(self) -> int:
         return 1 + LEFT_PAD + self.delay
+
+    @property
+    def may_guess(self) -> bool:
+        """That the next token is a blank. A word marker is always followed by text."""
+        return self.decoded >= self.prompt_length and self.token != WORD and self.since_blank < _DENSE_TOKENS
 
     @property
     def said_to_sample(self) -> int:
@@ -65,6 +72,12 @@ class Run:
         if low < high:
             samples[low - first : high - first] = buffer.between(low, high)
         return samples
+
+    def silent_positions(self, buffer: VadBuffer) -> int:
+        """How many of the next choices, up to a step's, are about audio in which nobody speaks."""
+        first = max(buffer.first, self.said_to_sample // FRAME_SAMPLES)
+        speech = buffer.speech(first, first + MAX_ROWS * POSITION_SAMPLES // FRAME_SAMPLES)
+        return speech.index(True) * FRAME_SAMPLES // POSITION_SAMPLES if any(speech) else MAX_ROWS
 
     def next_tokens(self) -> list[int]:
         """What the decoder is fed next. A step ends where the opening does, so that it can be kept."""

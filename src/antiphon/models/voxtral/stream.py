@@ -1,6 +1,7 @@
 """One caller's transcription: queues the input, and names the stage that its run needs next."""
 
 import copy
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from antiphon.core.events import Event, Samples, TurnDropped
 from antiphon.core.inputs import Clear, End, Flush, Item, TranscribeOptions
 from antiphon.core.model import Work
-from antiphon.models.voxtral.config import ENCODER_FRAMES, MAX_ROWS
+from antiphon.models.voxtral.config import BLANK, ENCODER_FRAMES, MAX_ROWS
 from antiphon.models.voxtral.listener import Listener
 from antiphon.models.voxtral.net import VoxtralNet
 from antiphon.models.voxtral.run import OPENING, Run
@@ -32,6 +33,7 @@ class Shared:
     encoder_cache: KVCache
     decoder_cache: KVCache
     encoder_positions: int
+    cheap_rows: int  # so many cost a decoder pass little more than one; with 1, nothing is guessed
     audio: Tensor  # [slots, a ring of positions, dim]: the encoder's output, which waits on the device for the decoder
     opening_audio: Tensor  # [OPENING, dim]
     encoder_opening: Tensor  # a snapshot
@@ -55,15 +57,17 @@ class VoxtralStream:
         self._inbox.put(item, now)
 
     def next(self, now: float) -> Work | None:
-        """A stream that is behind gathers positions while it decodes, so its encoder passes grow by themselves."""
+        """A stream that is behind gathers positions while it decodes, so its passes of both kinds grow by themselves."""
         inbox, run, live = self._inbox, self._listener.run, self._listener.options.live
+        gathered = 1 if self._listener.is_draining else self._shared.encoder_positions if live else MAX_ROWS
+        waiting, can_encode = run.is_open and run.encoded - run.decoded, len(run.heard) >= gathered
         if size := self._input_size():
             kind, arrived = "listen", inbox.oldest
         elif size := self._listening:
             kind, arrived = "listen", inbox.arrived
-        elif run.is_open and run.decoded < run.encoded:
-            kind, arrived, size = "decode", inbox.arrived, len(run.next_tokens())
-        elif len(run.heard) >= (1 if run.cut else self._shared.encoder_positions if live else MAX_ROWS):
+        elif waiting and not (can_encode and run.may_guess and waiting < self._shared.cheap_rows):
+            kind, arrived, size = "decode", inbox.arrived, len(run.next_tokens()) + self.guesses(1)
+        elif can_encode:
             kind, arrived, size = "encode", inbox.arrived, len(run.heard)
         else:
             return None
@@ -123,6 +127,31 @@ class VoxtralStream:
             self._note_listening()
         return []
 
+    def guesses(self, streams: int) -> int:
+        """How many blanks to feed after its token, in a batch of so many streams.
+
+        In speech a guess is often wrong, so it gets only a share of the cheap rows. In silence it is all but sure.
+        """
+        run, cheap_rows = self._listener.run, self._shared.cheap_rows
+        most = min(run.encoded - run.decoded, MAX_ROWS) - 1
+        if cheap_rows == 1 or not most or not run.may_guess:
+            return 0
+        sure = run.silent_positions(self._listener.buffer) if run.token == BLANK else 0
+        return min(most, max(sure, cheap_rows // streams - 1))
+
+    def record_tokens(self, choices: Iterable[tuple[int, float]]) -> list[Event]:
+        """Each with its probability. Those after the first were made on the guess that all before them are blanks.
+
+        A wrong guess leaves its keys in the ring. Nothing reads them before they are written again, and the ring has
+        room for a step's rows beside its window, so they replaced nothing that is still in view.
+        """
+        run, events = self._listener.run, []
+        for token, probability in choices:
+            events += self.record_token(token, probability)
+            if run.token != BLANK or run is not self._listener.run:
+                break
+        return events
+
     def record_token(self, token: int, probability: float) -> list[Event]:
         """Every token is fed back, the end token too, so nothing that the model chooses ends the stream."""
         shared, run = self._shared, self._listener.run
@@ -131,9 +160,9 @@ class VoxtralStream:
             shared.decoder_openings[run.delay] = shared.decoder_cache.snapshot(self.slot, OPENING)
         events = []
         if run.decoded >= run.prompt_length:
-            run.token = token
+            run.token, run.since_blank = token, 0 if token == BLANK else run.since_blank + 1
             events = self._listener.write(token, shared.tekken.spellings[token], probability)
-        if run.cut or run is not self._listener.run:  # it may be over, or have been restarted
+        if run.cut or self._listener.is_resting or run is not self._listener.run:  # it may be over, or have been restarted
             self._note_listening()
         return events
 
@@ -148,7 +177,7 @@ class VoxtralStream:
 
     def _input_size(self) -> int:
         listener = self._listener
-        if not (size := self._inbox.work_size(listener.buffer)) or listener.run.cut or listener.can_advance:
+        if not (size := self._inbox.work_size(listener.buffer)) or listener.is_draining or listener.can_advance:
             return 0
         return 0 if self._unfeatured() > _MAX_HEARD_AHEAD else size
 

@@ -52,6 +52,10 @@ class Writer:
         self._tokens, self._word_end, self._unwritten_speech = (), None, 0
         return [TextDelta(text, (Word(text, last.start_s, last.end_s, probability, last._trace),))]
 
+    def skip_to(self, frame: int) -> None:
+        """The model is not given the silence before it."""
+        self.written_to, self._counted_to = max(self.written_to, frame), max(self._counted_to, frame)
+
     def retry_from(self) -> int | None:
         """The frame from which to listen again, if the model has stalled. No audio is tried more than twice."""
         if self._unwritten_speech < _STALL:
