@@ -13,6 +13,7 @@ from antiphon.bench.harness import Harness, Plan
 from antiphon.bench.run import run_benchmark
 from antiphon.core.settings import ModelSettings
 from antiphon.kernels.linear import Linear
+from antiphon.verify import corpus
 from antiphon.verify.wer import word_error_rate
 
 
@@ -22,6 +23,7 @@ def test_a_benchmark_beside_its_peer_with_capacity(request, family, monkeypatch)
     monkeypatch.setattr(lockstep, "_ROUNDS", 1)
     monkeypatch.setattr(machine, "_BANDWIDTH_BYTES", 1 << 24)
     model = registry.locate(str(request.getfixturevalue(family)))
+    monkeypatch.setattr(corpus, "SENTENCES", ("Good morning to you.",))
     figures = run_benchmark(Plan(model, ModelSettings(), streams=2, peer=True, capacity=True))
     assert 0 < figures["step_ms_p50"] <= figures["step_ms_p99"]
     assert figures["speedup"] > 0

@@ -19,6 +19,8 @@ _COLUMNS = {
         "first audio after {first_audio_ms_p50:.0f} ms",
         "slowest caller's {slowest_caller_first_audio_ms_p50:.0f} ms",
         "{full_windows_step_ms_p50:.0f} ms with full windows",
+        "replaying speech, live at {live_times_real_time:.2f}× with a lag of {live_lag_s_p50:.2f} s",
+        "95th percentile {live_lag_s_p95:.2f} s; a file at {file_times_real_time:.2f}×",
         "front end {front_end_cores:.2f} cores, or {packets_of_20_ms_front_end_cores:.2f} with 20 ms packets",
         "a beam of 4 at {beam_times_real_time:.3g}× real time",
         "cuts in at {cut_ins} of {pauses} pauses, and notices an end in {end_s_p50:.2f} s",
@@ -31,6 +33,9 @@ _COLUMNS = {
         "{speedup:.2f}× {peer}",
         "{whisper_cpp_speedup:.2f}× whisper.cpp",
         "{llama_cpp_speedup:.2f}× llama.cpp",
+        "the file {transcribe_cpp_speedup:.2f}× transcribe.cpp",
+        "without guesses, live at {frame_by_frame_live_times_real_time:.2f}×",
+        "a file at {frame_by_frame_file_times_real_time:.2f}×",
         "{rustymimi_speedup:.2f}× rustymimi",
         "{ratio:.2f} of the serial {peer_first_audio_ms_p50:.0f} ms",
         "silence alone: {silence_500_ms_cut_ins} cut-ins at {silence_500_ms_end_s_p50:.2f} s",
@@ -57,6 +62,7 @@ _COLUMNS = {
     ),
 }
 _OF_ONE_STREAM = ("peer", "bandwidth_gb_s", "llama_cpp", "rustymimi", "load_s", "second_load_s", "perplexity", "f32_")
+_OF_ONE_STREAM += ("live_times", "live_lag", "file_times", "frame_by_frame", "transcribe_cpp")
 _MACHINE = "{processor}, {threads} threads, {kernels} kernels: {bandwidth_gb_s} GB/s, {int8_gop_s} GOP/s in int8\n"
 
 

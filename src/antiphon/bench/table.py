@@ -68,7 +68,7 @@ def rows(speech: Sequence[Path]) -> list[Row]:
         heard._replace(title=f"{heard.title}, in noise", function="round_trip.in_noise"),
         *(heard._replace(title=f"{heard.title}, {folder.resolve().name}", speech=folder) for folder in others),
         Row("Moshi 7B, int4", "frames.run", "moshiko", 8, "int4", synthetic=True),
-        Row("Voxtral, int4", "voxtral.run", "voxtral", 8, "int4", synthetic=True),
+        Row("Voxtral, int4", "voxtral.run", "voxtral", 8, "int4", synthetic=True, speech=first),
         Row("VoxCPM2", "voxcpm.run", "voxcpm2", 4, synthetic=True),
         Row("Engine", "engine.run", "", 64),
         Row("Start-up, Whisper small", "start_up.run", "whisper-small"),

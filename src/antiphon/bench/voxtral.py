@@ -1,5 +1,6 @@
 """Voxtral. A step is all the work for one 80 ms position of every stream."""
 
+import gc
 import itertools
 import logging
 import math
@@ -12,8 +13,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from antiphon.bench import capacity, lockstep
+from antiphon.bench import capacity, lockstep, voxtral_speech
 from antiphon.bench.harness import Figures, Plan, in_ms
+from antiphon.bench.peers import transcribe_cpp
 from antiphon.core.errors import InputError
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.models.voxtral.config import MAX_ROWS, POSITION_SAMPLES, VoxtralConfig
@@ -21,6 +23,7 @@ from antiphon.models.voxtral.model import Voxtral
 from antiphon.models.voxtral.stream import VoxtralStream
 from antiphon.streaming import profiling
 from antiphon.verify import voxtral_reference as reference
+from antiphon.verify.corpus import load_clips
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +36,26 @@ _NOISE = profiling.noise(MAX_ROWS * POSITION_SAMPLES).reshape(MAX_ROWS, -1)
 def run(plan: Plan) -> Figures:
     if plan.peer and VoxtralConfig.read(plan.model.path).layout != "transformers":
         raise InputError("the peer reads only the transformers layout, model.safetensors; leave out --peer")
+    script = voxtral_speech.script_of(load_clips(plan.speech))
+    figures = _beside_transformers(plan, script)
+    if plan.peer and plan.settings.device == "cpu" and transcribe_cpp.is_installed():
+        gc.collect()
+        log.info("the file in transcribe.cpp")
+        speed = script.duration_s / transcribe_cpp.file_s(
+            VoxtralConfig.read(plan.model.path), script.samples, plan.threads
+        )
+        figures["transcribe_cpp_file_times_real_time"] = round(speed, 2)
+        figures["transcribe_cpp_speedup"] = round(float(figures["file_times_real_time"]) / speed, 2)
+    return figures
+
+
+def _beside_transformers(plan: Plan, script: voxtral_speech.Script) -> Figures:
     race = lockstep.Race(plan, {"alone": partial(_transformers, plan)})
-    figures = _ours(plan, race)
+    figures = _ours(plan, race, script)
     return figures | (lockstep.beside(figures, "transformers bfloat16", race.peers_ms()["alone"]) if plan.peer else {})
 
 
-def _ours(plan: Plan, race: lockstep.Race) -> Figures:
+def _ours(plan: Plan, race: lockstep.Race, script: voxtral_speech.Script) -> Figures:
     model, figures = lockstep.load(plan)
     assert isinstance(model, Voxtral)
     first, stages_s = model.open(0, TranscribeOptions()), Counter[str]()
@@ -51,7 +68,8 @@ def _ours(plan: Plan, race: lockstep.Race) -> Figures:
     full = _with_full_windows(model, early)
     for prefix, count in (("one_stream_", 1), ("", plan.streams)):
         figures[f"full_windows_{prefix}step_ms_p50"] = in_ms(_steps_s(model, full, count))
-    return figures | (capacity.by_steps(partial(_steps_s, model, full), model.info) if plan.capacity else {})
+    figures |= capacity.by_steps(partial(_steps_s, model, full), model.info) if plan.capacity else {}
+    return figures | voxtral_speech.run(model, script)
 
 
 def _fill(model: Voxtral, stream: VoxtralStream, positions: int) -> None:
@@ -66,8 +84,7 @@ def _with_full_windows(model: Voxtral, early: Any) -> Any:
     """The encoder's window is full already."""
     stream, window = model.open(0, TranscribeOptions()), model.shared.net.config.decoder.window
     stream.restore((*early[:2], lockstep.repeated(early[2], window)))
-    run, pairs = stream.run, max(0, window - stream.run.decoded) // 2  # two positions are five frames of the buffer
-    run.start, run.encoded, run.decoded = run.start - 5 * pairs, run.encoded + 2 * pairs, run.decoded + 2 * pairs
+    voxtral_speech.move_on(stream.run, max(0, window - stream.run.decoded))
     return stream.snapshot()
 
 

@@ -14,10 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from antiphon.bench.harness import Figures, percentile
+from antiphon.core.errors import InputError
 from antiphon.core.events import Event, Samples
 from antiphon.core.inputs import End, TranscribeOptions
 from antiphon.models.voxtral.config import BLANK, POSITION_S, POSITION_SAMPLES, WORD
 from antiphon.models.voxtral.model import Voxtral
+from antiphon.models.voxtral.run import Run
 from antiphon.models.voxtral.stream import Shared, VoxtralStream
 from antiphon.streaming import profiling
 from antiphon.verify.corpus import SAMPLE_RATE, Clip
@@ -61,28 +63,37 @@ def _spread(clip: Clip) -> list[tuple[str, float]]:
     return [(word, clip.duration_s * end / ends[-1]) for word, end in zip(words, ends.tolist(), strict=True)]
 
 
+def move_on(run: Run, positions: int) -> None:
+    """As if it had begun that much earlier."""
+    pairs = positions // 2  # two positions are five frames of the buffer
+    run.start, run.encoded, run.decoded = run.start - 5 * pairs, run.encoded + 2 * pairs, run.decoded + 2 * pairs
+
+
 class Replayed(VoxtralStream):
+    """A live one is taken to be late in a call, when its windows are full."""
+
     def __init__(self, shared: Shared, slot: int, live: bool, script: Script) -> None:
         super().__init__(shared, slot, TranscribeOptions(live=live))
-        self._tokens = script.tokens
+        self._tokens, self._is_live = script.tokens, live
         self.chosen: list[tuple[float, float]] = []  # how much audio each choice needed, and when it was made
 
     def record_token(self, token: int, probability: float) -> list[Event]:
         run = self.run
         number = run.said_to_sample // POSITION_SAMPLES  # the first choice comes with the prompt
+        if run.decoded == run.prompt_length and self._is_live:
+            move_on(run, self._shared.net.config.decoder.window)
         if run.decoded >= run.prompt_length:
-            self.chosen.append(((number + 1 + run.delay + 1) * POSITION_S, time.perf_counter()))
+            self.chosen.append(((number + 1 + run.delay) * POSITION_S, time.perf_counter()))
         return super().record_token(self._tokens[number] if 0 <= number < len(self._tokens) else BLANK, probability)
 
 
 def run(model: Voxtral, script: Script) -> Figures:
     ways = dict(zip(_WAYS, (model.shared, replace(model.shared, cheap_rows=1)), strict=True))
     figures: Figures = {"replayed_blank_share": round(script.tokens.count(BLANK) / len(script.tokens), 2)}
-    figures |= _files(model, ways, script)
     for way, shared in ways.items():
         log.info("a live stream of %.0f s", script.duration_s)
         figures |= {way + name: value for name, value in _live(model, shared, script).items()}
-    return figures
+    return figures | _files(model, ways, script)
 
 
 def _files(model: Voxtral, ways: dict[str, Shared], script: Script) -> Figures:
@@ -105,25 +116,26 @@ def _files(model: Voxtral, ways: dict[str, Shared], script: Script) -> Figures:
 
 
 def _live(model: Voxtral, shared: Shared, script: Script) -> Figures:
-    """Packets come at the pace of speech. A token's lag runs from the last audio that it needs, so it omits the delay.
-
-    The speed is that of the second half, by when a stream that keeps up has found its lag.
-    """
-    stream, sent = Replayed(shared, 0, True, script), 0
+    """Packets come at the pace of speech. A token's lag runs from the last audio that it needs, so omits the delay."""
+    for cache in (shared.encoder_cache, shared.decoder_cache):
+        cache.clear(0)
+    stream, sent, stages_s = Replayed(shared, 0, True, script), 0, Counter[str]()
     started = time.perf_counter()
     while True:
         due = int((time.perf_counter() - started) * SAMPLE_RATE) // _PACKET_SAMPLES * _PACKET_SAMPLES
         if (packets := script.samples[sent:due]).size:
             stream.push(packets, 0)
             sent += packets.size
-        if profiling.step(model, [stream]) is None:
+        if profiling.step(model, [stream], stages_s) is None:
             if sent == script.samples.size:
                 break
             time.sleep(0.001)
+    if not stream.chosen:
+        raise InputError(f"the recordings last {script.duration_s:.1f} s, which is too short; give some seconds")
     heard_s, made_s = np.array(stream.chosen).T
-    lags_s, half = made_s - started - heard_s, len(heard_s) // 2
+    lags_s = made_s - started - heard_s
     return {
-        "live_times_real_time": round(float(np.polyfit(made_s[half:], heard_s[half:], 1)[0]), 2),
+        "live_times_real_time": round(float(heard_s[-1] / (made_s[-1] - started)), 2),
         **{f"live_lag_s_p{share}": percentile(lags_s, share) for share in (50, 95)},
-        "live_last_lag_s": round(float(lags_s[-1]), 3),
+        "live_busy_share": round(float(stages_s.total() / (made_s[-1] - started)), 2),
     }

@@ -129,11 +129,43 @@ def test_five_turns_give_five_finals_that_equal_fresh_streams(model, say):
 @pytest.mark.parametrize("delay_ms", [80, 480, 2400])
 def test_word_times_are_corrected_for_padding_and_delay(model, say, delay_ms):
     """The model writes a word when it has ended, `delay_ms` late, and the reference's first token is that of 80 ms."""
-    items = [silence(3), Flush(), silence(2), say("Hello.")[:8000], silence(1)]
-    first_turn = 38 + 10
+    items = [silence(1), Flush(), silence(2), say("Hello.")[:8000], silence(1)]
+    first_turn = 13 + 10
     events = forced(model, items, {first_turn + 29: WORD, first_turn + 30: FIRST_WORD}, delay_ms=delay_ms)
     (word,) = only(Transcript, events)[1].words
-    assert (word.start_s, word.end_s) == (pytest.approx(5.0, abs=0.15), pytest.approx(5.4, abs=0.04))
+    assert (word.start_s, word.end_s) == (pytest.approx(3.0, abs=0.15), pytest.approx(3.4, abs=0.04))
+
+
+def test_a_long_silence_costs_what_a_short_one_does_and_the_words_after_it_keep_their_times(model, say):
+    def heard(pause_s, packet):
+        speech = say(FRANCE)[: 30 * 512]
+        items = [speech, *pieces(silence(pause_s), packet), speech, End()]
+        return trace(model, TranscribeOptions(), items)
+
+    (short, early), (long, late), (live, _) = heard(4.096, 10**6), heard(36.096, 10**6), heard(36.096, 700)
+    assert len(short) < (2 * 0.96 + 3.2) / 0.08 + 10
+    assert torch.allclose(short, long, atol=1e-3) and torch.allclose(long, live, atol=1e-3)
+    first, second = (only(Transcript, events)[0].words for events in (early, late))
+    assert (second[0], second[-1].end_s) == (first[0], pytest.approx(first[-1].end_s + 32))
+
+
+def test_a_resting_stream_keeps_no_audio_and_still_ends_its_turn(model, say):
+    driver = Driver(model)
+    stream = driver.open(TranscribeOptions(turn_silence_ms=8000, patience=1))
+    driver.play(stream, np.concatenate([say(FRANCE), silence(4)]))
+    driver.steps.clear()
+    driver.play(stream, silence(3))
+    assert {step.kind for step in driver.steps} == {"listen"}
+    buffer = driver.scheduler._streams[stream].stream._listener.buffer
+    assert buffer.end - buffer.first < 40
+    driver.play(stream, silence(2))
+    assert [bool(transcript.text) for transcript in only(Transcript, driver.events(stream))] == [True]
+
+
+@pytest.mark.parametrize(("level", "threshold"), [(0.05, 0.5), (0, 0)], ids=["a sound", "no detector"])
+def test_only_quiet_audio_without_speech_is_left_out(model, level, threshold):
+    hum = (level * np.sin(np.arange(5 * 16_000) / 10)).astype(np.float32)
+    assert len(trace(model, TranscribeOptions(vad_threshold=threshold), [hum, End()])[0]) == 63 + 10
 
 
 def test_silence_ends_turns_without_waiting_for_more_audio(model, say):

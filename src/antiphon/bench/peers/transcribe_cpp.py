@@ -25,7 +25,7 @@ from antiphon.nn.mel import FFT_SAMPLES, HOP_SAMPLES
 from antiphon.verify.corpus import SAMPLE_RATE
 
 _PROGRAM = "transcribe-cli"
-_FORMAT = "Q4_K"
+_BLOCK_VALUES, _BLOCK_BYTES = 32, 18  # of Q4_0, which it runs a little faster than the Q4_K that it publishes
 _END_OF_TEXT, _DELAY, _MOST_POSITIONS = 2, 6, 131_072
 _RENAMED = {
     r"^(enc|dec)oder": r"\1",
@@ -66,7 +66,7 @@ def file_s(config: VoxtralConfig, samples: Samples, threads: int) -> float:
 def _write(config: VoxtralConfig, path: Path) -> None:
     import gguf
 
-    writer = gguf.GGUFWriter(path, "voxtral_realtime", use_temp_file=True)
+    writer = gguf.GGUFWriter(path, "voxtral_realtime")
     writer.add_tokenizer_model("gpt2")
     writer.add_token_list(["a"] * config.vocabulary)
     writer.add_bos_token_id(START)
@@ -81,22 +81,20 @@ def _write(config: VoxtralConfig, path: Path) -> None:
             name = re.sub(ours, theirs, name)
         if len(shape) == 1:
             writer.add_tensor(name, np.full(shape, 0 if "bias" in name or "output_norm" in name else 1, np.float32))
-        elif len(shape) == 3:
+        elif shape[-1] % _BLOCK_VALUES:
             writer.add_tensor(name, np.random.default_rng(0).normal(0, 0.02, shape).astype(np.float16))
         else:
-            kind = gguf.GGMLQuantizationType[_FORMAT if shape[1] % 256 == 0 else "Q4_0"]
-            writer.add_tensor(name, _random_blocks(shape, *gguf.GGML_QUANT_SIZES[kind]), raw_dtype=kind)
+            writer.add_tensor(name, _random_blocks(shape), raw_dtype=gguf.GGMLQuantizationType.Q4_0)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def _random_blocks(shape: tuple[int, ...], block_values: int, block_bytes: int) -> NDArray[np.uint8]:
-    """Any bytes are weights, once the float16 scales that start a block are finite and not subnormal."""
-    count = math.prod(shape) // block_values
-    blocks = np.random.default_rng(0).integers(0, 256, (count, block_bytes), np.uint8)
-    blocks[:, :4] = np.array([1e-4, 7.5e-4], np.float16).view(np.uint8)
+def _random_blocks(shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """Any bytes are weights, once the float16 scale that starts a block is finite and not subnormal."""
+    blocks = np.random.default_rng(0).integers(0, 256, (math.prod(shape) // _BLOCK_VALUES, _BLOCK_BYTES), np.uint8)
+    blocks[:, :2] = np.array([0.004], np.float16).view(np.uint8)
     return blocks.reshape(shape[0], -1)
 
 
