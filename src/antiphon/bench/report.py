@@ -61,8 +61,10 @@ _COLUMNS = {
         "llama.cpp {llama_cpp_perplexity:.2f}",
     ),
 }
-_OF_ONE_STREAM = ("peer", "bandwidth_gb_s", "llama_cpp", "rustymimi", "load_s", "second_load_s", "perplexity", "f32_")
-_OF_ONE_STREAM += ("live_times", "live_lag", "file_times", "frame_by_frame", "transcribe_cpp")
+_OF_ONE_STREAM = (
+    *("peer", "bandwidth_gb_s", "llama_cpp", "rustymimi", "load_s", "second_load_s", "perplexity", "f32_"),
+    *("live_times", "live_lag", "file_times", "frame_by_frame", "transcribe_cpp"),
+)
 _MACHINE = "{processor}, {threads} threads, {kernels} kernels: {bandwidth_gb_s} GB/s, {int8_gop_s} GOP/s in int8\n"
 
 

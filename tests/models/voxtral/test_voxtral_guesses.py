@@ -12,7 +12,7 @@ from antiphon import registry
 from antiphon.core.inputs import End, TranscribeOptions
 from antiphon.core.settings import ModelSettings
 from antiphon.kernels import backend
-from antiphon.models.voxtral.config import BLANK, WORD
+from antiphon.models.voxtral.config import BLANK, MAX_ROWS, WORD
 from antiphon.models.voxtral.stream import VoxtralStream
 from antiphon.streaming import profiling
 
@@ -76,7 +76,9 @@ def test_the_choices_are_the_greedy_ones_long_after_the_ring_has_wrapped(folder,
     assert 0.3 < tokens.count(BLANK) / len(tokens) < 0.8 and WORD in tokens and len(set(tokens)) > 10
     assert {rows for rows, _ in greedy.passes} == {1}
     assert len(guessing.passes) < 0.8 * len(greedy.passes)
-    assert max(rows - right for rows, right in guessing.passes[20:]) > 8  # so much was written and taken back
+    reckless = run(model, Noted(model, 0, items, cheap_rows=MAX_ROWS))
+    assert_same(reckless.choices, greedy.choices)
+    assert (MAX_ROWS, 1) in reckless.passes[-20:]  # the most that can be written and taken back
 
 
 def test_streams_that_share_a_pass_keep_their_own_choices(folder, say):

@@ -25,6 +25,8 @@ _LEAD_IN = frames_in(0.5)  # heard before the sound that ends a rest
 class Listener:
     """Plain data and no clock, so a copy of it is a snapshot."""
 
+    run: Run
+
     def __init__(self, options: TranscribeOptions, default_delay: int) -> None:
         self._endpointer, self._default_delay = Endpointer(options), default_delay
         self.leveller, self.buffer = Leveller(), VadBuffer()

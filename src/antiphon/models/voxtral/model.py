@@ -40,7 +40,7 @@ from antiphon.streaming.asr.vad_batch import BatchDetector, Verdicts
 # The half position covers the look-ahead and the detector's frames, so that each later one is computed as it comes.
 _PROMPT_SAMPLES = 5 * POSITION_SAMPLES // 2
 _CHEAP_ROWS = 4  # on a CPU, where the first few rows wait for the weights to be read
-_WAITING_POSITIONS = max(OPENING, MAX_ROWS + _CHEAP_ROWS)  # a stream with more than the cheap rows encodes no more
+_WAITING_POSITIONS = max(OPENING, 2 * MAX_ROWS - 1)  # a stream encodes more only while it cannot fill a decoder pass
 _PASSES = {1: 0.22, _CHEAP_ROWS: 0.34}  # of the decoder by their rows, for each position of read English that waits
 
 

@@ -57,7 +57,7 @@ class VoxtralStream:
         self._inbox.put(item, now)
 
     def next(self, now: float) -> Work | None:
-        """A stream that is behind gathers positions while it decodes, so its passes of both kinds grow by themselves."""
+        """A stream that is behind gathers positions while it decodes, so all its passes grow by themselves."""
         inbox, run, live = self._inbox, self._listener.run, self._listener.options.live
         gathered = 1 if self._listener.is_draining else self._shared.encoder_positions if live else MAX_ROWS
         waiting, can_encode = run.is_open and run.encoded - run.decoded, len(run.heard) >= gathered
