@@ -8,7 +8,7 @@ import torch
 from support.sound import silence, wav
 
 from antiphon import InputError, registry
-from antiphon.bench import capacity, lockstep, machine, report, speech, table, turns
+from antiphon.bench import capacity, lockstep, machine, peers, report, speech, table, turns
 from antiphon.bench.harness import Harness, Plan
 from antiphon.bench.run import run_benchmark
 from antiphon.core.settings import ModelSettings
@@ -50,7 +50,7 @@ def test_a_voices_benchmark_runs_as_many_callers_as_are_admitted(monkeypatch):
 def test_the_table_goes_on_past_a_row_that_fails_and_writes_its_files(moshi, tmp_path, monkeypatch):
     rows = [
         table.Row("Gone | lost", "frames.run", str(tmp_path / "gone")),
-        table.Row("Tiny", "frames.run", str(moshi), 2),
+        table.Row("Tiny", "frames.run", str(moshi), 2, in_avx2=True),
     ]
     monkeypatch.setattr(table, "rows", lambda speech: rows)
     results = table.run(2, [], tmp_path)
@@ -61,6 +61,9 @@ def test_the_table_goes_on_past_a_row_that_fails_and_writes_its_files(moshi, tmp
     assert alone.startswith("| Tiny, one stream |") and together.startswith("| Tiny, 2 streams |")
     assert f"{results['rows'][1]['one_stream_speedup']:.2f}× moshi" in alone
     assert f"{results['rows'][1]['speedup']:.2f}× moshi" in together
+    if peers.can_cap():
+        assert results["rows"][1]["avx2_kernels"] == "avx2" != results["rows"][1]["kernels"]
+        assert f"{results['rows'][1]['avx2_speedup']:.2f}× moshi" in alone.split("|")[-2]
 
 
 def test_the_meter_counts_a_products_bytes_and_operations():

@@ -14,6 +14,7 @@ import torch
 
 from antiphon.bench import capacity, lockstep
 from antiphon.bench.harness import Figures, Plan, in_ms, timed
+from antiphon.bench.peers import is_capped
 from antiphon.core.errors import InputError
 from antiphon.core.events import Codes, Samples
 from antiphon.core.inputs import CodecOptions, DuplexOptions
@@ -40,6 +41,7 @@ def run(plan: Plan) -> Figures:
         if (
             find_spec("rustymimi")
             and plan.settings.device == "cpu"
+            and not is_capped()  # it has no such setting
             and find_weights(plan.model.path)[1] == MimiConfig()
         ):
             peers["rustymimi"] = partial(_rustymimi, plan)

@@ -8,15 +8,20 @@ from typing import Any
 from antiphon.bench.harness import Figures
 
 _CURVE = re.compile(r"step_ms_p50_of_(\d+)")
+_ONE_STREAM = re.compile(r"^(?!avx2_).*one_stream_(?!load$)")
 # A cell holds every phrase for which its line has the figures.
 _COLUMNS = {
     "Result": (
         "{error}",
+        "{capacity} admitted",
+        "{capacity_by_trial} held in a trial",
         "{times_real_time:.3g}× real time",
         "{tokens_per_s:.0f} tokens/s",
         "{times_one_stream:.2f}× one stream",
         "word lag {word_lag_s_p50:.2f} s, 95th percentile {word_lag_s_p95:.2f} s",
         "first audio after {first_audio_ms_p50:.0f} ms",
+        "95th percentile {first_audio_ms_p95:.0f} ms; {gaps_percent:g}% of {replies} replies with a gap",
+        "all at once, {at_once_first_audio_ms_p95:.0f} ms and {at_once_gaps_percent:g}%",
         "slowest caller's {slowest_caller_first_audio_ms_p50:.0f} ms",
         "{full_windows_step_ms_p50:.0f} ms with full windows",
         "replaying speech, live at {live_times_real_time:.2f}× with a lag of {live_lag_s_p50:.2f} s",
@@ -61,18 +66,21 @@ _COLUMNS = {
         "llama.cpp {llama_cpp_perplexity:.2f}",
     ),
 }
+_IN_AVX2 = (*_COLUMNS["Result"], *_COLUMNS["Beside its peers"], *_COLUMNS["Quality"])
 _OF_ONE_STREAM = (
     *("peer", "bandwidth_gb_s", "llama_cpp", "rustymimi", "load_s", "second_load_s", "perplexity", "f32_"),
-    *("live_times", "live_lag", "file_times", "frame_by_frame", "transcribe_cpp"),
+    *("avx2_", "live_times", "live_lag", "file_times", "frame_by_frame", "transcribe_cpp"),
 )
 _MACHINE = "{processor}, {threads} threads, {kernels} kernels: {bandwidth_gb_s} GB/s, {int8_gop_s} GOP/s in int8\n"
 
 
 def markdown(results: dict[str, Any]) -> str:
-    cells = [["Work", *_COLUMNS], ["---"] * (1 + len(_COLUMNS))]
+    cells = [["Work", *_COLUMNS, "With only AVX2"], ["---"] * (2 + len(_COLUMNS))]
     for line in (line for row in results["rows"] for line in _lines(row)):
         line |= {"peak_gb": float(line["peak_rss_bytes"]) / 1e9} if "peak_rss_bytes" in line else {}
         cells.append([str(line["title"]), *(_cell(phrases, line) for phrases in _COLUMNS.values())])
+        capped = {name.removeprefix("avx2_"): value for name, value in line.items() if name.startswith("avx2_")}
+        cells[-1].append(_cell(_IN_AVX2, capped))
     lines = (" | ".join(" ".join(cell.replace("|", r"\|").split()) for cell in own) for own in cells)
     return "\n".join([_MACHINE.format_map(results["machine"]), *(f"| {line} |" for line in lines)])
 
@@ -81,7 +89,7 @@ def _lines(row: Figures) -> list[Figures]:
     """A row that was measured with one stream and with many has a line for each."""
     if int(row.get("streams", 1)) == 1:
         return [dict(row)]
-    alone = {name.replace("one_stream_", ""): value for name, value in row.items() if "one_stream_" in name}
+    alone = {name.replace("one_stream_", ""): value for name, value in row.items() if _ONE_STREAM.search(name)}
     many = row | {"title": f"{row['title']}, {row['streams']} streams"}
     if not alone:
         return [many]

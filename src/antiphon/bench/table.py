@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from antiphon.bench import machine, report
+from antiphon.bench import machine, peers, report
 from antiphon.bench.harness import Figures, Plan
 from antiphon.bench.run import needing_extra
 from antiphon.bench.synthetic import located
@@ -33,18 +33,32 @@ class Row(NamedTuple):
     weights: Precision | None = None
     synthetic: bool = False
     speech: Path | None = None
+    capacity: bool = False
+    in_avx2: bool = False  # it is measured again, with Antiphon and its peers kept to AVX2
 
 
 def rows(speech: Sequence[Path]) -> list[Row]:
+    """Those with a target for each kind of processor come first."""
     first, *others = speech or [None]  # type: ignore[list-item]
     base = Row("Whisper base, clip by clip", "transcription.clip_by_clip", "whisper-base", speech=first)
     heard = Row("Mimi, round trip", "round_trip.run", "mimi", speech=first)
     calls = [folder for folder in speech if (folder / "calls/segments.tsv").is_file()]
-    return [
+    targets = [
         base,
-        base._replace(title="Whisper small, clip by clip", model="whisper-small"),
-        base._replace(title="Whisper base, in noise", function="transcription.in_noise"),
+        base._replace(title="Whisper base, one long file", function="transcription.long_file"),
+        base._replace(title="Whisper base, live", function="transcription.calls", capacity=True),
+        Row("Conversations", "cascade.run", "whisper-base", speech=next(iter(calls), None), capacity=True),
+        Row("Mimi", "frames.run", "mimi", 8),
+        Row("VoxCPM2", "voxcpm.run", "voxcpm2", 4, synthetic=True),
+        Row("Voxtral, int4", "voxtral.run", "voxtral", 8, "int4", synthetic=True, speech=first),
+    ]
+    return [
+        *(row._replace(in_avx2=True) for row in targets),
+        Row("Engine", "engine.run", "", 64),
+        Row("Start-up, Whisper small", "start_up.run", "whisper-small"),
+        Row("SmolLM2", "chat.run", "smollm2", 8),
         *(base._replace(title=f"Whisper base, {folder.resolve().name}", speech=folder) for folder in others),
+        base._replace(title="Whisper base, in noise", function="transcription.in_noise"),
         base._replace(title="Whisper base, degraded", function="transcription.degraded"),
         base._replace(title="Whisper base, degraded, with keywords", function="transcription.with_keywords"),
         *(
@@ -55,23 +69,16 @@ def rows(speech: Sequence[Path]) -> list[Row]:
             )
             for folder in calls
         ),
-        base._replace(title="Whisper base, one long file", function="transcription.long_file"),
-        base._replace(title="Whisper base, live", function="transcription.calls", streams=4),
-        Row("SmolLM2", "chat.run", "smollm2", 8),
+        heard,
+        Row("Moshi 7B, int4", "frames.run", "moshiko", 8, "int4", synthetic=True),
+        base._replace(title="Whisper small, clip by clip", model="whisper-small"),
         Row("Cascade", "cascade.run", "whisper-base", 3),
         *(
             base._replace(title=f"Turns, {folder.resolve().name}", function="turns.run", speech=folder)
             for folder in calls
         ),
-        Row("Mimi", "frames.run", "mimi", 8),
-        heard,
         heard._replace(title=f"{heard.title}, in noise", function="round_trip.in_noise"),
         *(heard._replace(title=f"{heard.title}, {folder.resolve().name}", speech=folder) for folder in others),
-        Row("Moshi 7B, int4", "frames.run", "moshiko", 8, "int4", synthetic=True),
-        Row("Voxtral, int4", "voxtral.run", "voxtral", 8, "int4", synthetic=True, speech=first),
-        Row("VoxCPM2", "voxcpm.run", "voxcpm2", 4, synthetic=True),
-        Row("Engine", "engine.run", "", 64),
-        Row("Start-up, Whisper small", "start_up.run", "whisper-small"),
     ]
 
 
@@ -82,12 +89,7 @@ def run(threads: int | None, speech: Sequence[Path], folder: Path) -> dict[str, 
     results: dict[str, Any] = {"version": VERSION, "machine": limits, "rows": []}
     for row in rows(speech):
         log.info("%s", row.title)
-        try:
-            figures = _apart(_measure, row, threads)
-        except AntiphonError as error:
-            figures = {"error": str(error)}
-        except BrokenProcessPool:
-            figures = {"error": "its process died; it may lack memory, or a peer may have crashed"}
+        figures = _tried(_measure_row, row, threads)
         for prefix in ("", "one_stream_"):
             figures |= machine.share_of_limit(limits, figures, prefix)
         results["rows"].append({"title": row.title, **figures})
@@ -116,14 +118,35 @@ def _apart(function: Callable[..., Figures], *arguments: Any) -> Figures:
         return pool.submit(function, *arguments).result()
 
 
-def _measure(row: Row, threads: int | None) -> Figures:
-    options, (module, name) = ModelSettings("cpu", threads=threads), row.function.split(".")
+def _tried(function: Callable[..., Figures], *arguments: Any) -> Figures:
+    try:
+        return _apart(function, *arguments)
+    except AntiphonError as error:
+        return {"error": str(error)}
+    except BrokenProcessPool:
+        return {"error": "its process died; it may lack memory, or a peer may have crashed"}
+
+
+def _measure_row(row: Row, threads: int | None) -> Figures:
+    """Both columns share the checkpoint. Libraries choose their instructions as they load, so each has a process."""
+    settings = ModelSettings("cpu", threads=threads, weights=row.weights)
+    if not row.model:
+        return _measure(row, settings, row.streams)
+    with located(row.model, row.synthetic, settings) as model:
+        plan = Plan(model, settings, row.streams, peer=True, speech=row.speech, capacity=row.capacity)
+        if not (row.in_avx2 and peers.can_cap()):
+            return _measure(row, plan)
+        figures = _tried(_measure, row, plan)
+        with peers.capped_to_avx2():
+            capped = _tried(_measure, row, replace(plan, streams=1))
+    return figures | {f"avx2_{name}": value for name, value in capped.items() if not name.endswith("load_s")}
+
+
+def _measure(row: Row, *arguments: Any) -> Figures:
+    module, name = row.function.split(".")
     with needing_extra():
-        function: Callable[..., Figures] = getattr(importlib.import_module(f"antiphon.bench.{module}"), name)
-        if not row.model:
-            return function(options, row.streams)
-        with located(row.model, row.synthetic, options := replace(options, weights=row.weights)) as model:
-            return function(Plan(model, options, row.streams, peer=True, speech=row.speech))
+        figures: Figures = getattr(importlib.import_module(f"antiphon.bench.{module}"), name)(*arguments)
+    return figures
 
 
 def _processor() -> str:

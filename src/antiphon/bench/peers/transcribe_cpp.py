@@ -17,6 +17,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
+from antiphon.bench.peers import program
 from antiphon.core.errors import ModelError
 from antiphon.core.events import Samples
 from antiphon.models.voxtral.config import ENCODER_FRAMES, POSITION_SAMPLES, START, Half, VoxtralConfig
@@ -24,7 +25,7 @@ from antiphon.models.voxtral.layout import tensor_shapes
 from antiphon.nn.mel import FFT_SAMPLES, HOP_SAMPLES
 from antiphon.verify.corpus import SAMPLE_RATE
 
-_PROGRAM = "transcribe-cli"
+_PROGRAM = program("transcribe-cli")
 _BLOCK_VALUES, _BLOCK_BYTES = 32, 18  # of Q4_0, which it runs a little faster than the Q4_K that it publishes
 _END_OF_TEXT, _DELAY, _MOST_POSITIONS = 2, 6, 131_072
 _RENAMED = {

@@ -18,6 +18,7 @@ import numpy as np
 import soundfile
 from safetensors.torch import load_file
 
+from antiphon.bench.peers import program
 from antiphon.core.errors import ModelError
 from antiphon.loading.checkpoint import read_json
 from antiphon.models.whisper.decoding import window_positions
@@ -25,7 +26,7 @@ from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.nn.mel import mel_filters
 from antiphon.verify.corpus import SAMPLE_RATE, Clip
 
-_PROGRAM = "whisper-server"
+_PROGRAM = program("whisper-server")
 _MAGIC, _ALL_Q8_0 = 0x67676D6C, 2007  # version 2 of the quantised formats, and file type 7
 _SIZES = (
     "vocab_size max_source_positions d_model encoder_attention_heads encoder_layers "
