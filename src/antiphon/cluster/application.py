@@ -55,7 +55,8 @@ def from_config(args: Mapping[str, Any]) -> Any:
     return bind(settings)
 
 
-def bind(settings: ClusterSettings) -> Any:
+def bind(settings: ClusterSettings, log_level: str | None = None) -> Any:
+    """Without a `log_level`, each replica takes its node's."""
     has_gpus = ray.is_initialized() and "GPU" in ray.cluster_resources()
     on_gpus = settings.device == "cuda" or (settings.device == "auto" and has_gpus)
     settings = replace(settings, device="cuda" if on_gpus else "cpu", threads=settings.threads or _THREADS)
@@ -83,7 +84,7 @@ def bind(settings: ClusterSettings) -> Any:
         max_constructor_retry_count=3,
         logging_config=_QUIET,
     )
-    return replica.bind(settings, head_store.bind(settings.voices_dir))
+    return replica.bind(settings, head_store.bind(settings.voices_dir), log_level)
 
 
 def _how_many(settings: ClusterSettings) -> dict[str, Any]:

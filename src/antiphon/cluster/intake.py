@@ -1,4 +1,7 @@
-"""Ray reads a socket as fast as its client sends, with no way to hold it back. So a replica bounds the backlog."""
+"""A replica reads a socket as fast as its client sends, and bounds the backlog.
+
+Ray cannot hold a sender back. The relay could, but the proxy would then close the socket for want of a pong.
+"""
 
 import asyncio
 
@@ -25,6 +28,7 @@ class Intake:
             await app(self._scope, self._take, self._pass_on)
         finally:
             reading.cancel()
+            await asyncio.wait([reading])  # so that the relay is free for its next reader
 
     async def _take(self) -> Message:
         message = await self._queue.get()

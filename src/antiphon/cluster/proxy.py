@@ -1,4 +1,4 @@
-"""Runs in Ray's proxies, and says in our protocols what Ray would leave unsaid: there is no replica, or it has died."""
+"""Runs in Ray's proxies. It relays sockets' frames, and says in our protocols that there is no replica, or it died."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from antiphon.cluster import relay
 from antiphon.core.errors import AntiphonError, BusyError, InputError, ModelError
 from antiphon.server.calls.directory import replica_of
 from antiphon.server.errors import error_response
@@ -46,8 +47,10 @@ def holder_for(connection: HTTPConnection, route: Route | None) -> str:
 
 
 class ProxyErrors:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, relay_host: str | None = None) -> None:
+        """Replicas call back at `relay_host`. Without it, Ray carries the frames."""
+        self._app, self._relay_host = app, relay_host
+        self._listener: relay.Listener | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if (route := route_of(connection := HTTPConnection(scope))) is None:
@@ -56,29 +59,66 @@ class ProxyErrors:
         if not known.running and not (known.leaving and holder_for(connection, route)):
             return await request.fail(BusyError(_NO_REPLICA))
         with contextlib.suppress(TimeoutError):
-            async with request.patience:
+            async with request.patience, contextlib.AsyncExitStack() as stack:
+                if self._relay_host and scope["type"] == "websocket":
+                    self._listener = self._listener or relay.Listener(self._relay_host)
+                    request.offered = await stack.enter_async_context(self._listener.offer(scope))
+                    stack.callback(request.stop_relaying)
                 await self._app(scope, request.receive, request.send)
         await request.fail(BusyError(_NO_REPLICA) if request.patience.expired() else ModelError(_DIED))
 
 
 class _Request:
+    offered: asyncio.Future[relay.Relay]
+
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._scope, self._receive, self._send = scope, receive, send
         self._is_socket = scope["type"] == "websocket"
         self._is_accepted = self._is_over = False
         self._goodbye = Goodbye(scope, send)
+        self._relay: relay.Relay | None = None
+        self._relaying: asyncio.Task[None] | None = None
         self.patience = asyncio.timeout(_HANDSHAKE_S if self._is_socket else None)
 
     async def receive(self) -> Message:
-        message = await self._receive()
-        self._is_over |= message["type"].endswith(".disconnect")
-        self._goodbye.note(message)
-        return message
+        """The next that is for Ray."""
+        while True:
+            message = await self._receive()
+            self._is_over |= message["type"].endswith(".disconnect")
+            self._goodbye.note(message)
+            if self._relay is None:
+                return message
+            if message["type"] != "websocket.receive":
+                self._relay.end()
+                return message
+            with contextlib.suppress(OSError):  # Ray will say what became of the replica
+                await self._relay.send(message)
 
     async def send(self, message: Message) -> None:
         if not self._is_accepted:
             self.patience.reschedule(None)
         self._is_accepted = True
+        if message.pop(relay.KEY, False):
+            self._relay = self.offered.result()
+            if self._is_over:
+                self._relay.end()
+        elif self._relaying:
+            await self._relaying  # the frames that came before the close
+        await self._pass_on(message)
+        if self._relay and not self._relaying:
+            self._relaying = asyncio.ensure_future(self._relay_output(self._relay))
+
+    def stop_relaying(self) -> None:
+        if self._relaying:
+            self._relaying.cancel()
+
+    async def _relay_output(self, source: relay.Relay) -> None:
+        with contextlib.suppress(OSError):
+            while message := await source.receive("websocket.send"):
+                await self._pass_on(message)
+        source.abort()
+
+    async def _pass_on(self, message: Message) -> None:
         self._is_over |= message["type"] not in ("websocket.accept", "websocket.send")
         # The client may have gone, and its call must stay on the replica in case it resumes.
         with contextlib.suppress(OSError, RuntimeError):

@@ -11,6 +11,7 @@ from ray import serve
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from antiphon.cluster import relay
 from antiphon.cluster.head_store import SHARE_EVERY_S, MirroredVoices, SharedMetrics
 from antiphon.cluster.intake import Intake
 from antiphon.cluster.scaling import FULLNESS
@@ -25,13 +26,13 @@ _COPY_S = 60
 
 
 class Replica:
-    async def __init__(self, settings: ServerSettings, head_store: Any) -> None:  # type: ignore[misc]
+    async def __init__(self, settings: ServerSettings, head_store: Any, log_level: str | None) -> None:  # type: ignore[misc]
         """Ray counts it as running once this returns, so an update retires no replica before its successor is warm."""
-        set_up_log()
+        set_up_log(log_level)
         warnings.simplefilter("ignore", AudioWarning)  # the client is told, in a header
         name = serve.get_replica_context().replica_id.unique_id
         self._voices, self._metrics = MirroredVoices(head_store), SharedMetrics(head_store, name)
-        self._service = await asyncio.to_thread(Service, settings, self._voices, self._metrics, name)
+        self._service = await asyncio.to_thread(Service, settings, self._voices, self._metrics, name, relay.CORES)
         self._server = create_app(self._service, settings.access(), name)
         self._requests = 0
         self._supervising = ThreadPoolExecutor(1, "antiphon-supervisor").submit(self._service.supervise)
@@ -75,11 +76,14 @@ class Replica:
         self._requests += 1
         try:
             if scope["type"] == "websocket":
-                await Intake(scope, receive, send, self._service.limits).run(self._server)
+                await relay.run_relayed(self._serve_socket, scope, receive, send, self._service.limits.idle_s)
             else:
                 await self._server(scope, receive, send)
         finally:
             self._requests -= 1
+
+    async def _serve_socket(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await Intake(scope, receive, send, self._service.limits).run(self._server)
 
     async def _share(self) -> None:
         """The voices too, for calls that are under way when one is saved."""

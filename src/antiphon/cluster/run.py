@@ -15,6 +15,7 @@ from antiphon.cluster import application, proxy
 from antiphon.cluster.application import ClusterSettings
 from antiphon.core.cores import usable_cores
 from antiphon.core.errors import InputError, ModelError
+from antiphon.core.logs import LEVEL_VARIABLE
 from antiphon.server.run import Tls, address_of, listen
 
 log = logging.getLogger(__name__)
@@ -111,7 +112,7 @@ def _start_proxies(host: str, port: int, tls: Tls) -> None:
 
 def _deploy(settings: ClusterSettings) -> None:
     try:
-        ray_serve.run(application.bind(settings), name=_NAME)
+        ray_serve.run(application.bind(settings, os.environ.get(LEVEL_VARIABLE)), name=_NAME)
     except Exception as error:
         ours = _OUR_ERROR.findall(str(error))
         raise ModelError(ours[-1] if ours else f"the replicas did not start: {_last_line(error)}") from None

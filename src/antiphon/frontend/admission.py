@@ -41,11 +41,13 @@ class Admission:
         max_streams: int | None = None,
         clock: Callable[[], float] = time.monotonic,
         expects_calls: bool = False,  # so slots are kept for them even where nothing was measured
+        cores: int | None = None,  # for a replica, which has only a part of its machine
+        relay_cores: float = 0,  # that each live call takes to get here, beside its own transport
     ) -> None:
         if max_streams is not None and max_streams < 1:
             raise InputError(f"max_streams must be at least 1, not {max_streams}")
         self.allow_slow, self._max_streams, self._clock = allow_slow, max_streams or math.inf, clock
-        self._expects_calls, self._cores = expects_calls, usable_cores()
+        self._expects_calls, self._cores, self._relay_cores = expects_calls, cores or usable_cores(), relay_cores
         self.free_bytes: float = math.inf  # of the host, with no stream open
         self._tickets: tuple[Ticket, ...] = ()  # the oldest first
         self._touched: Counter[ModelInfo] = Counter()  # a slot that has been used stays resident
@@ -78,7 +80,7 @@ class Admission:
 
     def reserve(self, models: Sequence[ModelInfo], live: bool = True, transport_cores: float = 0) -> Ticket:
         """A slot of each model, or none at all."""
-        ticket = Ticket(tuple(models), live, self._clock(), transport_cores)
+        ticket = Ticket(tuple(models), live, self._clock(), transport_cores + self._relay_cores)
         if reason := self._shortage([*self._tickets, ticket]) or self._reason_to_wait(ticket):
             raise BusyError(reason)
         self._tickets += (ticket,)
@@ -109,7 +111,7 @@ class Admission:
 
     def _fitting(self, models: Sequence[ModelInfo], beside: Sequence[Ticket]) -> int:
         def is_too_many(count: int) -> bool:
-            return bool(self._shortage([*beside, *[Ticket(tuple(models), True, 0)] * count]))
+            return bool(self._shortage([*beside, *[Ticket(tuple(models), True, 0, self._relay_cores)] * count]))
 
         return bisect.bisect(range(1, min(model.slots for model in models) + 1), False, key=is_too_many)
 

@@ -7,7 +7,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import psutil
 
@@ -56,8 +56,10 @@ class Service:
         voices: VoiceStore | None = None,
         metrics: Metrics | None = None,
         replica: str = "",
+        relay_cores: float = 0,
     ) -> None:
-        """Downloads the models if need be."""
+        """Downloads the models if need be. Each live call takes `relay_cores` to get to a replica."""
+        self._behind_ray: dict[str, Any] = {"cores": settings.threads, "relay_cores": relay_cores} if replica else {}
         self.calls = Directory(settings, replica)
         self._settings, self._models = settings, {model: settings.source(*model) for model in settings.models}
         settings.warn_of_unused(self._models.values())
@@ -81,7 +83,9 @@ class Service:
         """Starts a worker, and a new one whenever it dies or hangs, until `stop`. Raises if the first cannot load."""
         retry_s = 0
         while not self._stopping.is_set():
-            admission = Admission(self._settings.allow_slow, self._settings.max_streams, expects_calls=True)
+            admission = Admission(
+                self._settings.allow_slow, self._settings.max_streams, expects_calls=True, **self._behind_ray
+            )
             self._client = client = EngineClient(
                 self._start_worker,
                 admission,
