@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from antiphon import Frame
 from antiphon.audio.format import AudioFormat
+from antiphon.audio.g711 import MU_LAW
 from antiphon.core.inputs import Flush
 from antiphon.core.model import ModelInfo
 from antiphon.engine.messages import Fence, Output, Push
@@ -50,3 +51,23 @@ def test_a_frame_is_passed_on_as_soon_as_it_is_whole_and_the_rest_at_a_flush(siz
         assert sum(map(len, ours)) == sum(map(len, expected)) // 1920 * 1920
     np.testing.assert_array_equal(np.concatenate(ours + framed.rest()), np.concatenate(expected + plain.rest()))
     assert not framed.rest()
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 3000), st.sampled_from(["bytes", "bytes", "bytes", "muted", "array"])), max_size=12
+    ),
+    st.sampled_from([AudioFormat(24_000), AudioFormat(16_000), AudioFormat(48_000), AudioFormat(8000, MU_LAW)]),
+)
+def test_bytes_that_wait_for_a_frame_are_neither_late_nor_out_of_order_nor_muted_afterwards(packets, audio):
+    model = ModelInfo("m", "duplex", 1, "f32", 24_000, 0.08)
+    framed, plain = FrameInput(audio, model), AudioInput(audio, model)
+    random, ours, expected = np.random.default_rng(0), [SAMPLES[:0]], [SAMPLES[:0]]
+    for size, kind in packets:
+        packet = random.random(size, np.float32) if kind == "array" else random.bytes(size)
+        framed.is_muted = plain.is_muted = kind == "muted"
+        ours += framed.items(packet)
+        expected += plain.items(packet)
+        assert sum(map(len, ours)) == sum(map(len, expected)) // 1920 * 1920
+        assert framed.heard_s == pytest.approx(plain.heard_s, abs=1.01 / audio.sample_rate)
+    np.testing.assert_array_equal(np.concatenate(ours + framed.rest()), np.concatenate(expected + plain.rest()))

@@ -174,6 +174,16 @@ def test_what_carrying_a_call_costs_is_counted(monkeypatch, device, cores, count
         admission.reserve([voice], transport_cores=0.049)
 
 
+def test_a_replica_counts_the_relay_against_its_own_cores_in_its_room_too():
+    admission, voice = Admission(cores=1, relay_cores=0.05), model("voice", 0.099)
+    assert (Admission(cores=1).capacity([voice]), admission.capacity([voice])) == (10, 6)
+    for left in range(6, 0, -1):
+        assert admission.room([voice]) == left
+        admission.reserve([voice])
+    with pytest.raises(BusyError, match="real time"):
+        admission.reserve([voice])
+
+
 @pytest.mark.parametrize(
     ("turn_load", "voice_load", "chat_load", "count"),
     [(0.1, 0.05, 0, 10), (0.1, 0.2, 0, 5), (0.1, 0.05, 0.1, 5), (0, 0.05, 0, 2)],

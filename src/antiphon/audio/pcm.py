@@ -8,7 +8,7 @@ from antiphon.core.events import Samples
 
 EMPTY: Samples = np.zeros(0, np.float32)
 EMPTY.flags.writeable = False
-_PCM16_STEP = np.float32(2**-15)
+_PCM16_STEP, _PCM16_SCALE, _PCM16_MAX = np.float32([2**-15, 2**15, 2**15 - 1])  # Python's numbers convert slowly
 MAX_SPIKES, SPIKE_RATIO = 32, 4  # in one chunk; and how far one stands above the rest
 
 
@@ -51,7 +51,7 @@ def without_spikes(samples: Samples) -> Samples:
 
 
 def to_pcm16(samples: Samples) -> bytes:
-    return np.minimum(np.maximum(np.rint(samples * 32768), -32768), 32767).astype("<i2").tobytes()
+    return np.rint(samples * _PCM16_SCALE).clip(-_PCM16_SCALE, _PCM16_MAX).astype("<i2").tobytes()
 
 
 class Pcm16Reader:

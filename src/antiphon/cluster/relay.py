@@ -99,15 +99,14 @@ async def run_relayed(app: ASGIApp, scope: Scope, receive: Receive, send: Send, 
 
 
 async def _call_back(host: str, port: int, ticket: bytes) -> Relay | None:
-    with contextlib.ExitStack() as unless_taken:
-        with contextlib.suppress(OSError):
-            async with asyncio.timeout(_CONNECT_S):
-                reader, writer = await asyncio.open_connection(host, port)
-                unless_taken.callback(writer.transport.abort)
-                writer.write(ticket)
-                if await reader.read(1):
-                    unless_taken.pop_all()
-                    return Relay(reader, writer)
+    with contextlib.ExitStack() as unless_taken, contextlib.suppress(OSError):
+        async with asyncio.timeout(_CONNECT_S):
+            reader, writer = await asyncio.open_connection(host, port)
+            unless_taken.callback(writer.transport.abort)
+            writer.write(ticket)
+            if await reader.read(1):
+                unless_taken.pop_all()
+                return Relay(reader, writer)
     log.warning("the proxy at %s port %d did not answer, so Ray carries this call, at a far higher cost", host, port)
     return None
 

@@ -1,6 +1,7 @@
 """Turns the caller's audio, text and codes into the models' input."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +17,8 @@ from antiphon.core.model import ModelInfo
 
 Data = ArrayLike | bytes | str
 
+NO_ITEMS: Iterator[Item] = iter(())
+_BYTES = bytes, bytearray, memoryview
 _PIECE_S = 1  # of input; small enough for the window to count it closely
 _PIECE_CHARS = 200
 _PIECE_FRAMES = 64
@@ -42,7 +45,7 @@ class AudioInput(Intake):
         self.format, self.is_muted, self.echo = audio, False, echo
         self.transport_cores = audio.transport_cores
         self._resampler, self._pcm = Resampler(audio.sample_rate, model.sample_rate), Pcm16Reader()
-        self._before_s, self._heard = heard_s, 0
+        self._before_s, self._heard, self._model_hz = heard_s, 0, model.sample_rate
 
     @property
     def heard_s(self) -> float:
@@ -51,20 +54,33 @@ class AudioInput(Intake):
     def items(self, data: Data) -> Iterator[Item]:
         if isinstance(data, str):
             raise InputError("this stream takes audio: an array of samples, or bytes of PCM16")
-        decode = self.format.law.decode if self.format.law else self._pcm.read
-        samples = decode(bytes(data)) if isinstance(data, bytes | bytearray | memoryview) else as_samples(data)
-        samples, size = np.zeros_like(samples) if self.is_muted else samples, self.format.sample_rate * _PIECE_S
+        checked = bytes(data) if isinstance(data, _BYTES) else as_samples(data)
+        earlier, samples = self._gathered(), self._decoded(checked) if isinstance(checked, bytes) else checked
         self._heard += samples.size
-        pieces = (
-            self._passed_on(self._resampler.process(without_spikes(samples[at : at + size])))
-            for at in range(0, samples.size, size)
-        )
-        return (piece for piece in pieces if piece.size)
+        samples = np.zeros_like(samples) if self.is_muted else samples
+        return chain(earlier, self._pieces(samples, was_coded=isinstance(checked, bytes)))
 
     def rest(self) -> list[Item]:
         tail = self._passed_on(self._resampler.process(EMPTY, final=True), final=True)
         self._resampler.reset()
         return [tail] if tail.size else []
+
+    def _gathered(self) -> Iterator[Item]:
+        """The bytes that were left for later."""
+        return NO_ITEMS
+
+    def _decoded(self, data: bytes) -> Samples:
+        return self.format.law.decode(data) if self.format.law else self._pcm.read(data)
+
+    def _pieces(self, samples: Samples, was_coded: bool) -> Iterator[Item]:
+        """What was coded has no spikes, and is our own copy."""
+        size = self.format.sample_rate * _PIECE_S
+        for at in range(0, samples.size, size):
+            piece = samples[at : at + size] if was_coded else without_spikes(samples[at : at + size])
+            if not was_coded or self.format.sample_rate != self._model_hz:
+                piece = self._resampler.process(piece)
+            if (piece := self._passed_on(piece)).size:
+                yield piece
 
     def _passed_on(self, piece: Samples, final: bool = False) -> Samples:
         return self.echo.process(piece, final) if self.echo else piece
@@ -78,6 +94,28 @@ class FrameInput(AudioInput):
     ) -> None:
         super().__init__(audio, model, heard_s, echo)
         self._frame_samples, self._partial = round(model.chunk_s * model.sample_rate), EMPTY
+        self._coded, self._sample_bytes = b"", 1 if audio.law else 2
+
+    @property
+    def heard_s(self) -> float:
+        return super().heard_s + len(self._coded) // self._sample_bytes / self.format.sample_rate
+
+    def items(self, data: Data) -> Iterator[Item]:
+        """Bytes stay coded until they may complete a frame, since a packet costs as much to decode as a frame."""
+        if type(data) is not bytes or self.is_muted or self.echo:
+            return super().items(data)
+        self._coded += data
+        samples, missing = -(-len(self._coded) // self._sample_bytes), self._frame_samples - self._partial.size
+        is_short = samples * self._model_hz <= (missing - 1) * self.format.sample_rate
+        return NO_ITEMS if is_short else self._gathered()
+
+    def rest(self) -> list[Item]:
+        return [*self._gathered(), *super().rest()]
+
+    def _gathered(self) -> Iterator[Item]:
+        samples, self._coded = self._decoded(self._coded) if self._coded else EMPTY, b""
+        self._heard += samples.size
+        return self._pieces(samples, was_coded=True)
 
     def _passed_on(self, piece: Samples, final: bool = False) -> Samples:
         piece = super()._passed_on(piece, final)

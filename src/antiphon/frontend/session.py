@@ -16,7 +16,7 @@ from antiphon.core.inputs import Clear, End, Flush, Item, Options
 from antiphon.core.model import Role
 from antiphon.engine.messages import OUTPUT_WINDOW_BYTES, size_bytes
 from antiphon.frontend.client import Channel, EngineClient
-from antiphon.frontend.media import AudioInput, Data, Intake
+from antiphon.frontend.media import NO_ITEMS, AudioInput, Data, Intake
 from antiphon.frontend.playback import RawAudio
 
 log = logging.getLogger(__name__)
@@ -103,7 +103,8 @@ class Session:
 
     async def apush(self, data: Data) -> None:
         self.check_open()
-        await self.apush_items(self.intake.items(data))
+        if (items := self.intake.items(data)) is not NO_ITEMS:
+            await self.apush_items(items)
 
     def push_items(self, items: Iterable[Item]) -> None:
         for item in items:
@@ -112,12 +113,14 @@ class Session:
                 self.send(item)
 
     async def apush_items(self, items: Iterable[Item]) -> None:
-        time_slice = TimeSlice()
+        time_slice = None  # most packets make one item or none
         for item in items:  # making them is work too
-            await time_slice.share()
+            if time_slice:
+                await time_slice.share()
             if not self._has_room():
                 await self.until(self._has_room)
             self.send(item)
+            time_slice = time_slice or TimeSlice()
 
     async def aflush(self, mark: Flush | Clear | None = None) -> None:
         """Ends the turn, once there is room."""
@@ -198,7 +201,7 @@ class Session:
 
     async def next_event(self) -> Event | None:
         """None at the end."""
-        while (queued := await self.until(self.peek)) is not self.closed:
+        while (queued := await self._changed.until(self._peek)) is not self.closed:
             if event := self._take(queued):
                 return event
         self.raise_error()
@@ -207,7 +210,7 @@ class Session:
     @atomic
     def peek(self) -> Event | None:
         """The next in the queue, or else the end, or else None."""
-        return self._outbox[0] if self._outbox else self.closed
+        return self._peek()
 
     @atomic
     def wait_for_event(self, timeout_s: float | None = None) -> Event | None:
@@ -261,6 +264,9 @@ class Session:
             self.closed = Closed(error)
             self._watcher.on_end(error)
         self.on_room()
+
+    def _peek(self) -> Event | None:
+        return self._outbox[0] if self._outbox else self.closed
 
     def _has_room(self) -> bool:
         return self.closed is not None or self._finished or self.channels[0].has_room

@@ -26,9 +26,10 @@ class Condition(threading.Condition):
                 self._sleepers.add(sleeper)
             try:
                 await sleeper
-            finally:
+            except asyncio.CancelledError:
                 with self:
                     self._sleepers.discard(sleeper)
+                raise
 
     def notify_all(self) -> None:
         super().notify_all()

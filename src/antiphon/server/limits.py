@@ -15,6 +15,7 @@ from antiphon.server.errors import RequestError, from_validation
 
 _MAX_SETTINGS_CHARS = 1 << 18  # room for the longest instructions, prompt and tools together
 _QUICK_JSON_CHARS = 1 << 15  # a longer text may hold too many values to check on the event loop
+_PLAIN = frozenset({str, int, bool, type(None)})
 
 
 class SessionSettings(BaseModel):
@@ -77,6 +78,8 @@ class Limits(BaseModel, frozen=True, allow_inf_nan=False):
             raise RequestError(f"the message is not valid JSON: {error}", "invalid_json") from None
         if not isinstance(parsed, dict):
             raise RequestError("the message must be a JSON object", "invalid_json")
+        if _PLAIN.issuperset(map(type, parsed.values())):  # as a packet of audio is
+            return parsed
         level: list[Any] = [parsed]
         for _ in range(self.nesting):
             inner = [value for outer in level for value in (outer.values() if isinstance(outer, dict) else outer)]

@@ -69,7 +69,8 @@ class Metrics:
         step_s, batch, missed = self._of_stage[key]
         step_s.observe(step.seconds)
         batch.observe(step.streams)
-        missed.inc(step.missed)
+        if step.missed:
+            missed.inc(step.missed)
 
 
 class StreamWatcher(Watcher):
@@ -102,6 +103,8 @@ class StreamWatcher(Watcher):
 
     def on_output(self, event: events.Event) -> None:
         match event:
+            case events.Audio() if self._asked is None:  # nearly all, so it comes first
+                return
             case events.TextDelta(text):
                 self._letters += _letters(text)
                 self._deltas.append((self._letters, time.monotonic()))

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import pybase64
+from pydantic import BaseModel
+from pydantic_core import to_json
 from starlette.requests import HTTPConnection
 
 from antiphon.core.errors import AntiphonError, BusyError
@@ -99,7 +101,13 @@ class Route:
 
 
 def as_frame(message: Message) -> Frame:
-    return json.dumps({"event_id": new_id("event"), **message}) if isinstance(message, dict) else message
+    if not isinstance(message, dict):
+        return message
+    event = {"event_id": new_id("event"), **message}
+    try:
+        return to_json(event).decode()  # a third of `json`'s time for audio
+    except ValueError:  # a lone surrogate, which only an escape can hold
+        return json.dumps(event)
 
 
 def new_id(prefix: str) -> str:
@@ -116,6 +124,15 @@ def from_base64(audio: str) -> bytes:
         return pybase64.b64decode(audio, validate=True)
     except ValueError:
         raise RequestError("audio is not valid base64", "invalid_base64", "audio") from None
+
+
+class _Append(BaseModel):
+    audio: str
+
+
+def appended_audio(event: Json) -> bytes:
+    """The model is only there to word an error, since it would take as long as the decoding."""
+    return from_base64(audio if isinstance(audio := event.get("audio"), str) else _Append.model_validate(event).audio)
 
 
 def to_base64(data: bytes) -> str:

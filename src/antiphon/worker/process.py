@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 _EXIT_WAIT_S = 5
 _PULSE_S = 0.25
 _GATHER_S = 0.003  # between writes, so that many callers share the waking of four threads; a lone one never waits
+_BUSY_GATHER_S = 0.008  # for as long as each wait gathers something
 _BUFFER_BYTES = 1 << 16
 
 
@@ -108,9 +109,11 @@ class Worker:
 
     def _write(self) -> None:
         try:
+            gather_s = _GATHER_S
             while None not in (messages := [self._outgoing.get(), *all_of(self._outgoing)]):
                 self._connection.send(messages)
-                time.sleep(_GATHER_S)
+                time.sleep(gather_s)
+                gather_s = _GATHER_S if self._outgoing.empty() else _BUSY_GATHER_S
         except OSError:
             self._process.kill()  # `_read` reports the death
         except Exception as error:  # half a message may have gone, so the link is of no more use

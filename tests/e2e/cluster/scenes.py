@@ -62,7 +62,9 @@ def alone(flags):
 
 @pytest.fixture(scope="module")
 def _cluster(flags, nodes, alone):
-    server = Server(*flags, *nodes, "--replicas", 2, "--limit", "drain_s=60", api_key=KEY, may_complain=True)
+    server = Server(
+        *flags, *nodes, "--replicas", 2, "--limit", "drain_s=60", "--log-level", "debug", api_key=KEY, may_complain=True
+    )
     with server:
         yield server
 
@@ -138,6 +140,7 @@ def test_every_route_answers_as_on_a_single_server(cluster, alone):
     assert [status for status, _ in answers] == [200, 200, 401, 200, 200, 200, 400, 200, 200]
     assert "error" not in greetings.values()
     assert every_route(cluster) == alone["routes"]
+    wait_for(lambda: '"level": "debug"' in cluster.log)  # from a replica
 
 
 @pytest.mark.skipif(NODES > 1, reason="the cluster was started apart")
@@ -162,6 +165,7 @@ def test_calls_that_come_together_spread_and_the_next_is_refused_at_once(cluster
     assert (refused.status_code, refused.json()["error"]["code"]) == (503, "server_busy")
     for call in calls:
         wait_for(lambda own=call: cluster.metric("streams_live", replica=own.replica) == 1)
+    assert "Ray carries this call" not in cluster.log
     assert len(set(alone["call"])) > 10
     assert [call.finish() for call in calls] == [alone["call"]] * 2
 

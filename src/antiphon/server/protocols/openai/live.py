@@ -22,7 +22,7 @@ from antiphon.frontend.duplex import DuplexSession
 from antiphon.server.errors import RequestError, describe
 from antiphon.server.limits import SessionSettings
 from antiphon.server.names import Voice, check_model, duplex_options, with_voice
-from antiphon.server.protocol import Caller, Json, from_base64, to_base64, unknown_event
+from antiphon.server.protocol import Caller, Json, appended_audio, to_base64, unknown_event
 from antiphon.server.protocols.openai.realtime.settings import LAWS
 from antiphon.sessions import Sessions
 
@@ -91,10 +91,6 @@ class _Start(BaseModel):
     session: Settings
 
 
-class _Append(BaseModel):
-    audio: str
-
-
 class _Inject(BaseModel):
     content: str
 
@@ -106,7 +102,8 @@ class Conversation:
         self.session, self._settings, self._id = session, settings, request_id.get()
         self._format = audio = session.intake.format
         from_hz = audio.sample_rate if isinstance(session, Cascade) else session.channels[0].model.sample_rate
-        self._resampler, self._playout = Resampler(from_hz, audio.sample_rate), Playout()
+        self._resampler = None if from_hz == audio.sample_rate else Resampler(from_hz, audio.sample_rate)
+        self._playout = Playout()
         self._said = self._transcribed_ms = 0  # samples out, silences counted
 
     @classmethod
@@ -179,7 +176,8 @@ class Conversation:
             elif isinstance(event, events.ReplyEnded) and event.error:
                 yield format_error(event.error, None)
             elif isinstance(event, events.Audio):
-                samples, start_ms = self._resampler.process(event.samples), 1000 * self._said // rate
+                samples = self._resampler.process(event.samples) if self._resampler else event.samples
+                start_ms = 1000 * self._said // rate
                 self._said += samples.size
                 span_ms = start_ms, 1000 * self._said // rate
                 yield _delta("output_audio", to_base64(self._format.encode(samples)), *span_ms)
@@ -201,6 +199,9 @@ class LiveHandler:
 
     async def handle(self, event: Json) -> list[Json]:
         kind, cause, conversation = event.get("type"), event.get("event_id"), self._conversation
+        if kind == "session.input_audio.append" and conversation:
+            await conversation.session.apush(appended_audio(event))
+            return []
         cause = cause if isinstance(cause, str) else None
         if (kind == "session.start") != (conversation is None):
             raise RequestError("session.start must be the first event, and come once", "invalid_state", "type")
@@ -212,8 +213,6 @@ class LiveHandler:
             await asyncio.sleep(0)  # the writer says that it has started before anything else is answered
             return []
         match kind.split(".") if isinstance(kind, str) else kind:
-            case ["session", "input_audio", "append"]:
-                await conversation.session.apush(from_base64(_Append.model_validate(event).audio))
             case ["session", "input_audio", "mute" | "unmute" as action]:
                 conversation.session.intake.is_muted = action == "mute"
                 return [{"type": f"{kind}d", "client_event_id": cause}]

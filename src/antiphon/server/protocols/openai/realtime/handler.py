@@ -17,7 +17,7 @@ from antiphon.core.inputs import Clear, Flush, TranscribeOptions
 from antiphon.core.request_id import request_id
 from antiphon.frontend.session import AudioSession
 from antiphon.server.errors import RequestError
-from antiphon.server.protocol import Json, error_event, from_base64, new_id, unknown_event
+from antiphon.server.protocol import Json, appended_audio, error_event, from_base64, new_id, unknown_event
 from antiphon.server.protocols.openai.realtime.idle import IdleWatch
 from antiphon.server.protocols.openai.realtime.items import Items, NewItem, NewMessage, Reference
 from antiphon.server.protocols.openai.realtime.settings import Label, ResponseParams, ServerVad, Settings
@@ -29,10 +29,6 @@ _MAX_ASIDES = 4  # responses out of band at once; each takes slots from other ca
 
 class Update(BaseModel):
     session: dict[str, Any]
-
-
-class _Append(BaseModel):
-    audio: str
 
 
 class _Create(BaseModel):
@@ -105,7 +101,7 @@ class RealtimeHandler:
         match event.get("type"):
             case "input_audio_buffer.append":
                 self._prompt_if_idle()
-                await self._session.apush(from_base64(_Append.model_validate(event).audio))
+                await self._session.apush(appended_audio(event))
             case "input_audio_buffer.commit":
                 if self._heard_s - self._turn_start_s < 0.001:
                     raise RequestError("the input audio buffer is empty", "input_audio_buffer_commit_empty")
