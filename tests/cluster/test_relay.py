@@ -1,6 +1,7 @@
 """A socket's frames between a proxy and a replica, with a stand-in for Ray between them."""
 
 import asyncio
+import contextlib
 
 import pytest
 
@@ -35,10 +36,8 @@ def call(app, said, host="127.0.0.1", before=None):
         reading = asyncio.ensure_future(read())
         if before:
             await before(scope)
-        try:
+        with contextlib.suppress(ChildProcessError):
             await relay.run_relayed(app, scope, inbox.get, write, 5)
-        except ChildProcessError:
-            pass
         reading.cancel()
 
     async def run():

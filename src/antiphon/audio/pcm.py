@@ -8,7 +8,8 @@ from antiphon.core.events import Samples
 
 EMPTY: Samples = np.zeros(0, np.float32)
 EMPTY.flags.writeable = False
-_PCM16_STEP, _PCM16_SCALE, _PCM16_MAX = np.float32([2**-15, 2**15, 2**15 - 1])  # Python's numbers convert slowly
+_PCM16_STEP = np.float32(2**-15)
+_PCM16_SCALE, _PCM16_MAX = np.float32(32768), np.float32(32767)  # numpy would convert Python's numbers each time
 MAX_SPIKES, SPIKE_RATIO = 32, 4  # in one chunk; and how far one stands above the rest
 
 
