@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from support.isolation import is_isolated, isolated, obstacle
@@ -17,17 +18,17 @@ from antiphon.models.echo.model import FRAME_S, write_checkpoint
 TURNS, FRAMES, IDLE_S = 2, 60, 3
 
 
-def main(counts, packets):
+def main(counts, packets, compression):
+    def call(count, server):
+        return round_trips_ms(server.socket_url(""), count, packets, FRAMES, compression)
+
     with tempfile.TemporaryDirectory() as folder:
         flags = "--duplex", write_checkpoint(Path(folder)), "--asr", "none", "--llm", "none", "--tts", "none"
         with Server(*flags) as plain, Server(*flags, "--replicas", 1, may_complain=True) as ray:
             _, idle = in_turns([plain, ray], lambda _: time.sleep(IDLE_S) or [])
             print(f"no calls: {idle[plain]:.2f} cores plain, {idle[ray]:.2f} through Ray")
             for count in counts:
-                delays_ms, cores = in_turns(
-                    [plain, ray],
-                    lambda server, calls=count: round_trips_ms(server.socket_url(""), calls, packets, FRAMES),
-                )
+                delays_ms, cores = in_turns([plain, ray], partial(call, count))
                 for name, server in (("plain", plain), ("Ray", ray)):
                     median, worst = (percentile(delays_ms[server], share) for share in (50, 99))
                     print(
@@ -60,9 +61,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, nargs="+", default=[1, 16])
     parser.add_argument("--packets", type=int, default=1, help="in which each 80 ms frame is sent")
+    parser.add_argument("--deflate", action="store_true", help="offer compression, as browsers do; only Ray takes it")
     arguments = parser.parse_args()
     if not is_isolated():
         if reason := obstacle():
             sys.exit(reason)
         os.execvp("unshare", isolated(sys.executable, *sys.argv))
-    main(arguments.calls, arguments.packets)
+    main(arguments.calls, arguments.packets, "deflate" if arguments.deflate else None)

@@ -103,20 +103,26 @@ def echo_server(*flags: str) -> Iterator[tuple[psutil.Process, dict[str, int]]]:
         yield own
 
 
-def round_trips_ms(url: str, streams: int, packets: int = 1, frames: int = _FRAMES) -> list[float]:
+def round_trips_ms(
+    url: str, streams: int, packets: int = 1, frames: int = _FRAMES, compression: str | None = None
+) -> list[float]:
     """From the last of a frame's `packets` to its echo, for callers who are spread evenly over a frame's time."""
 
     async def everyone() -> list[list[float]]:
         all_open = asyncio.Barrier(streams)
-        return await asyncio.gather(*(_call(url, all_open, n / streams, packets, frames) for n in range(streams)))
+        return await asyncio.gather(
+            *(_call(url, all_open, n / streams, packets, frames, compression) for n in range(streams))
+        )
 
     return [delay for own in asyncio.run(everyone()) for delay in own[_WARM_UP:]]
 
 
-async def _call(url: str, all_open: asyncio.Barrier, phase: float, packets: int, frames: int) -> list[float]:
+async def _call(
+    url: str, all_open: asyncio.Barrier, phase: float, packets: int, frames: int, compression: str | None
+) -> list[float]:
     audio, sent_at = to_base64(to_pcm16(profiling.noise(FRAME_SAMPLES // packets))), []
     packet = json.dumps({"type": "session.input_audio.append", "audio": audio})
-    async with connect(f"{url}/v1/live/sessions", compression=None, max_queue=None, proxy=None) as socket:
+    async with connect(f"{url}/v1/live/sessions", compression=compression, max_queue=None, proxy=None) as socket:
         await socket.send(json.dumps({"type": "session.start", "session": {}}))
         if "session.started" not in (answer := str(await socket.recv())):
             raise ModelError(f"a call was refused: {answer}")

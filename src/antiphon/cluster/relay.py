@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 log = logging.getLogger(__name__)
 
-CORES = 0.01  # that relaying one call takes, at both ends together; `make load-ray-delay` measures it
+CORES = 0.02  # that relaying one call takes at both ends, rounded up; `make load-ray-delay` measures it
 KEY = "antiphon.relay"  # of the offer in a scope, and of the replica's yes in its accept
 
 Offer = tuple[str, int, bytes]  # a host, a port and a ticket

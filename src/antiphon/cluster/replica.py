@@ -73,17 +73,20 @@ class Replica:
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._clones and (route := route_of(HTTPConnection(scope))) and route.uses_voices:
             await self._voices.refresh()
+        if scope["type"] == "websocket":
+            return await relay.run_relayed(self._serve, scope, receive, send, self._service.limits.idle_s)
+        await self._serve(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A request is counted only from here, since the router takes it that the room reported allows for it."""
         self._requests += 1
         try:
             if scope["type"] == "websocket":
-                await relay.run_relayed(self._serve_socket, scope, receive, send, self._service.limits.idle_s)
+                await Intake(scope, receive, send, self._service.limits).run(self._server)
             else:
                 await self._server(scope, receive, send)
         finally:
             self._requests -= 1
-
-    async def _serve_socket(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await Intake(scope, receive, send, self._service.limits).run(self._server)
 
     async def _share(self) -> None:
         """The voices too, for calls that are under way when one is saved."""

@@ -195,6 +195,8 @@ def test_a_client_secret_and_a_saved_voice_work_on_every_replica(cluster):
         links = [stack.enter_context(connect(url, subprotocols=protocols)) for _ in range(2)]
         assert [json.loads(link.recv(60))["type"] for link in links] == ["session.created"] * 2
         for number in range(2):  # with one call left, speech goes to the other replica
+            # The metrics are up to 2 s old, so the 1 below could otherwise be from before the last call came.
+            wait_for(lambda: cluster.metric("streams_live") == 2)
             links[number].close()
             wait_for(lambda: cluster.metric("streams_live") == 1)
             spoken.append(speech(cluster, voice="Ada", response_format="pcm"))
