@@ -177,6 +177,8 @@ def test_what_carrying_a_call_costs_is_counted(monkeypatch, device, cores, count
 def test_a_replica_counts_the_relay_against_its_own_cores_in_its_room_too():
     admission, voice = Admission(cores=1, relay_cores=0.05), model("voice", 0.099)
     assert (Admission(cores=1).capacity([voice]), admission.capacity([voice])) == (10, 6)
+    on_a_gpu = model("voice", 0.01, device="cuda:0")
+    assert [Admission(cores=cores, relay_cores=0.24).capacity([on_a_gpu]) for cores in (1, 2)] == [4, 8]
     for left in range(6, 0, -1):
         assert admission.room([voice]) == left
         admission.reserve([voice])

@@ -26,6 +26,7 @@ class Ticket:
     live: bool
     admitted: float
     transport_cores: float = 0
+    relay_cores: float = 0  # mostly in a proxy, so not on the front end's thread
     is_conversation: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -80,7 +81,7 @@ class Admission:
 
     def reserve(self, models: Sequence[ModelInfo], live: bool = True, transport_cores: float = 0) -> Ticket:
         """A slot of each model, or none at all."""
-        ticket = Ticket(tuple(models), live, self._clock(), transport_cores + self._relay_cores)
+        ticket = Ticket(tuple(models), live, self._clock(), transport_cores, self._relay_cores)
         if reason := self._shortage([*self._tickets, ticket]) or self._reason_to_wait(ticket):
             raise BusyError(reason)
         self._tickets += (ticket,)
@@ -111,7 +112,7 @@ class Admission:
 
     def _fitting(self, models: Sequence[ModelInfo], beside: Sequence[Ticket]) -> int:
         def is_too_many(count: int) -> bool:
-            return bool(self._shortage([*beside, *[Ticket(tuple(models), True, 0, self._relay_cores)] * count]))
+            return bool(self._shortage([*beside, *[Ticket(tuple(models), True, 0, 0, self._relay_cores)] * count]))
 
         return bisect.bisect(range(1, min(model.slots for model in models) + 1), False, key=is_too_many)
 
@@ -135,6 +136,7 @@ class Admission:
         if new.live and len(calls) > 1 and not self.allow_slow:
             loads = _loads(calls, self._cores)
             devices = [*(model.device for model in new.models), *(("cpu", _FRONT_END) if new.transport_cores else ())]
+            devices += ["cpu"] if new.relay_cores else []
             if any(loads[device] > 1 for device in devices):
                 return f"another call would not stay in real time beside the {len(calls) - 1} open; try again shortly"
         return None
@@ -177,6 +179,8 @@ def _slots(tickets: Iterable[Ticket]) -> Counter[ModelInfo]:
 def _loads(calls: Sequence[Ticket], cores: int) -> dict[str, float]:
     carrying = sum(ticket.transport_cores for ticket in calls)
     loads = {"cpu": carrying / cores, _FRONT_END: carrying / _FRONT_END_CORES} if carrying else {}
+    if relaying := sum(ticket.relay_cores for ticket in calls):
+        loads["cpu"] = (carrying + relaying) / cores
     conversations = _slots(ticket for ticket in calls if ticket.is_conversation)
     listening, speaking = defaultdict[str, float](float), defaultdict[str, float](float)
     for model, count in _slots(calls).items():
