@@ -9,6 +9,7 @@ from antiphon.core.events import Samples
 EMPTY: Samples = np.zeros(0, np.float32)
 EMPTY.flags.writeable = False
 _PCM16_STEP = np.float32(2**-15)
+_PCM16_SCALE, _PCM16_MAX = np.float32(32768), np.float32(32767)  # numpy would convert Python's numbers each time
 MAX_SPIKES, SPIKE_RATIO = 32, 4  # in one chunk; and how far one stands above the rest
 
 
@@ -51,7 +52,7 @@ def without_spikes(samples: Samples) -> Samples:
 
 
 def to_pcm16(samples: Samples) -> bytes:
-    return np.minimum(np.maximum(np.rint(samples * 32768), -32768), 32767).astype("<i2").tobytes()
+    return np.rint(samples * _PCM16_SCALE).clip(-_PCM16_SCALE, _PCM16_MAX).astype("<i2").tobytes()
 
 
 class Pcm16Reader:

@@ -11,6 +11,7 @@ from ray import serve
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from antiphon.cluster import relay
 from antiphon.cluster.head_store import SHARE_EVERY_S, MirroredVoices, SharedMetrics
 from antiphon.cluster.intake import Intake
 from antiphon.cluster.scaling import FULLNESS
@@ -25,13 +26,13 @@ _COPY_S = 60
 
 
 class Replica:
-    async def __init__(self, settings: ServerSettings, head_store: Any) -> None:  # type: ignore[misc]
+    async def __init__(self, settings: ServerSettings, head_store: Any, log_level: str | None) -> None:  # type: ignore[misc]
         """Ray counts it as running once this returns, so an update retires no replica before its successor is warm."""
-        set_up_log()
+        set_up_log(log_level)
         warnings.simplefilter("ignore", AudioWarning)  # the client is told, in a header
         name = serve.get_replica_context().replica_id.unique_id
         self._voices, self._metrics = MirroredVoices(head_store), SharedMetrics(head_store, name)
-        self._service = await asyncio.to_thread(Service, settings, self._voices, self._metrics, name)
+        self._service = await asyncio.to_thread(Service, settings, self._voices, self._metrics, name, relay.CORES)
         self._server = create_app(self._service, settings.access(), name)
         self._requests = 0
         self._supervising = ThreadPoolExecutor(1, "antiphon-supervisor").submit(self._service.supervise)
@@ -72,6 +73,12 @@ class Replica:
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._clones and (route := route_of(HTTPConnection(scope))) and route.uses_voices:
             await self._voices.refresh()
+        if scope["type"] == "websocket":
+            return await relay.run_relayed(self._serve, scope, receive, send, self._service.limits.idle_s)
+        await self._serve(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A request is counted only from here, since the router takes it that the room reported allows for it."""
         self._requests += 1
         try:
             if scope["type"] == "websocket":
