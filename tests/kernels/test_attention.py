@@ -91,17 +91,17 @@ def test_an_encoders_attention_passes_on_a_nan(each_backend, column):
     assert ring.attend(x, rows, 1, None)[:, 0].isnan().all()
 
 
-@pytest.mark.parametrize("chunk", [1, 12])
-def test_sinks_positions_stay_in_view_as_if_just_before_the_rolling_ones(each_backend, chunk):
+@pytest.mark.parametrize(("chunk", "heads"), [(1, 2), (12, 2), (1, 6), (12, 6), (12, 8)])
+def test_sinks_positions_stay_in_view_as_if_just_before_the_rolling_ones(each_backend, chunk, heads):
     torch.manual_seed(0)
-    x, frequencies, window, sinks = torch.randn(360, 6 * 32), rope.frequencies(32, 100), 90, 70
+    x, frequencies, window, sinks = torch.randn(360, (heads + 4) * 32), rope.frequencies(32, 100), 90, 70
     ring = Ring(torch.full((1, 2, 2, window + chunk - 1, 32), torch.nan))
     for end in range(chunk, len(x) + 1, chunk):
         rows, own = Rows([Span(0, chunk, end, sinks)]), x[end - chunk : end].clone()
-        ring.store(own, rows, 2, rope.rotation(frequencies, rows.positions))
-        out = ring.attend(own, rows, 2, window, rope.to_sinks(frequencies, rows.positions, window))
+        ring.store(own, rows, heads, rope.rotation(frequencies, rows.positions))
+        out = ring.attend(own, rows, heads, window, rope.to_sinks(frequencies, rows.positions, window))
         seen = torch.cat([x[: min(sinks, end)], x[max(sinks, end - window + sinks) : end]])
-        torch.testing.assert_close(out[-1], reference(seen, 2, 2, 32, window, frequencies)[-1], atol=1e-5, rtol=0)
+        torch.testing.assert_close(out[-1], reference(seen, heads, 2, 32, window, frequencies)[-1], atol=1e-5, rtol=0)
 
 
 def test_positions_stay_exact_after_days(each_backend):

@@ -142,7 +142,7 @@ INLINE void add_values(float sum[FEW][MAX_HEAD_DIM], const vf fade[FEW], float s
 }
 
 // One query or FEW, with the lanes along the head's dimensions: for streaming, which is bound by reading the cache.
-// They start at `number`. Only one at a time may have rolled past the sinks.
+// They start at `number`. Past the sinks, they must all be of one row.
 INLINE void attend_few(const Attention *op, const Task *task, int64_t number, int few, int precision, int64_t dim) {
     const Cache *cache = &op->cache;
     const int64_t last = task->first + task->count - 1, bytes = vector_bytes(precision, dim);
@@ -157,9 +157,11 @@ INLINE void attend_few(const Attention *op, const Task *task, int64_t number, in
             store(q[n] + d, load(queries[n].q + d) * (1 / sqrtf(dim))), store(sum[n] + d, splat(0));
     }
     const int64_t first_key = queries[0].first_key, end_key = queries[few - 1].end_key;
-    const int64_t sinks = few == 1 && first_key ? task->span->sinks : 0;
-    if (sinks) memcpy(sinks_q[0], q[0], dim * sizeof(float));
-    if (sinks && op->rotation) rotate(sinks_q[0], op->rotation + queries[0].row * dim, dim / 2);
+    const int64_t sinks = first_key ? task->span->sinks : 0;
+    for (int n = 0; sinks && n < few; n++) {
+        memcpy(sinks_q[n], q[n], dim * sizeof(float));
+        if (op->rotation) rotate(sinks_q[n], op->rotation + queries[0].row * dim, dim / 2);
+    }
     for (int64_t position = sinks ? 0 : first_key; position < end_key;) {
         const int64_t index = index_of(cache, task->span, position), end = position < sinks ? sinks : end_key;
         const int64_t count = min64(KEYS, min64(end - position, cache->capacity - index));
@@ -167,7 +169,7 @@ INLINE void attend_few(const Attention *op, const Task *task, int64_t number, in
         const char *values = ring_of(cache, task->span, cache->kv_heads + task->kv_head) + index * bytes;
         score_keys(scores, position < sinks ? sinks_q : q, keys, count, few, precision, dim);
         for (int n = 0; n < few; n++) {
-            for (int64_t j = 0; few > 1 && j < min64(count, queries[n].first_key - position); j++) scores[n][j] = -INFINITY;
+            for (int64_t j = 0; few > 1 && !sinks && j < min64(count, queries[n].first_key - position); j++) scores[n][j] = -INFINITY;
             for (int64_t j = max64(0, min64(count, queries[n].end_key - position)); j < KEYS; j++) scores[n][j] = -INFINITY;
             vf tops = splat(top[n]);
             UNROLL for (int j = 0; j < KEYS; j += LANES) tops = vmax(tops, load(scores[n] + j));
@@ -263,9 +265,10 @@ INLINE int rolls_past_pins(const Attention *op, const Task *task) { return task-
 
 INLINE void attend_task_of_kind(const Attention *op, const Task *task, int precision, int64_t dim) {
     const int64_t end = task->first + task->count;
-    if (task->count == 1 || rolls_past_pins(op, task))
+    const int rolls = rolls_past_pins(op, task), few_of_one_row = task->span->count == 1 || op->heads / op->cache.kv_heads % FEW == 0;
+    if (task->count == 1 || (rolls && !few_of_one_row))
         for (int64_t n = task->first; n < end; n++) attend_few(op, task, n, 1, precision, dim);
-    else if (task->count <= QUERIES / 2)
+    else if (rolls || task->count <= QUERIES / 2)
         for (int64_t n = task->first; n < end; n += FEW) attend_few(op, task, n, FEW, precision, dim);
     else attend_block(op, task, precision, dim);
 }

@@ -95,9 +95,9 @@ INLINE vf vsilu(vf x) {
     return x * choose(x < 0, e, splat(1)) / (1.0f + e);
 }
 
-// The exact (erf) GELU, to 6 parts in 10^7. The series is a minimax fit of the normal tail's logarithm.
+// The exact (erf) GELU, to one part in 10^7. The series is a minimax fit of the normal tail's logarithm, up to 6.
 INLINE vf vgelu(vf x) {
-    const vf z = vabs(x);
-    const vf series = (((-4.9161501e-4f * z + 7.2239054e-3f) * z - 5.2209502e-2f) * z - 0.45953176f) * z - 1.15102275f;
-    return vmax(x, splat(0)) - z * vexp2(series * z - 1.0f);
+    const vf z = -vmax(splat(-6), -vabs(x));
+    const vf high = ((2.79811699e-5f * z - 7.22887161e-4f) * z + 7.92235966e-3f) * z - 5.31561379e-2f;
+    return vmax(x, splat(0)) - z * vexp2(((high * z - 0.458971019f) * z - 1.1511338f) * z - 1.0f);
 }
