@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx
 import onnxruntime
+from onnx.helper import make_node, make_tensor
 
 from antiphon.core.errors import ModelError
 
@@ -34,3 +35,31 @@ def open_model(model: onnx.ModelProto, threads: int) -> Session:
     with tempfile.TemporaryDirectory() as folder:  # a session made from bytes would keep them
         onnx.save(model, path := Path(folder, "rewritten.onnx"))
         return open_session(path, threads)
+
+
+def batch_as_width(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Lays the short signals of a batch side by side in one image, so that each convolution is one product in all."""
+    weights, nodes = {tensor.name: tensor for tensor in model.graph.initializer}, []
+    model.graph.initializer.append(make_tensor("first_axis", onnx.TensorProto.INT64, [1], [0]))
+    for node in model.graph.node:
+        if node.op_type != "Conv":
+            nodes.append(node)
+            continue
+        weights[node.input[1]].dims.append(1)
+        for attribute in node.attribute:
+            if attribute.name == "pads":
+                attribute.ints[:] = attribute.ints[0], 0, attribute.ints[1], 0
+            elif attribute.ints:
+                attribute.ints.append(1)
+        signal, result = node.input[0], node.output[0]  # [batch, channels, time]
+        turned, node.input[0], node.output[0], squeezed = (f"{result}/{step}" for step in range(4))
+        nodes += [
+            make_node("Transpose", [signal], [turned], perm=[1, 2, 0]),
+            make_node("Unsqueeze", [turned, "first_axis"], node.input[:1]),
+            node,
+            make_node("Squeeze", [node.output[0], "first_axis"], [squeezed]),
+            make_node("Transpose", [squeezed], [result], perm=[2, 0, 1]),
+        ]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    return model

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from antiphon.audio.pcm import peak_without_spikes
 from antiphon.core.errors import ModelError
 from antiphon.core.events import Samples
-from antiphon.loading.onnx import open_session
+from antiphon.loading.onnx import batch_as_width, open_model, read_model
 
 SAMPLE_RATE = 16_000
 FRAME_SAMPLES = 512
@@ -40,7 +40,7 @@ def data_file(name: str) -> Path:
 
 class Detector:
     def __init__(self) -> None:
-        self._session = open_session(data_file("silero_vad_16k_sequence.onnx"), threads=1)
+        self._session = open_model(batch_as_width(read_model(data_file("silero_vad_16k_sequence.onnx"))), threads=1)
 
     def __call__(self, samples: Samples, state: DetectorState) -> list[float]:
         """samples: one or more whole frames"""
