@@ -1,7 +1,8 @@
-"""Opens ONNX graphs so that they share the cores with everything else."""
+"""Opens ONNX graphs, as they are or rewritten, so that they share the cores with everything else."""
 
 import tempfile
 from pathlib import Path
+from typing import TypeAlias
 
 import onnx
 import onnxruntime
@@ -9,7 +10,7 @@ from onnx.helper import make_node, make_tensor
 
 from antiphon.core.errors import ModelError
 
-Session = onnxruntime.InferenceSession
+Session: TypeAlias = onnxruntime.InferenceSession
 
 
 def open_session(path: Path, threads: int) -> Session:

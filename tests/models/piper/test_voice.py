@@ -155,7 +155,9 @@ def test_a_voice_that_needs_an_extra_names_it_and_downloads_into_the_cache(stead
     assert voice._phonemiser._command[-1] == f"{os.environ['ANTIPHON_CACHE_DIR']}/piper"
 
 
-@pytest.mark.parametrize("text", ["Oh.", "Thank you for calling us today, and have a very pleasant afternoon and evening."])
+@pytest.mark.parametrize(
+    "text", ["Oh.", "Thank you for calling us today, and have a very pleasant afternoon and evening."]
+)
 def test_a_clause_in_pieces_is_what_the_whole_graph_says(voice, steady_voice, monkeypatch, text):
     monkeypatch.setattr(graph, "_vocoder_nodes", lambda _: [])
     run = voice.plan(text)[0][0]

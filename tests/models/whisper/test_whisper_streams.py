@@ -42,7 +42,7 @@ def trimmed(samples):
 def test_live_text_is_committed_while_the_person_talks(driver, say):
     transcript, outputs = hear(driver, LIVE, say(STORY))
     assert words(transcript.text) == words(STORY)
-    arrivals = [time for _, event, time in outputs if isinstance(event, TextDelta) for _ in event.text.split()]
+    arrivals = [time for _, event, time in outputs if isinstance(event, TextDelta) for _ in words(event.text)]
     assert np.median([time - word.end_s for time, word in zip(arrivals, transcript.words, strict=True)]) < 1.5
 
 

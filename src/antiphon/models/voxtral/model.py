@@ -140,7 +140,7 @@ class Voxtral:
 
     def _choose(self, rows: Layout, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """tokens: [rows, 2 (token, delay)] -> each span's next token, and before it that token's probability"""
-        net, audio = self.shared.net, self._audio[rows.slots[rows.owners], rows.positions % _WAITING_POSITIONS]
+        net, audio = self.shared.net, self._audio[rows.row_slots, rows.positions % _WAITING_POSITIONS]
         hidden = net.decode(audio, tokens[:, 0], tokens[:, 1], rows, self.shared.decoder_cache)
         return net.head(hidden[rows.last]).softmax(1).max(1)
 

@@ -162,9 +162,8 @@ class VoxtralStream:
         if run.decoded >= run.prompt_length:
             run.token, run.since_blank = token, 0 if token == BLANK else run.since_blank + 1
             events = self._listener.write(token, shared.tekken.spellings[token], probability)
-        if (
-            run.cut or self._listener.is_resting or run is not self._listener.run
-        ):  # it may be over, or have been restarted
+        # It may be over, or have been restarted.
+        if run.cut or self._listener.is_resting or run is not self._listener.run:
             self._note_listening()
         return events
 

@@ -73,9 +73,9 @@ class WhisperStream:
         # An update that waits its turn goes on listening, so that it reads the newest audio when that comes.
         if size and (request is None or (is_update and decoding is None)):
             # The detector takes hardly longer over a few frames than over one.
-            waiting = chunker.uneventful_frames if chunker.options.live else 0
-            if not state.inbox.has_only_audio((waiting + 1) * FRAME_SAMPLES - 1 - chunker.buffer.unjudged_samples):
-                due_s = state.inbox.oldest + waiting * FRAME_S + _LISTEN_BUDGET_S
+            deferred = chunker.uneventful_frames if chunker.options.live else 0
+            if not state.inbox.has_only_audio((deferred + 1) * FRAME_SAMPLES - 1 - chunker.buffer.unjudged_samples):
+                due_s = state.inbox.oldest + deferred * FRAME_S + _LISTEN_BUDGET_S
                 return Work("listen", size, due_s if chunker.options.live else None)
         if request is None or state.wanted_since is None:
             return None
