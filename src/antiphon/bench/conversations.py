@@ -1,6 +1,7 @@
 """How many conversations a server admits, beside how many it holds when callers take turns with it in real time."""
 
 import asyncio
+import bisect
 import contextlib
 import itertools
 import json
@@ -58,13 +59,11 @@ def run(plan: Plan, turns: Sequence[Turn], replies: Sequence[str]) -> Figures:
             figures = asyncio.run(_trial(server, ports["HTTP"], admitted, turns))
             at_once = asyncio.run(_trial(server, ports["HTTP"], admitted, turns, is_at_once=True))
         with serving(*flags, "--allow-slow") as (server, ports):
-            # One at a time from the admitted count, up while they hold or else down until they do.
-            is_held = _holds(figures)
-            count, step = admitted, 1 if is_held else -1
-            while 0 < (count := count + step) <= _MOST:
-                if _holds(asyncio.run(_trial(server, ports["HTTP"], count, turns))) != is_held:
-                    break
-    counts: Figures = {"model": "cascade", "capacity": admitted, "capacity_by_trial": count - is_held}
+            untried = range(admitted + 1, _MOST + 1) if _holds(figures) else range(1, admitted)
+            more_held = bisect.bisect(
+                untried, False, key=lambda count: not _holds(asyncio.run(_trial(server, ports["HTTP"], count, turns)))
+            )
+    counts: Figures = {"model": "cascade", "capacity": admitted, "capacity_by_trial": untried.start - 1 + more_held}
     return counts | figures | {f"at_once_{name}": value for name, value in at_once.items()}
 
 
