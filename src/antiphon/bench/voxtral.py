@@ -15,7 +15,7 @@ import torch
 
 from antiphon.bench import capacity, lockstep, voxtral_speech
 from antiphon.bench.harness import Figures, Plan, in_ms
-from antiphon.bench.peers import transcribe_cpp
+from antiphon.bench.peers import is_capped, transcribe_cpp
 from antiphon.core.errors import InputError
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.models.voxtral.config import MAX_ROWS, POSITION_SAMPLES, VoxtralConfig
@@ -50,9 +50,11 @@ def run(plan: Plan) -> Figures:
 
 
 def _beside_transformers(plan: Plan, script: voxtral_speech.Script) -> Figures:
+    if not plan.peer or is_capped():  # with only AVX2, each of its prompts in bfloat16 takes over ten minutes
+        return _ours(plan, lockstep.Race(plan, {}), script)
     race = lockstep.Race(plan, {"alone": partial(_transformers, plan)})
     figures = _ours(plan, race, script)
-    return figures | (lockstep.beside(figures, "transformers bfloat16", race.peers_ms()["alone"]) if plan.peer else {})
+    return figures | lockstep.beside(figures, "transformers bfloat16", race.peers_ms()["alone"])
 
 
 def _ours(plan: Plan, race: lockstep.Race, script: voxtral_speech.Script) -> Figures:
