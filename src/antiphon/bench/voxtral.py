@@ -50,7 +50,7 @@ def run(plan: Plan) -> Figures:
 
 
 def _beside_transformers(plan: Plan, script: voxtral_speech.Script) -> Figures:
-    if not plan.peer or is_capped():  # with only AVX2, each of its prompts in bfloat16 takes over ten minutes
+    if not plan.peer or is_capped():  # with only AVX2, each of its prompts in bfloat16 takes many minutes
         return _ours(plan, lockstep.Race(plan, {}), script)
     race = lockstep.Race(plan, {"alone": partial(_transformers, plan)})
     figures = _ours(plan, race, script)

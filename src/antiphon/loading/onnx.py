@@ -1,6 +1,7 @@
 """Opens ONNX graphs, as they are or rewritten, so that they share the cores with everything else."""
 
 import tempfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -38,6 +39,29 @@ def open_model(model: onnx.ModelProto, threads: int) -> Session:
         return open_session(path, threads)
 
 
+def add_axis(conv: onnx.NodeProto, weight: onnx.TensorProto, axis: int) -> None:
+    """Makes a convolution over time one over an image, whose height (0) or width (1) it leaves as it is."""
+    weight.dims.insert(2 + axis, 1)
+    for attribute in conv.attribute:
+        if attribute.name == "pads":  # the starts of both axes, and then their ends
+            attribute.ints.insert(axis, 0)
+            attribute.ints.insert(2 + axis, 0)
+        elif attribute.ints:
+            attribute.ints.insert(axis, 1)
+
+
+def needed_for(
+    results: Iterable[str], nodes: Sequence[onnx.NodeProto], given: str | None = None
+) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes that compute the results, in order, and the names that they need. `given` is not computed."""
+    needed, kept = set(results), []
+    for node in reversed(nodes):
+        if needed.intersection(node.output) and given not in node.output:
+            needed.update(node.input)
+            kept.append(node)
+    return kept[::-1], needed
+
+
 def batch_as_width(model: onnx.ModelProto) -> onnx.ModelProto:
     """Lays the short signals of a batch side by side in one image, so that each convolution is one product in all."""
     weights, nodes = {tensor.name: tensor for tensor in model.graph.initializer}, []
@@ -46,12 +70,7 @@ def batch_as_width(model: onnx.ModelProto) -> onnx.ModelProto:
         if node.op_type != "Conv":
             nodes.append(node)
             continue
-        weights[node.input[1]].dims.append(1)
-        for attribute in node.attribute:
-            if attribute.name == "pads":
-                attribute.ints[:] = attribute.ints[0], 0, attribute.ints[1], 0
-            elif attribute.ints:
-                attribute.ints.append(1)
+        add_axis(node, weights[node.input[1]], axis=1)
         signal, result = node.input[0], node.output[0]  # [batch, channels, time]
         turned, node.input[0], node.output[0], squeezed = (f"{result}/{step}" for step in range(4))
         nodes += [

@@ -8,7 +8,7 @@ import onnx
 from onnx import NodeProto, numpy_helper
 from onnx.helper import make_node
 
-from antiphon.loading.onnx import Session, open_model, read_model
+from antiphon.loading.onnx import Session, add_axis, needed_for, open_model, read_model
 
 
 def open_graph(path: Path, threads: int) -> Session:
@@ -70,25 +70,16 @@ class _Graph:
 
     def in_two_dimensions(self, conv: NodeProto) -> None:
         """As an image of height 1, since ONNX Runtime's blocked kernels take only images."""
-        self._weights[conv.input[1]].dims.insert(2, 1)
-        for attribute in conv.attribute:
-            if attribute.name == "pads":
-                attribute.ints[:] = 0, attribute.ints[0], 0, attribute.ints[1]
-            elif attribute.ints:
-                attribute.ints.insert(0, 1)
+        add_axis(conv, self._weights[conv.input[1]], axis=0)
         conv.input[0] = self._add("Unsqueeze", conv.input[0], self._height)
         output, conv.output[0] = conv.output[0], f"{conv.output[0]}/image"
         self.nodes += conv, make_node("Squeeze", [conv.output[0], self._height], [output])
 
     def replace_nodes(self) -> None:
         """Without what nothing reads any more."""
-        needed, kept = {output.name for output in self._graph.output}, []
-        for node in reversed(self.nodes):
-            if needed.intersection(node.output):
-                needed.update(node.input)
-                kept.append(node)
+        kept, needed = needed_for((output.name for output in self._graph.output), self.nodes)
         del self._graph.node[:]
-        self._graph.node.extend(reversed(kept))
+        self._graph.node.extend(kept)
         for at in reversed(range(len(self._graph.initializer))):
             if self._graph.initializer[at].name not in needed:
                 del self._graph.initializer[at]

@@ -13,7 +13,7 @@ from onnx import GraphProto, ModelProto, NodeProto
 from onnx.helper import make_tensor_value_info
 
 from antiphon.core.events import Samples
-from antiphon.loading.onnx import Session, open_model, open_session, read_model
+from antiphon.loading.onnx import Session, needed_for, open_model, open_session, read_model
 
 _FIRST_FRAMES, _LATER_FRAMES = 48, 160  # of a piece; a frame is about 12 ms
 _SLOW_PRODUCTS_PER_S = 20e9  # of an ordinary core that has other work too
@@ -89,11 +89,7 @@ def _sizes(graph: GraphProto, nodes: list[NodeProto]) -> tuple[int, int, int]:
 
 def _part(model: ModelProto, source: str | None, result: str) -> ModelProto:
     """What computes one tensor from another, or from the model's own inputs."""
-    needed, nodes = {result}, list[NodeProto]()
-    for node in reversed(model.graph.node):
-        if needed.intersection(node.output) and source not in node.output:
-            needed.update(node.input)
-            nodes.insert(0, node)
+    nodes, needed = needed_for([result], model.graph.node, source)
     floats = partial(make_tensor_value_info, elem_type=onnx.TensorProto.FLOAT, shape=None)
     inputs = [floats(source)] if source else model.graph.input
     weights = [tensor for tensor in model.graph.initializer if tensor.name in needed]

@@ -10,7 +10,7 @@ from antiphon.core.events import Notice, TextDelta, Transcript
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.server.errors import RequestError, describe
 from antiphon.server.names import check_model
-from antiphon.server.protocol import Json, from_base64, unknown_event
+from antiphon.server.protocol import Json, appended_audio, unknown_event
 from antiphon.sessions import Sessions
 
 SAMPLE_RATE = 16_000
@@ -19,10 +19,6 @@ SAMPLE_RATE = 16_000
 class _Update(BaseModel):
     model: str
     language: str | None = None
-
-
-class _Append(BaseModel):
-    audio: str
 
 
 class _Commit(BaseModel):
@@ -51,7 +47,7 @@ class TranscriptionHandler:
         elif not self._validated:
             raise RequestError("send session.update with a loaded model first", "model_not_validated")
         elif kind == "input_audio_buffer.append":
-            await self._session.apush(from_base64(_Append.model_validate(event).audio))
+            await self._session.apush(appended_audio(event))
         elif _Commit.model_validate(event).final:  # a plain commit starts vLLM's decoding; ours needs no start
             await self._session.aflush()
         return []
