@@ -18,7 +18,7 @@ def test_a_streamed_convolution_equals_torch_on_the_whole_signal(each_backend, k
     torch.manual_seed(0)
     weight, bias, x = torch.randn(7, 5, kernel), torch.randn(7), torch.randn(2, 220 * stride, 5)
     actual = streamed(
-        Conv(weight, bias, "f32", stride, elu_first=True), x, [stride, 6 * stride, 13 * stride, 200 * stride]
+        Conv(weight, bias, "f32", stride, first="elu"), x, [stride, 6 * stride, 13 * stride, 200 * stride]
     )
     expected = F.conv1d(F.pad(F.elu(x).mT, (kernel - stride, 0)), weight, bias, stride).mT
     torch.testing.assert_close(actual, expected, atol=1e-5, rtol=0)
@@ -58,7 +58,7 @@ def test_a_chain_with_residuals_equals_torch(each_backend):
     w, x, bias = [torch.randn(shape) / 4 for shape in shapes], torch.randn(3, 900, 3), torch.randn(16)
     layers = [
         Conv(w[0], bias, "f32", stride=2),
-        Residual([Conv(w[1], None, "f32", elu_first=True)], Conv(w[2], bias, "f32", elu_first=True)),
+        Residual([Conv(w[1], None, "f32", first="elu")], Conv(w[2], bias, "f32", first="elu")),
         Residual([Depthwise(w[3], bias), Conv(w[4], None, "f32")], Conv(w[5], None, "f32")),
         Conv.transposed(w[6], None, "f32", stride=3),
     ]

@@ -3,21 +3,22 @@
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from antiphon.core.settings import PRECISIONS, Precision
+from antiphon.core.settings import PRECISIONS
 from antiphon.kernels import backend, target, weight_cache
 from antiphon.kernels.backend import address_of
-from antiphon.kernels.cpu.weights import PANEL, Packed, pack
+from antiphon.kernels.cpu.weights import PANEL, WORD_CHANNELS, Format, Packed, pack
 from antiphon.kernels.cuda import gpu
 
 Activation = Literal["gelu", "swiglu"] | None  # swiglu: the weight's first half gates its second
-_CONSTANT_FIELDS = struct.Struct("64x12qf4x")  # after those that each call brings
+_CONSTANT_FIELDS = struct.Struct("64x13qf4x")  # after those that each call brings
+_FORMATS = *PRECISIONS, "int16"
 
 
 @dataclass
@@ -37,6 +38,20 @@ class Norm:
         if self.kind == "rms":
             return F.rms_norm(x, self.weight.shape, self.weight, self.eps)
         return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
+
+
+class LeakyRelu(NamedTuple):
+    slope: float
+
+
+Pointwise = Literal["elu"] | LeakyRelu | None
+
+
+class Taps(NamedTuple):
+    """A convolution's row is steps of `channels` values. Its weights are for every `dilation`th of them."""
+
+    channels: int
+    dilation: int = 1
 
 
 @dataclass(frozen=True)
@@ -62,18 +77,24 @@ def stacked(parts: Sequence[Tensor], reorder: Callable[[Tensor], Tensor] | None 
 
 
 class Linear:
-    """Takes and gives float32 rows, each independent of its neighbours. An ELU may stand in the norm's place."""
+    """Takes and gives float32 rows, each independent of its neighbours. An activation may stand in the norm's place.
+
+    int16 is as good as float32 to the ear, and twice as fast. Where no kernel takes it, the layer is in float32.
+    """
 
     def __init__(
         self,
         weight: Tensor | Deferred,  # [outputs, inputs]
-        precision: Precision,
+        precision: Format,
         bias: Tensor | None = None,
-        norm: Norm | Literal["elu"] | None = None,
+        norm: Norm | Pointwise = None,
         activation: Activation = None,
+        taps: Taps | None = None,
     ) -> None:
-        self.inputs = weight.shape[1]
+        self._taps = channels, dilation = taps or Taps(weight.shape[1])
+        self.inputs = (weight.shape[1] - channels) * dilation + channels
         self.outputs = weight.shape[0] // (2 if activation == "swiglu" else 1)
+        self.weight_count = weight.shape[0] * weight.shape[1]
         self._norm, self._activation = norm, activation
         if isinstance(norm, Norm) and norm.weight.shape != (self.inputs,):
             raise ValueError(f"a norm of shape {tuple(norm.weight.shape)} cannot feed {self.inputs} inputs")
@@ -81,11 +102,13 @@ class Linear:
             raise ValueError(f"a bias of shape {tuple(bias.shape)} does not fit {weight.shape[0]} outputs")
         self.address = 0  # of its `Linear` in csrc/kernels.h, where the C kernels run it
         on_host = target.current().is_host and not target.current().matmul_kernel
-        if on_host and backend.is_native():
+        if precision == "int16" and (channels % WORD_CHANNELS or isinstance(norm, Norm)):
+            precision = "f32"
+        if on_host and backend.is_native() and (dilation == 1 or precision == "int16"):
             self._pack(weight, precision, bias)
         else:
             # torch has no fast low-bit product for every CPU, so there the plain path keeps to float32.
-            self._product = gpu.Product(made(weight), "f32" if on_host else precision)
+            self._product = gpu.Product(made(weight), "f32" if on_host or precision == "int16" else precision)
             self._bias = None if bias is None else _own_float32(bias)
 
     def __call__(self, x: Tensor, residual: Tensor | None = None, gains: Tensor | None = None) -> Tensor:
@@ -119,7 +142,11 @@ class Linear:
             raise ValueError(f"expected float32 gains of {(*rows, self.inputs)} after a norm, not {tuple(gains.shape)}")
 
     def _plain(self, x: Tensor, residual: Tensor | None, gains: Tensor | None) -> Tensor:
-        if self._norm:
+        if self._taps.dilation > 1:
+            x = x.unflatten(1, (-1, self._taps.channels))[:, :: self._taps.dilation].flatten(1)
+        if isinstance(self._norm, LeakyRelu):
+            x = F.leaky_relu(x, self._norm.slope)
+        elif self._norm:
             x = F.elu(x) if self._norm == "elu" else self._norm(x)
         if gains is not None:
             x = x * gains
@@ -130,17 +157,19 @@ class Linear:
             out = F.silu(out[:, : self.outputs]) * out[:, self.outputs :]
         return out if residual is None else out + residual
 
-    def _pack(self, weight: Tensor | Deferred, precision: Precision, bias: Tensor | None) -> None:
+    def _pack(self, weight: Tensor | Deferred, precision: Format, bias: Tensor | None) -> None:
         def make() -> list[Tensor]:
-            own = pack(_pair_gates(made(weight)) if self._activation == "swiglu" else made(weight), precision)
+            matrix = _pair_gates(made(weight)) if self._activation == "swiglu" else made(weight)
+            own = pack(matrix, precision, self._taps.channels)
             return [own.data] if own.scales is None else [own.data, own.scales]
 
         if self._activation == "swiglu" and bias is not None:
             bias = _pair_gates(bias[:, None])[:, 0]
-        self._packed = packed = Packed(precision, self.inputs, *weight_cache.kept(make))
+        self._packed = packed = Packed(precision, weight.shape[1], *weight_cache.kept(make))
         self._bias = None if bias is None else F.pad(_own_float32(bias), (0, -len(bias) % PANEL))
         self._fields = (
-            *(self.inputs, packed.padded_inputs, self.outputs, len(packed.data), PRECISIONS.index(precision)),
+            *(self.inputs, packed.padded_inputs, self.outputs, len(packed.data), _FORMATS.index(precision)),
+            self._taps.channels,
             *(address_of(packed.data), address_of(packed.scales), address_of(self._bias)),
             (None, "gelu", "swiglu").index(self._activation),
             *_norm_fields(self._norm),
@@ -149,7 +178,9 @@ class Linear:
         self.address = self._struct.ctypes.data
 
 
-def _norm_fields(norm: Norm | Literal["elu"] | None) -> tuple[float, ...]:
+def _norm_fields(norm: Norm | Pointwise) -> tuple[float, ...]:
+    if isinstance(norm, LeakyRelu):
+        return 4, 0, 0, float(norm.slope)
     if not isinstance(norm, Norm):
         return 3 if norm else 0, 0, 0, 0.0
     return 1 if norm.kind == "rms" else 2, address_of(norm.weight), address_of(norm.bias), float(norm.eps)

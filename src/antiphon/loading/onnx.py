@@ -50,13 +50,11 @@ def add_axis(conv: onnx.NodeProto, weight: onnx.TensorProto, axis: int) -> None:
             attribute.ints.insert(axis, 1)
 
 
-def needed_for(
-    results: Iterable[str], nodes: Sequence[onnx.NodeProto], given: str | None = None
-) -> tuple[list[onnx.NodeProto], set[str]]:
-    """The nodes that compute the results, in order, and the names that they need. `given` is not computed."""
+def needed_for(results: Iterable[str], nodes: Sequence[onnx.NodeProto]) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes that compute the results, in order, and the names that they need."""
     needed, kept = set(results), []
     for node in reversed(nodes):
-        if needed.intersection(node.output) and given not in node.output:
+        if needed.intersection(node.output):
             needed.update(node.input)
             kept.append(node)
     return kept[::-1], needed

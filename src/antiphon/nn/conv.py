@@ -1,12 +1,15 @@
 """Convolutions. Signals are time-major, so a window is a stretch of memory and the product is a `Linear`."""
 
+import math
 from typing import Self
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from antiphon.core.settings import Precision
+from antiphon.kernels.cpu.weights import PANEL, Format
 from antiphon.kernels.filter import Filter
-from antiphon.kernels.linear import Activation, Deferred, Linear, made
+from antiphon.kernels.linear import Activation, Deferred, Linear, Pointwise, Taps, made
 
 
 class Conv:
@@ -14,20 +17,19 @@ class Conv:
         self,
         weight: Tensor | Deferred,  # [outputs, inputs, kernel]
         bias: Tensor | None,
-        precision: Precision,
+        precision: Format,
         stride: int = 1,
         activation: Activation = None,
-        elu_first: bool = False,
+        first: Pointwise = None,
+        dilation: int = 1,
     ) -> None:
-        self.outputs, self.inputs, self.kernel = weight.shape
-        self.stride = stride
-        windows = Deferred((self.outputs, self.kernel * self.inputs), lambda: made(weight).transpose(1, 2).flatten(1))
-        self.layer = Linear(windows, precision, bias, "elu" if elu_first else None, activation)
+        self.outputs, self.inputs, taps = weight.shape
+        self.kernel, self.stride = (taps - 1) * dilation + 1, stride
+        windows = Deferred((self.outputs, taps * self.inputs), lambda: made(weight).transpose(1, 2).flatten(1))
+        self.layer = Linear(windows, precision, bias, first, activation, Taps(self.inputs, dilation))
 
     @classmethod
-    def transposed(
-        cls, weight: Tensor, bias: Tensor | None, precision: Precision, stride: int, elu_first: bool = False
-    ) -> Self:
+    def transposed(cls, weight: Tensor, bias: Tensor | None, precision: Format, stride: int, first: Pointwise = None) -> Self:
         """weight: [inputs, outputs, a multiple of stride]. Each input step gives `stride` output steps.
 
         Those depend on the last kernel / stride inputs, so this is a plain convolution with `stride` times the
@@ -38,8 +40,20 @@ class Conv:
             (stride * outputs, inputs, kernel // stride),
             lambda: weight.unflatten(2, (-1, stride)).flip(2).permute(3, 1, 0, 2).flatten(0, 1),
         )
-        conv = cls(plain, None if bias is None else bias.repeat(stride), precision, elu_first=elu_first)
+        conv = cls(plain, None if bias is None else bias.repeat(stride), precision, first=first)
         conv.outputs = outputs
+        return conv
+
+    @classmethod
+    def to_mono(cls, weight: Tensor, bias: Tensor | None, precision: Format, steps: int, first: Pointwise = None) -> Self:
+        """weight: [1, inputs, kernel], for chunks that are a multiple of `steps`.
+
+        One output would waste the rest of a panel, so a window gives several steps at once.
+        """
+        stride = math.gcd(steps, PANEL)
+        shifted = torch.cat([F.pad(weight, (step, stride - 1 - step)) for step in range(stride)])
+        conv = cls(shifted, None if bias is None else bias.repeat(stride), precision, stride, first=first)
+        conv.outputs = 1
         return conv
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:

@@ -6,11 +6,12 @@ Output columns come in panels of 32, so that a vector register holds one input's
     int8        [panels, inputs / 4, 32, 4]   each byte is the weight + 128
     int4        [panels, inputs / 64, 1088]   multipliers [2, 32], one for each 32 inputs; then levels [8, 32, 4],
                                               whose low nibbles hold four inputs and high ones the next four, each + 8
+    int16       [panels, inputs / 2, 32, 2]
     scales      [panels, 32]
 
-An integer product has one scale for its row and one for its column, so its whole sum is made in integers. That would
+A product in int8 or int4 has one scale for its row and one for its column, so its whole sum is made in integers. That would
 let one large input drown the rest. So both sides are first mixed by the same Hadamard transform, which spreads every
-input over up to 512 and leaves the product as it was.
+input over up to 512 and leaves the product as it was. int16 is fine enough without that.
 """
 
 import contextlib
@@ -18,6 +19,7 @@ import math
 import mmap
 from dataclasses import dataclass
 from functools import cache
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -25,19 +27,23 @@ from torch import Tensor
 
 from antiphon.core.settings import Precision
 
+Format = Precision | Literal["int16"]  # which is no setting, but a model's choice for some of its layers
+
 PANEL = 32
+WORD_CHANNELS = 16  # in int16, the inputs that share a scale are a multiple of this
 _GROUP, _HALF_GROUP, _MIXED_INPUTS = 64, 32, 512  # as in csrc/kernels.h
 _LARGEST_MULTIPLIER = 15  # times a level, it fits a byte
 # Without a dot product of bytes, the products of 16 weights share a 16-bit word (csrc/madd.h). Rounding adds up to 2 to
 # this length and to the activations' 160, and 202 * 162 still fits.
 _LONGEST_WORD = 200
+_LONGEST_TAP = 65_000  # in int16; times the length of a step in csrc/words.h, it fits 32 bits
 _HUGE_PAGE_BYTES = 2 << 20
 _CHUNK_WEIGHTS = 1 << 20  # converted at a time, so that loading never holds a large matrix in float32
 
 
 @dataclass(frozen=True)
 class Packed:
-    precision: Precision
+    precision: Format
     inputs: int
     data: Tensor
     scales: Tensor | None = None
@@ -47,8 +53,8 @@ class Packed:
         return _padded(self.inputs, self.precision)
 
 
-def pack(weight: Tensor, precision: Precision) -> Packed:
-    """weight: [outputs, inputs], of any float type"""
+def pack(weight: Tensor, precision: Format, channels: int = 0) -> Packed:
+    """weight: [outputs, inputs], of any float type. In int16, each tap has `channels` of the inputs."""
     outputs, inputs = weight.shape
     padded_inputs = _padded(inputs, precision)
     panels, chunk_panels = -(-outputs // PANEL), max(1, _CHUNK_WEIGHTS // (PANEL * inputs))
@@ -56,15 +62,15 @@ def pack(weight: Tensor, precision: Precision) -> Packed:
     for first in range(0, panels, chunk_panels):
         chunk = weight[first * PANEL : (first + chunk_panels) * PANEL].float()
         chunk = F.pad(chunk, (0, padded_inputs - inputs, 0, -len(chunk) % PANEL)).view(-1, PANEL, padded_inputs)
-        chunk_data, chunk_scales = _pack_panels(chunk, precision)
+        chunk_data, chunk_scales = _as_int16(chunk, channels) if precision == "int16" else _pack_panels(chunk, precision)
         data = _place(data, chunk_data, first, panels)
         scales = None if chunk_scales is None else _place(scales, chunk_scales, first, panels)
     assert data is not None
     return Packed(precision, inputs, data, scales)
 
 
-def _padded(inputs: int, precision: Precision) -> int:
-    return inputs if precision in ("f32", "bf16") else inputs + -inputs % _GROUP
+def _padded(inputs: int, precision: Format) -> int:
+    return inputs + -inputs % _GROUP if precision in ("int8", "int4") else inputs
 
 
 def _place(whole: Tensor | None, chunk: Tensor, first: int, panels: int) -> Tensor:
@@ -91,6 +97,13 @@ def _pack_panels(panels: Tensor, precision: Precision) -> tuple[Tensor, Tensor |
     inputs = panels.shape[2]
     data, scales = (_as_int8 if precision == "int8" else _as_int4)(_transformed(panels * _signs(inputs)))
     return data, scales[:, :, 0] / _block(inputs)
+
+
+def _as_int16(panels: Tensor, channels: int) -> tuple[Tensor, Tensor | None]:
+    longest = panels.unflatten(2, (-1, channels)).norm(dim=3).amax(2)
+    scales = torch.maximum(panels.abs().amax(2) / 32_767, longest / _LONGEST_TAP)
+    words = (panels / scales.masked_fill(scales == 0, 1)[..., None]).round_().to(torch.int16)
+    return words.unflatten(2, (-1, 2)).transpose(1, 2), scales
 
 
 def _as_int8(mixed: Tensor) -> tuple[Tensor, Tensor]:
@@ -155,6 +168,8 @@ def unpack(packed: Packed) -> Tensor:
     """The float32 matrix [panels * PANEL, inputs] that `packed` stands for."""
     if packed.scales is None:
         return packed.data.transpose(1, 2).flatten(0, 1).float()
+    if packed.precision == "int16":
+        return (packed.data.transpose(1, 2).flatten(2) * packed.scales[:, :, None]).flatten(0, 1)
     if packed.precision == "int8":
         levels = packed.data.float() - 128
     else:

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from antiphon.core.settings import Precision
 from antiphon.kernels import target, weight_cache
-from antiphon.kernels.linear import Linear, Norm, stacked
-from antiphon.models.mimi.config import FRAME_POSITIONS, MimiConfig
+from antiphon.kernels.cpu.weights import Format
+from antiphon.kernels.linear import Linear, Norm, Pointwise, stacked
+from antiphon.models.mimi.config import FRAME_POSITIONS, FRAME_SAMPLES, MimiConfig
 from antiphon.models.mimi.layout import codebook_name, tensor_shapes
 from antiphon.models.mimi.net import Half, MimiNet, Quantiser
 from antiphon.models.mimi.projections import attention_weights, for_rope
@@ -19,8 +20,8 @@ from antiphon.nn.cache import storage_dtype
 from antiphon.nn.chain import Chain, Residual
 from antiphon.nn.conv import Conv
 
-# The convolutions next to the waveform would write their rounding straight into it, and are too small to cost time.
-_FLOAT_WEIGHTS = 100_000
+# The convolutions next to the waveform write their rounding straight into it, so they keep sixteen bits.
+_FINE_WEIGHTS = 100_000
 
 
 def load_net(path: Path, config: MimiConfig, precision: Precision, codebooks: int | None = None) -> MimiNet:
@@ -30,12 +31,13 @@ def load_net(path: Path, config: MimiConfig, precision: Precision, codebooks: in
 class _Loader:
     def __init__(self, path: Path, config: MimiConfig, precision: Precision) -> None:
         self.file, self.config, self.precision = open_checkpoint(path, config.heads), config, precision
+        self.fine: Format = "f32" if precision == "f32" else "int16"
         self.shapes = tensor_shapes(config)
 
     def net(self, codebooks: int) -> MimiNet:
         config, last = self.config, 3 * len(self.config.ratios) + 2
-        down: list[Conv | Residual] = [self.conv("encoder.model.0", elu_first=False)]
-        up: list[Conv | Residual] = [self.conv("decoder.model.0", elu_first=False)]
+        down: list[Conv | Residual] = [self.conv("encoder.model.0", first=None)]
+        up: list[Conv | Residual] = [self.conv("decoder.model.0", first=None)]
         for stage in range(len(config.ratios)):
             down += [
                 self.residual(f"encoder.model.{3 * stage + 1}"),
@@ -54,7 +56,7 @@ class _Loader:
             Half(Chain([*down, self.conv(f"encoder.model.{last}")]), self.blocks("encoder"), Chain([downsample])),
             self.quantiser(codebooks),
             Half(
-                Chain([*up, self.conv(f"decoder.model.{last}")]),
+                Chain([*up, self.to_audio(f"decoder.model.{last}")]),
                 self.blocks("decoder"),
                 Chain([Conv.transposed(depthwise, None, self.precision, FRAME_POSITIONS)]),
             ),
@@ -62,13 +64,17 @@ class _Loader:
         self.file.finish()
         return net
 
-    def conv(self, at: str, stride: int = 1, elu_first: bool = True) -> Conv:
+    def conv(self, at: str, stride: int = 1, first: Pointwise = "elu") -> Conv:
         weight = self.take(f"{at}.conv.conv.weight")
-        return Conv(weight, self.take(f"{at}.conv.conv.bias"), self.precision_for(weight), stride, elu_first=elu_first)
+        return Conv(weight, self.take(f"{at}.conv.conv.bias"), self.precision_for(weight), stride, first=first)
+
+    def to_audio(self, at: str) -> Conv:
+        weight, bias = (self.take(f"{at}.conv.conv.{name}") for name in ("weight", "bias"))
+        return Conv.to_mono(weight, bias, self.fine, FRAME_SAMPLES, "elu")
 
     def transposed(self, at: str, stride: int) -> Conv:
         weight = self.take(f"{at}.convtr.convtr.weight")
-        return Conv.transposed(weight, self.take(f"{at}.convtr.convtr.bias"), self.precision_for(weight), stride, True)
+        return Conv.transposed(weight, self.take(f"{at}.convtr.convtr.bias"), self.precision_for(weight), stride, "elu")
 
     def residual(self, at: str) -> Residual:
         return Residual([self.conv(f"{at}.block.1")], self.conv(f"{at}.block.3"))
@@ -93,7 +99,7 @@ class _Loader:
         )
 
     def quantiser(self, codebooks: int) -> Quantiser:
-        """In float32: its choices are discrete, so a small error is a different code."""
+        """In sixteen bits or more: its choices are discrete, so a small error is a different code."""
         books = [self.codebook(number) for number in range(self.config.codebooks)][:codebooks]
 
         def make() -> tuple[Tensor, Tensor]:
@@ -105,7 +111,7 @@ class _Loader:
             [self.take(f"quantizer.{group}.{end}_proj.weight")[:, :, 0] for group in ("rvq_first", "rvq_rest")]
             for end in ("input", "output")
         )
-        nearness = [Linear(book, "f32", bias) for book, bias in zip(entries, biases, strict=True)]
+        nearness = [Linear(book, self.fine, bias) for book, bias in zip(entries, biases, strict=True)]
         return Quantiser(
             Linear(torch.cat(into), "f32"),
             nearness,
@@ -118,8 +124,8 @@ class _Loader:
         self.file.skip(f"{at}._initialized")  # a flag for training
         return self.take(f"{at}.embedding_sum"), self.take(f"{at}.cluster_usage")
 
-    def precision_for(self, weight: Tensor) -> Precision:
-        return "f32" if weight.numel() <= _FLOAT_WEIGHTS else self.precision
+    def precision_for(self, weight: Tensor) -> Format:
+        return self.fine if weight.numel() <= _FINE_WEIGHTS else self.precision
 
     def take(self, name: str) -> Tensor:
         return self.file.take(name, *self.shapes[name])

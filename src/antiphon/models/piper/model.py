@@ -31,7 +31,7 @@ class Piper(ClauseModel):
         locale: str = described.get("language", {}).get("code") or config.espeak_voice
         language, _, self._region = locale.lower().replace("_", "-").partition("-")
         self._phonemiser = Phonemiser(config.espeak_voice, config.phoneme_type.value, config.vowel_clusters or ())
-        session, self._vocoder = open_voice(graphs[0], settings.threads or 1, config.sample_rate)
+        session, self._vocoder = open_voice(graphs[0], settings, config.sample_rate)
         self._piper = PiperVoice(config=config, session=session)
         voices, languages = (graphs[0].stem, *config.speaker_id_map), (_CODES.get(language, language),)
         self.info = ModelInfo(

@@ -42,7 +42,7 @@ class VoxCPM:
     def __init__(self, name: str, folder: Path, settings: ModelSettings) -> None:
         config, precision = VoxConfig.read(folder), settings.precision
         slots, tokenizer = slots_that_fit(name, config, settings), Tokenizer(folder)
-        encoder, decoder = load_vae(folder, config.vae)  # first, while a pickle that is read whole still fits
+        encoder, decoder = load_vae(folder, config.vae, settings.precision)  # first, while a whole pickle still fits
         net = load_net(folder, config, precision, slots * VAE_PATCHES)
         cache = config.languages.new_cache(slots + 1, config.context, cache_dtype(precision, settings.kv))
         tails = new_tails(slots + 1, encoder.tail_values), new_tails(slots + 1, decoder.tail_values)

@@ -1,10 +1,13 @@
 """The AudioVAE. It is causal, so with each convolution's tail carried, any chunking gives the same signal."""
 
+import math
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from antiphon.core.settings import Precision
+from antiphon.kernels.cpu.weights import Format
 from antiphon.loading.checkpoint import Checkpoint, PickledCheckpoint
 from antiphon.models.voxcpm.config import VaeConfig
 from antiphon.models.voxcpm.layout import BOUNDARIES, DILATIONS, vae_shapes
@@ -12,8 +15,9 @@ from antiphon.nn.chain import Chain, Layer, Residual
 from antiphon.nn.conv import Conv, Depthwise
 
 
-def load_vae(folder: Path, config: VaeConfig) -> tuple[Chain, Chain]:
-    """The encoder, and the decoder but for its last tanh. Both stay in float32, as in the reference."""
+def load_vae(folder: Path, config: VaeConfig, precision: Precision) -> tuple[Chain, Chain]:
+    """The encoder, and the decoder but for its last tanh. The reference keeps them in float32, so they are fine here too."""
+    fine: Format = "f32" if precision == "f32" else "int16"
     plain = folder / "audiovae.safetensors"
     file = Checkpoint(plain) if plain.exists() else PickledCheckpoint(folder / "audiovae.pth")
     shapes = vae_shapes(config)
@@ -31,30 +35,31 @@ def load_vae(folder: Path, config: VaeConfig) -> tuple[Chain, Chain]:
 
     def unit(at: str, dilation: int) -> Residual:
         depthwise = Depthwise(*weights(f"{at}.1"), dilation, take(f"{at}.2.alpha").flatten())
-        return Residual([snake(f"{at}.0"), depthwise], Conv(*weights(f"{at}.3"), "f32"))
+        return Residual([snake(f"{at}.0"), depthwise], Conv(*weights(f"{at}.3"), fine))
 
     def units(at: str, first: int) -> list[Residual]:
         return [unit(f"{at}.block.{n}.block", dilation) for n, dilation in enumerate(DILATIONS, first)]
 
-    encoder: list[Layer] = [Conv(*weights("encoder.block.0"), "f32")]
+    encoder: list[Layer] = [Conv(*weights("encoder.block.0"), fine)]
     for n, stride in enumerate(config.encoder_rates, 1):
         at = f"encoder.block.{n}"
-        encoder += [*units(at, 0), snake(f"{at}.block.3"), Conv(*weights(f"{at}.block.4"), "f32", stride)]
-    encoder.append(Conv(*weights("encoder.fc_mu"), "f32"))
+        encoder += [*units(at, 0), snake(f"{at}.block.3"), Conv(*weights(f"{at}.block.4"), fine, stride)]
+    encoder.append(Conv(*weights("encoder.fc_mu"), fine))
     weights("encoder.fc_logvar")  # only training samples
 
     decoder: list[Layer] = [
         Depthwise(*weights("decoder.model.0")),
-        Conv(*weights("decoder.model.1"), "f32"),
+        Conv(*weights("decoder.model.1"), fine),
     ]
     rate_row = sum(boundary < config.out_sample_rate for boundary in config.sr_bin_boundaries)
     for n, stride in enumerate(config.decoder_rates, 2):
         scale, bias = (take(f"decoder.sr_cond_model.{n}.{name}_embed.weight")[rate_row] for name in ("scale", "bias"))
         at = f"decoder.model.{n}"
-        widen = Conv.transposed(*weights(f"{at}.block.1"), "f32", stride)
+        widen = Conv.transposed(*weights(f"{at}.block.1"), fine, stride)
         decoder += [snake(f"{at}.block.0", scale, bias), widen, *units(at, 2)]
     last = len(config.decoder_rates) + 2
-    decoder += [snake(f"decoder.model.{last}"), Conv(*weights(f"decoder.model.{last + 1}"), "f32")]
+    to_audio = Conv.to_mono(*weights(f"decoder.model.{last + 1}"), fine, math.prod(config.decoder_rates))
+    decoder += [snake(f"decoder.model.{last}"), to_audio]
     file.skip(BOUNDARIES)  # the config has them too
     file.finish()
     return Chain(encoder), Chain(decoder)

@@ -80,5 +80,6 @@ static void amx_block(const void *job, int64_t index) {
 }
 
 static int amx_linear(const Linear *op) {
-    return op->precision < INT8 || op->rows < AMX_LEAST_ROWS ? linear(op) : linear_by(op, amx_block, 16 * SIDE);
+    const int has_bytes = op->precision == INT8 || op->precision == INT4;
+    return has_bytes && op->rows >= AMX_LEAST_ROWS ? linear_by(op, amx_block, 16 * SIDE) : linear(op);
 }

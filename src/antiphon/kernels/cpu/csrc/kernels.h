@@ -10,8 +10,8 @@
 #define MIXED_INPUTS 512  // the most that are mixed with each other
 #define MAX_HEAD_DIM 256
 
-enum { F32, BF16, INT8, INT4 };
-enum { NO_NORM, RMS_NORM, LAYER_NORM, ELU };  // what is done to the input first
+enum { F32, BF16, INT8, INT4, INT16 };
+enum { NO_NORM, RMS_NORM, LAYER_NORM, ELU, LEAKY_RELU };  // what is done to the input first
 enum { NO_ACTIVATION, GELU, SWIGLU };
 
 // out = activation(norm(x) * gains @ weights^T + bias) + residual
@@ -23,11 +23,12 @@ typedef struct {
     const float *residual;  // [rows, outputs] or NULL
     const float *gains;     // [rows, inputs] or NULL; only after a norm
     int64_t inputs, padded_inputs, outputs, panels, precision;
+    int64_t channels;  // INT16: a row is steps of so many, and its `padded_inputs` are some of those, evenly spaced
     const uint8_t *weights;
     const float *scales, *bias;  // [panels, PANEL] or NULL
     int64_t activation, norm;
     const float *norm_weight, *norm_bias;
-    float norm_eps;
+    float norm_eps;  // or the slope of LEAKY_RELU
 } Linear;
 
 // One layer of a ring cache: [slots, 2 (keys, values), kv_heads, capacity] vectors of head_dim values.

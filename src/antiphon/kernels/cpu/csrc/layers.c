@@ -8,8 +8,8 @@ const Kernels *chosen;
 atomic_llong read_bytes, operations;
 
 int run_linear(const Linear *op) {
-    const double weight_bytes[] = {4, 2, 1, 0.5 + 1.0 / HALF_GROUP};
-    const int64_t columns = op->outputs * (op->activation == SWIGLU ? 2 : 1), weights = op->inputs * columns;
+    const double weight_bytes[] = {4, 2, 1, 0.5 + 1.0 / HALF_GROUP, 2};
+    const int64_t columns = op->outputs * (op->activation == SWIGLU ? 2 : 1), weights = min64(op->inputs, op->padded_inputs) * columns;
     read_bytes += (int64_t)(weights * weight_bytes[op->precision]) + (op->scales ? 4 * columns : 0);
     operations += 2 * weights * op->rows;
     return chosen->linear(op);

@@ -3,6 +3,8 @@
 // The including file defines TILE_ROWS: how many rows by two vectors of columns fit the registers. It also includes
 // dot4.h or madd.h, for integer_sums.
 
+#include "words.h"
+
 #define BLOCK_ROWS (16 * TILE_ROWS)  // rows that pass over a panel while it is in the cache
 #define MOST_TILE_ROWS 32            // a tile may read this many, whether or not they hold anything
 #define PREPARE_VALUES 8192          // in one task
@@ -10,14 +12,16 @@
 
 typedef struct {
     const Linear *op;
-    char *rows;  // per row: floats, or quantised values followed by a RowEnd
+    char *rows;  // per row: floats, or quantised values followed by a RowEnd, or steps in words
     int64_t row_bytes, segment_rows, segment_bytes, block_rows, panels_per_task, column_tasks;
+    int64_t tap_bytes;  // between the steps of a row in words
 } Product;
 
 // Fills tile: [rows][PANEL]
 typedef void Multiply(const Product *product, const char *x, int64_t panel, Ahead ahead, float *tile, int rows);
 
 INLINE int64_t panel_bytes_of(const Linear *op) {
+    if (op->precision == INT16) return 2 * PANEL * op->padded_inputs;
     return op->precision < INT8 ? 4 * PANEL * op->padded_inputs >> op->precision : op->padded_inputs / GROUP * group_bytes(op->precision);
 }
 
@@ -46,6 +50,29 @@ static void elu(const float *x, float *out, int64_t n) {
     for (; i < n; i++) out[i] = velu(splat(x[i]))[0];
 }
 
+INLINE void leaky_relu(const float *x, float *out, int64_t n, float slope) {
+    int64_t i = 0;
+    for (; i + LANES <= n; i += LANES) store(out + i, choose(load(x + i) < 0, load(x + i) * slope, load(x + i)));
+    for (; i < n; i++) out[i] = x[i] < 0 ? x[i] * slope : x[i];
+}
+
+INLINE int is_pointwise(const Linear *op) { return op->norm != RMS_NORM && op->norm != LAYER_NORM; }
+
+// For is_pointwise.
+INLINE void activate(const Linear *op, const float *x, float *out, int64_t n) {
+    if (op->norm == ELU) elu(x, out, n);
+    else if (op->norm == LEAKY_RELU) leaky_relu(x, out, n, op->norm_eps);
+    else memcpy(out, x, n * sizeof(float));
+}
+
+INLINE void prepare_step(const Linear *op, const float *x, float *buffer, char *step) {
+    if (op->norm) activate(op, x, buffer, op->channels);
+    step_to_words(op->norm ? buffer : x, op->channels, step);
+}
+
+INLINE int64_t tap_count(const Linear *op) { return op->padded_inputs / op->channels; }
+INLINE int64_t dilation_of(const Linear *op) { return (op->inputs / op->channels - 1) / max64(1, tap_count(op) - 1); }
+
 INLINE int64_t rows_per_task(const Linear *op) { return ceil_div(PREPARE_VALUES, op->padded_inputs); }
 
 static void prepare_rows(const void *job, int64_t index) {
@@ -56,9 +83,12 @@ static void prepare_rows(const void *job, int64_t index) {
         char *row = product->rows + r * product->row_bytes;
         float *values = op->precision < INT8 ? (float *)row : buffer;
         const float *x = op->x + r / op->segment_rows * op->segment_stride + r % op->segment_rows * op->x_stride;
-        if (op->norm == ELU) elu(x, values, op->inputs);
-        else if (op->norm) normalise(op, x, values);
-        else memcpy(values, x, op->inputs * sizeof(float));
+        if (op->precision == INT16) {
+            for (int64_t tap = 0; tap < tap_count(op); tap++)
+                prepare_step(op, x + tap * dilation_of(op) * op->channels, buffer, row + tap * product->tap_bytes);
+            continue;
+        }
+        is_pointwise(op) ? activate(op, x, values, op->inputs) : normalise(op, x, values);
         if (op->gains)
             for (int64_t i = 0; i < op->inputs; i++) values[i] *= op->gains[r * op->inputs + i];
         memset(values + op->inputs, 0, (op->padded_inputs - op->inputs) * sizeof(float));
@@ -74,7 +104,18 @@ INLINE int64_t signal_values(const Linear *op) {
 static void prepare_signal(const void *job, int64_t index) {
     const Product *product = job;
     const int64_t first = index * PREPARE_VALUES, count = min64(PREPARE_VALUES, signal_values(product->op) - first);
-    elu(product->op->x + first, (float *)product->rows + first, count);
+    activate(product->op, product->op->x + first, (float *)product->rows + first, count);
+}
+
+INLINE int64_t word_steps_per_task(const Linear *op) { return ceil_div(PREPARE_VALUES, op->channels); }
+
+static void prepare_steps(const void *job, int64_t index) {
+    const Product *product = job;
+    const Linear *op = product->op;
+    _Alignas(64) float buffer[op->channels];
+    const int64_t first = index * word_steps_per_task(op), end = min64(signal_values(op) / op->channels, first + word_steps_per_task(op));
+    for (int64_t step = first; step < end; step++)
+        prepare_step(op, op->x + step * op->channels, buffer, product->rows + step * step_bytes(op->channels));
 }
 
 INLINE vf scaled(vi sums, const float *scales, const RowEnd *end) { return to_float(sums) * (load(scales) * end->scale); }
@@ -109,11 +150,27 @@ INLINE void float_tile(const Product *product, const char *x, int64_t panel, Ahe
         UNROLL for (int v = 0; v < 2; v++) store(tile + r * PANEL + column + v * LANES, total[r][v]);
 }
 
+INLINE void word_tile(const Product *product, const char *x, int64_t panel, Ahead from, float *tile, int rows) {
+    const Linear *op = product->op;
+    const int64_t channels = op->channels, tap_weight_bytes = 2 * PANEL * channels, bytes = panel_bytes_of(op);
+    for (int column = 0; column < PANEL; column += 2 * LANES) {
+        const uint8_t *w = op->weights + panel * bytes + 4 * column;
+        const char *step = x;
+        Ahead ahead = from;
+        for (int64_t at = 0; at < bytes; at += tap_weight_bytes, step += product->tap_bytes)
+            add_tap(tile + column, w + at, &ahead, step, product->row_bytes, channels, rows, !at);
+    }
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int c = 0; c < PANEL; c += LANES)
+            store(tile + r * PANEL + c, load(tile + r * PANEL + c) * load(op->scales + panel * PANEL + c));
+}
+
 INLINE void tile_of_precision(const Product *product, const char *x, int64_t panel, Ahead ahead, float *tile, int rows,
                           int precision) {
     UNROLL for (int constant = 1; constant <= TILE_ROWS; constant++) {
         if (rows != constant) continue;
-        if (precision >= INT8) integer_tile(product, x, panel, ahead, tile, constant, precision);
+        if (precision == INT16) word_tile(product, x, panel, ahead, tile, constant);
+        else if (precision >= INT8) integer_tile(product, x, panel, ahead, tile, constant, precision);
         for (int column = 0; precision < INT8 && column < PANEL; column += 2 * LANES)
             float_tile(product, x, panel, ahead, column, tile, constant, precision);
     }
@@ -125,6 +182,7 @@ static __attribute__((noinline)) void multiply(const Product *product, const cha
         case F32: return tile_of_precision(product, x, panel, ahead, tile, rows, F32);
         case BF16: return tile_of_precision(product, x, panel, ahead, tile, rows, BF16);
         case INT8: return tile_of_precision(product, x, panel, ahead, tile, rows, INT8);
+        case INT16: return tile_of_precision(product, x, panel, ahead, tile, rows, INT16);
         default: return tile_of_precision(product, x, panel, ahead, tile, rows, INT4);
     }
 }
@@ -195,10 +253,22 @@ static int lay_out_signal(Product *product) {
     return 0;
 }
 
+// The same in words.
+static int lay_out_steps(Product *product) {
+    const Linear *op = product->op;
+    const int64_t bytes = step_bytes(op->channels), steps = signal_values(op) / op->channels;
+    product->row_bytes = op->x_stride / op->channels * bytes, product->segment_bytes = op->segment_stride / op->channels * bytes;
+    product->tap_bytes = dilation_of(op) * bytes, product->segment_rows = op->segment_rows;
+    if (!(product->rows = thread_scratch(KERNEL_SCRATCH, steps * bytes))) return 1;
+    pool_run(prepare_steps, product, ceil_div(steps, word_steps_per_task(op)));
+    return 0;
+}
+
 static int lay_out_rows(Product *product) {
     const Linear *op = product->op;
     const int64_t n = op->padded_inputs;
-    const int64_t bytes = op->precision < INT8 ? 4 * n : quantised_row_bytes(n, op->precision);
+    int64_t bytes = op->precision < INT8 ? 4 * n : quantised_row_bytes(n, op->precision);
+    if (op->precision == INT16) bytes = tap_count(op) * (product->tap_bytes = step_bytes(op->channels));
     product->row_bytes = (ceil_div(bytes, 64) | 1) * 64;  // odd, so rows use different cache sets
     product->segment_rows = op->rows;
     if (!(product->rows = thread_scratch(KERNEL_SCRATCH, (op->rows + MOST_TILE_ROWS) * product->row_bytes))) return 1;
@@ -206,12 +276,18 @@ static int lay_out_rows(Product *product) {
     return 0;
 }
 
+static int lay_out(Product *product) {
+    const Linear *op = product->op;
+    const int is_signal = is_pointwise(op) && op->x_stride <= op->inputs && op->segment_rows >= BLOCK_ROWS / 2;
+    if (is_signal && op->precision < INT8) return lay_out_signal(product);
+    const int is_in_steps = op->precision == INT16 && op->x_stride % op->channels == 0 && op->segment_stride % op->channels == 0;
+    return is_signal && is_in_steps ? lay_out_steps(product) : lay_out_rows(product);
+}
+
 static int linear_by(const Linear *op, void (*block)(const void *, int64_t), int64_t block_rows) {
     if (!op->rows) return 0;
-    const int is_signal = op->precision < INT8 && (op->norm == NO_NORM || op->norm == ELU) && op->x_stride <= op->inputs &&
-                          op->segment_rows >= BLOCK_ROWS / 2;
     Product product = {.op = op, .block_rows = block_rows};
-    if (is_signal ? lay_out_signal(&product) : lay_out_rows(&product)) return 1;
+    if (lay_out(&product)) return 1;
     const int64_t row_blocks = op->rows / product.segment_rows * ceil_div(product.segment_rows, block_rows);
     product.panels_per_task = ceil_div(op->panels, ceil_div(THREAD_TASKS * pool_threads(), row_blocks));
     product.column_tasks = ceil_div(op->panels, product.panels_per_task);

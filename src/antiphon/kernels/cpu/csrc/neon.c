@@ -41,6 +41,11 @@ INLINE vi dot4(vi acc, vi weights, vi activations, int precision) {
     return (vi)vdotq_s32((int32x4_t)acc, (int8x16_t)weights, (int8x16_t)activations);
 }
 
+INLINE vi dot2(vi acc, vi a, vi b) {
+    const int32x4_t low = vmlal_s16((int32x4_t)acc, vmovn_s32((int32x4_t)a), vmovn_s32((int32x4_t)b));
+    return (vi)vmlal_s16(low, vshrn_n_s32((int32x4_t)a, 16), vshrn_n_s32((int32x4_t)b, 16));
+}
+
 #include "attention.h"
 #include "dot4.h"
 #include "filter.h"

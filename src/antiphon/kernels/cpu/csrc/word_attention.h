@@ -1,9 +1,8 @@
 // An encoder's attention in 16-bit words, whose products run at twice the rate of floats. They round more finely than
-// the bfloat16 ring does. The including file defines dot2: per lane, acc + the dot product of two pairs of words.
+// the bfloat16 ring does. Queries and keys are brought to LONGEST_VECTOR, so a score fits 31 bits.
 
 #define WORD_LEAST_QUERIES 128  // fewer would not repay turning the ring into words
 #define WORD_KEYS 128           // per block
-#define LONGEST_VECTOR 32700    // a query or key; rounded, it fits words, and a score fits 31 bits
 #define LARGEST_SHARE 8190      // WORD_KEYS of these, each times a largest value, fit 32 bits
 #define LARGEST_VALUE 2047
 
@@ -26,7 +25,6 @@ INLINE Words words_of(const WordJob *job, int64_t head) {
     return (Words){keys, keys + pairs, (float *)keys + 2 * pairs, (float *)keys + 2 * pairs + dim};
 }
 
-INLINE vi rounded(vf a) { return (vi)(a + 12582912.0f); }  // only its low word counts
 INLINE vi paired(vi low, vi high) { return (low & 0xffff) | (vi)((vu)high << 16); }
 INLINE vf inverse_of(vf scale) { return choose(scale > 1e-30f, 1 / scale, splat(0)); }
 
