@@ -67,6 +67,35 @@ def test_many_blocks_of_narrow_keys_with_sharp_scores(each_backend, head_dim, wi
     torch.testing.assert_close(ring.attend(x, rows, 1, window), expected, atol=0.02, rtol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("sharpness", [0, 1])
+def test_a_streaming_encoders_long_window_over_a_wrapping_ring(each_backend, sharpness):
+    """With flat scores, only the mask keeps a key out."""
+    torch.manual_seed(0)
+    ring, sizes = KVCache(2, 1, 2, 363, 64, torch.bfloat16).rings[0], [64] * 4 + [12, 17, 64, 4, 33, 64, 16, 50] * 2
+    ring.data.fill_(torch.nan)
+    x, outputs = torch.randn(sum(sizes), 6 * 64).bfloat16().float(), []
+    x[:, : 2 * 64] *= sharpness
+    for step, own in enumerate(x.split(sizes)):
+        rows, both = Rows([Span(slot, len(own), sum(sizes[: step + 1])) for slot in (1, 0)]), torch.cat([-own, own])
+        ring.store(both, rows, 2)
+        outputs.append(ring.attend(both, rows, 2, 300)[len(own) :])
+    expected = reference(x, 2, 2, 64, 300, torch.zeros(32).double())
+    torch.testing.assert_close(torch.cat(outputs)[256:], expected[256:], atol=0.008 if sharpness else 0.001, rtol=0)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.02)])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 150), (5, 20), (40, 151), (150, 150), (151, 151)])
+def test_merged_keys_weigh_as_much_as_their_copies(each_backend, queries, keys, dtype, tolerance):
+    torch.manual_seed(0)
+    x = torch.randn(keys, 3 * 64).bfloat16().float()
+    copied = torch.cat([x, *[x[-20:]] * 6])
+    ring = KVCache(1, 1, 1, len(copied), 64, dtype, merged=20).rings[0]
+    ring.store(x, Rows([Span(0, keys, keys)]), 1)
+    expected = reference(copied, 1, 1, 64, None, torch.zeros(32).double())[:queries]
+    actual = ring.attend(x[:queries], Rows([Span(0, queries, keys)]), 1, None)
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=0)
+
+
 @pytest.mark.parametrize("case", ["usual", "alike", "one peak", "silent"])
 def test_an_encoders_attention_holds_at_the_extremes(each_backend, case):
     """Where its sums are in integers, like keys and values make the largest, and a peak could round the rest away."""

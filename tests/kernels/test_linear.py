@@ -75,6 +75,13 @@ def test_instruction_sets_give_the_same_integer_product_to_the_bit(precision, in
         backend.select()
 
 
+def test_sums_of_words_hold_at_the_extremes_and_carry_nan(each_backend):
+    """A row that equals its weights has the largest sum that their lengths allow."""
+    weight = torch.cat([torch.ones(1, 2048), torch.eye(1, 2048), torch.randn(3, 2048), torch.zeros(1, 2048)])
+    x = torch.cat([weight, -weight, torch.eye(1, 2048).neg().sqrt()])
+    torch.testing.assert_close(Linear(weight, "int16")(x), x @ weight.T, atol=0.1, rtol=1e-3, equal_nan=True)
+
+
 def test_gelu_is_exact_from_end_to_end(each_backend):
     x = torch.cat([torch.linspace(-12, 12, 4001), torch.tensor([-1e30, -1e4, 1e4, 1e30, torch.nan])])[:, None]
     out = Linear(torch.ones(1, 1), "f32", activation="gelu")(x)

@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from antiphon.kernels.linear import LeakyRelu
 from antiphon.nn.chain import Chain, Residual, new_tails
 from antiphon.nn.conv import Conv, Depthwise
 from antiphon.nn.sampling import Draw, as_rows, sample
@@ -32,6 +33,35 @@ def test_a_streamed_transposed_convolution_equals_torch(each_backend, kernel, st
     torch.testing.assert_close(
         actual, F.conv_transpose1d(x.mT, weight, bias, stride).mT[:, : 120 * stride], atol=1e-5, rtol=0
     )
+
+
+@pytest.mark.parametrize(("channels", "kernel", "stride"), [(16, 7, 1), (48, 8, 4), (256, 1, 1)])
+def test_a_convolution_in_words_is_close_to_torch_and_the_same_in_any_chunks(each_backend, channels, kernel, stride):
+    torch.manual_seed(0)
+    weight, bias = torch.randn(37, channels, kernel), torch.zeros(37)
+    x = torch.randn(2, 220 * stride, channels) * torch.logspace(-4, 2, 220 * stride)[:, None]  # soft steps count too
+    conv = Conv(weight, bias, "int16", stride, first=LeakyRelu(0.1))
+    actual = streamed(conv, x, [stride, 6 * stride, 13 * stride, 200 * stride])
+    expected = F.conv1d(F.pad(F.leaky_relu(x, 0.1).mT, (kernel - stride, 0)), weight, bias, stride).mT
+    assert ((actual - expected).norm(dim=2) / expected.norm(dim=2)).max() < 4e-4
+    assert each_backend == "plain" or torch.equal(actual, streamed(conv, x, [220 * stride]))
+
+
+@pytest.mark.parametrize("precision", ["f32", "int16"])
+@pytest.mark.parametrize("steps", [40, 300])
+def test_a_dilated_convolution_equals_torch(each_backend, precision, steps):
+    torch.manual_seed(0)
+    weight, x = torch.randn(5, 32, 5) / 10, torch.randn(2, steps, 32)
+    expected = F.conv1d(x.mT, weight, dilation=6).mT
+    torch.testing.assert_close(Conv(weight, None, precision, dilation=6)(x), expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("steps", [1, 24, 96])
+def test_a_convolution_to_mono_equals_torch(each_backend, steps):
+    torch.manual_seed(0)
+    weight, bias, x = torch.randn(1, 5, 7), torch.randn(1), torch.randn(2, 4 * steps, 5)
+    actual = streamed(Conv.to_mono(weight, bias, "f32", steps), x, [steps, 3 * steps])
+    torch.testing.assert_close(actual, F.conv1d(F.pad(x.mT, (6, 0)), weight, bias).mT, atol=1e-5, rtol=0)
 
 
 def test_a_stream_may_have_chunks_shorter_than_its_tail_or_longer_than_a_task(each_backend):

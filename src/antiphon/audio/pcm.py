@@ -36,9 +36,11 @@ def silence(seconds: float, sample_rate: int) -> Samples:
 
 def peak_without_spikes(magnitudes: NDArray[np.floating]) -> NDArray[np.floating]:
     """Along the last axis. One click must not set the level of all around it."""
-    count = magnitudes.shape[-1]
+    count, peaks = magnitudes.shape[-1], magnitudes.max(axis=-1, keepdims=True)
+    if ((magnitudes >= peaks / SPIKE_RATIO).sum(axis=-1) > MAX_SPIKES).all():  # as it nearly always is, with no sort
+        return peaks[..., 0]
     place = max(count // 2, count - 1 - MAX_SPIKES)
-    return np.minimum(magnitudes.max(axis=-1), SPIKE_RATIO * np.partition(magnitudes, place)[..., place])
+    return np.minimum(peaks[..., 0], SPIKE_RATIO * np.partition(magnitudes, place)[..., place])
 
 
 def without_spikes(samples: Samples) -> Samples:

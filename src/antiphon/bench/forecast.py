@@ -24,6 +24,7 @@ from antiphon.models.voxtral import layout as voxtral_layout
 from antiphon.models.voxtral import weights as voxtral
 from antiphon.models.voxtral.config import ENCODER_FRAMES, POSITION_S, VoxtralConfig
 from antiphon.models.whisper import weights as whisper
+from antiphon.models.whisper.decoding import window_positions
 from antiphon.models.whisper.spec import WindowSettings
 from antiphon.streaming.profiling import fastest_s
 
@@ -85,15 +86,15 @@ def _count(shapes: Shapes, *starts: str) -> int:
 
 
 def _whisper(dim: int, layers: int, decoder_layers: int, setting: Setting) -> Cost:
-    """An update reads the window and 64 known tokens, and writes six. A sole stream needs one in 1.8 s."""
+    """An update reads the window and 64 known tokens, and writes six. A sole stream needs one in 1.6 s."""
     config = {"d_model": dim, "encoder_layers": layers, "decoder_layers": decoder_layers, "num_mel_bins": 128}
     config |= {"encoder_ffn_dim": 4 * dim, "decoder_ffn_dim": 4 * dim, "vocab_size": 51_866}
     needs = whisper.needs(config | {"max_source_positions": 1500, "max_target_positions": 448}, setting.weights)
-    positions = 625 if WindowSettings().window_for(layers) == "short" else 1500
+    positions = window_positions(8.5, 1500) if WindowSettings().window_for(layers) == "short" else 1500
     decoder = (14 * decoder_layers * dim + config["vocab_size"]) * dim
     products = 2 * positions * (12 * layers + 2 * decoder_layers) * dim**2 + 2 * 70 * decoder
     attention = 4 * positions * (positions * layers + 70 * decoder_layers) * dim
-    return Cost(needs, 7 * memory.packed_bytes(decoder, setting.weights) / 1.8, products / 1.8, attention / 1.8)
+    return Cost(needs, 7 * memory.packed_bytes(decoder, setting.weights) / 1.6, products / 1.6, attention / 1.6)
 
 
 def _voxtral(setting: Setting) -> Cost:
@@ -139,7 +140,7 @@ COSTS: Mapping[str, Callable[[Setting], Cost]] = {
     "voxtral": _voxtral,
     "smollm2": partial(_small, 135e6, 5, 1),
     # Their graphs hide their operations, so these are their times as so much float32 work.
-    "piper": partial(_onnx, 0.3e9, 6e9),
+    "piper": partial(_onnx, 0.3e9, 3.5e9),
     "kokoro": partial(_onnx, 1e9, 50e9),
     "voxcpm2": _voxcpm,
     "moshiko": _moshi,

@@ -1,6 +1,7 @@
 """Attention over slot-indexed rings of keys and values."""
 
 import copy
+import math
 from functools import partial
 
 import numpy as np
@@ -24,11 +25,18 @@ def vector_size(head_dim: int, dtype: torch.dtype) -> int:
     return head_dim + (dtype == torch.int8) * (_SCALE_BYTES if where.is_host and not where.attention_kernels else 16)
 
 
+def merged_parts(merged: int, end: int, capacity: int) -> tuple[int, float]:
+    """A span's first merged key, and how many positions each of them stands for."""
+    first = max(0, end - merged)
+    return first, (capacity - first) / (end - first)
+
+
 class Ring:
     """One layer's keys and values. Only positions that were written are ever read, so slots need no clearing."""
 
-    def __init__(self, data: Tensor) -> None:
-        self.data = data  # [slots, 2 (keys, values), kv_heads, capacity, vector_size]
+    def __init__(self, data: Tensor, merged: int = 0) -> None:
+        """A span's last `merged` keys stand, in equal parts, for all the positions from there to the capacity."""
+        self.data, self.merged = data, merged  # [slots, 2 (keys, values), kv_heads, capacity, vector_size]
         self.slots, _, self.kv_heads, self.capacity, size = data.shape
         self.head_dim = size - vector_size(0, data.dtype)
         self._on_gpu = target.current().attention_kernels and gpu.takes(self.head_dim)
@@ -37,7 +45,7 @@ class Ring:
         native = backend.is_native() and not target.current().attention_kernels
         if native and self.head_dim % 16 == 0 and self.head_dim <= 256:
             precision, slot_bytes = _PRECISIONS.index(data.dtype), data.stride(0) * data.itemsize
-            self._fields = (data.data_ptr(), precision, slot_bytes, self.kv_heads, self.capacity, self.head_dim)
+            self._fields = data.data_ptr(), precision, slot_bytes, self.kv_heads, self.capacity, self.head_dim, merged
             self._struct = np.array(self._fields, np.int64)
             self.address = self._struct.ctypes.data
         self.sizes = self.slots, self.kv_heads, self.capacity, self.head_dim, bool(self.address)
@@ -71,7 +79,7 @@ class Ring:
         `end` positions. Once the window rolls, queries are rotated by `to_sinks` before they meet the sinks' keys.
         """
         if self._on_gpu and self._passes("attend", x.shape[1], heads, to_sinks is not None, window):
-            return gpu.attend(self.data, self.head_dim, x, layout, heads, window, to_sinks)
+            return gpu.attend(self.data, self.head_dim, x, layout, heads, window, to_sinks, self.merged)
         rows = layout.host
         self.check_attend(rows, heads, window, to_sinks)
         self._check_rows(x, rows, heads)
@@ -91,6 +99,7 @@ class Ring:
             return True
         sizes = f"{heads} heads of {self.head_dim}, rows of {columns}, a window of {window}, {rotates=}"
         what = f"the {kernel} kernel for {sizes} and a ring of {self.data.dtype} by {self.data.stride()}"
+        what += f" with {self.merged} merged keys" if self.merged else ""
         return gpu.agrees(what, self.data.device, partial(self._trial, kernel, columns, heads, rotates, window))
 
     def _trial(
@@ -107,6 +116,7 @@ class Ring:
         ring.data.copy_(self._encoded(noise(*ring.data.shape[:4], self.head_dim)))
         rolled = Span(0, 1, 2 * self.capacity + 3, int(rotates)) if window else Span(0, 1, self.capacity)
         for span in (rolled, Span(0, min(_TRIAL_ROWS, self.capacity), self.capacity)):
+            span = span._replace(end=max(span.count, span.end // 2)) if self.merged else span
             rows, x = Rows([span]).to(self.data.device), noise(span.count, columns)
             angles = noise(span.count, self.head_dim // 2)
             turn = torch.stack([angles.cos(), angles.sin()], dim=1) if rotates else None
@@ -127,6 +137,9 @@ class Ring:
             return torch.einsum("rhgd,hkd->hgrk", queries.unflatten(1, (self.kv_heads, -1)) / self.head_dim**0.5, keys)
 
         scores = scores_of(queries, keys)
+        if self.merged:
+            first, weight = merged_parts(self.merged, span.end, self.capacity)
+            scores[..., first:] += math.log(weight)
         if window is not None:
             index = torch.arange(keys.shape[1], device=keys.device)
             sinks = index < span.sinks
@@ -167,6 +180,8 @@ class Ring:
         self._check(rows, heads, to_sinks)
         if rows.furthest > self.capacity and (window is None or window + rows.longest - 1 > self.capacity):
             raise ValueError(f"a ring of {self.capacity} has lost positions that {rows.spans} attend to")
+        if self.merged and window:
+            raise ValueError("a ring with merged keys has no window")
         if rows.most_sinks >= (window or 1):
             raise ValueError(f"a window of {window} has no room beside the attention sinks of {rows.spans}")
 

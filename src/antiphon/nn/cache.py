@@ -35,7 +35,7 @@ class KVCache:
     """Streams keep their own positions, so a slot is reused by starting again from position 0."""
 
     def __init__(
-        self, slots: int, layers: int, kv_heads: int, capacity: int, head_dim: int, dtype: torch.dtype
+        self, slots: int, layers: int, kv_heads: int, capacity: int, head_dim: int, dtype: torch.dtype, merged: int = 0
     ) -> None:
         # Not zeros: memory that is never written never becomes resident.
         self._data = torch.empty(
@@ -48,7 +48,7 @@ class KVCache:
             dtype=dtype,
             device=target.current().device,
         )
-        self.rings = [Ring(self._data[:, layer]) for layer in range(layers)]
+        self.rings = [Ring(self._data[:, layer], merged) for layer in range(layers)]
 
     @property
     def slot_bytes(self) -> int:

@@ -29,7 +29,9 @@ class Conv:
         self.layer = Linear(windows, precision, bias, first, activation, Taps(self.inputs, dilation))
 
     @classmethod
-    def transposed(cls, weight: Tensor, bias: Tensor | None, precision: Format, stride: int, first: Pointwise = None) -> Self:
+    def transposed(
+        cls, weight: Tensor, bias: Tensor | None, precision: Format, stride: int, first: Pointwise = None
+    ) -> Self:
         """weight: [inputs, outputs, a multiple of stride]. Each input step gives `stride` output steps.
 
         Those depend on the last kernel / stride inputs, so this is a plain convolution with `stride` times the
@@ -45,7 +47,9 @@ class Conv:
         return conv
 
     @classmethod
-    def to_mono(cls, weight: Tensor, bias: Tensor | None, precision: Format, steps: int, first: Pointwise = None) -> Self:
+    def to_mono(
+        cls, weight: Tensor, bias: Tensor | None, precision: Format, steps: int, first: Pointwise = None
+    ) -> Self:
         """weight: [1, inputs, kernel], for chunks that are a multiple of `steps`.
 
         One output would waste the rest of a panel, so a window gives several steps at once.

@@ -23,6 +23,7 @@ from antiphon.core.settings import ModelSettings
 from antiphon.engine.messages import Command, Report
 from antiphon.engine.scheduler import Step
 from antiphon.registry import Located
+from antiphon.text.language import identifier
 from antiphon.worker.host import Deliver, Fail, Host, all_of
 
 log = logging.getLogger(__name__)
@@ -176,7 +177,10 @@ def serve(descriptor: int) -> None:
                 host.send(message)
                 continue
             try:
-                connection.send(host.load(*message))
+                loaded = host.load(*message)
+                if loaded.info.role == "tts":
+                    identifier()  # or the first reply would wait most of a second for it
+                connection.send(loaded)
                 gc.collect()
                 gc.freeze()  # a full collection would walk all of torch in the middle of a call
             except Exception as error:

@@ -1,4 +1,4 @@
-// Runs kernel calls from a file of 64-bit words: a count, then 23 for each call (kind, a mask and the struct).
+// Runs kernel calls from a file of 64-bit words: a count, then 24 for each call (kind, a mask and the struct).
 // After them comes the memory that the calls point into, which is written back when they are done.
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,8 +11,8 @@ int main(int argc, char **argv) {
     size_t size = fread(words, 1, 64 << 20, file);
     if (!IS_SUPPORTED) return 2;
     pool_set_threads(2);
-    for (int64_t *call = words + 1; call < words + 1 + 23 * words[0]; call += 23) {
-        for (int field = 0; field < 21; field++)  // the second word marks the fields that are offsets into the file
+    for (int64_t *call = words + 1; call < words + 1 + 24 * words[0]; call += 24) {
+        for (int field = 0; field < 22; field++)  // the second word marks the fields that are offsets into the file
             if (call[1] >> field & 1) call[2 + field] += (int64_t)words;
         void *op = call + 2;
         if (call[0] == 3) KERNELS.filter(op);

@@ -11,7 +11,7 @@ import torch
 from antiphon.core.settings import PRECISIONS
 from antiphon.kernels import backend
 from antiphon.kernels.filter import Filter
-from antiphon.kernels.linear import Linear, Norm
+from antiphon.kernels.linear import LeakyRelu, Linear, Norm, Taps
 from antiphon.kernels.rows import Rows, Span
 from antiphon.nn import rope
 from antiphon.nn.cache import KVCache
@@ -56,7 +56,7 @@ def emulate(request, tmp_path_factory):
         for kind, fields in calls:
             mask = sum(1 << number for number, field in enumerate(fields) if field in offsets)
             values = [int.from_bytes(struct.pack("<f", f), "little") if isinstance(f, float) else f for f in fields]
-            words += [kind, mask, *(offsets.get(value, value) for value in values), *[0] * (21 - len(fields))]
+            words += [kind, mask, *(offsets.get(value, value) for value in values), *[0] * (22 - len(fields))]
         struct.pack_into(f"<{len(words)}q", memory, 0, *words)
         (folder / "calls").write_bytes(memory)
         subprocess.run([*emulator, folder / "runner", folder / "calls"], check=True)
@@ -80,6 +80,15 @@ def test_linear(emulate, precision, activation):
     torch.testing.assert_close(emulated, layer(x, residual, gains), atol=tolerance, rtol=tolerance)
 
 
+def test_a_convolution_in_words(emulate):
+    torch.manual_seed(0)
+    layer = Linear(torch.randn(40, 3 * 32), "int16", torch.randn(40), LeakyRelu(0.1), taps=Taps(32, 2))
+    x, out = torch.randn(104, 32), torch.zeros(100, 40)
+    call = 0, (x.data_ptr(), 100, 32, 100, 0, out.data_ptr(), 0, 0, *layer._fields)
+    emulated = emulate([call], [x, out, layer._bias, layer._packed.data, layer._packed.scales], out)
+    torch.testing.assert_close(emulated, layer(x.as_strided((100, layer.inputs), (32, 1))), atol=2e-3, rtol=0)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
 def test_attention(emulate, dtype):
     torch.manual_seed(0)
@@ -96,7 +105,7 @@ def test_attention(emulate, dtype):
 
 def test_an_encoders_attention(emulate):
     torch.manual_seed(0)
-    ring, rows = KVCache(1, 1, 1, 131, 64, torch.bfloat16).rings[0], Rows([Span(0, 131, 131)])
+    ring, rows = KVCache(1, 1, 1, 400, 64, torch.bfloat16, merged=31).rings[0], Rows([Span(0, 131, 131)])
     x, out, table = torch.randn(131, 3 * 64), torch.zeros(131, 64), rows.table
     ring.store(x, rows, heads=1)
     call = 2, (x.data_ptr(), 3 * 64, 1, table.data_ptr(), 1, *ring._fields, 0, out.data_ptr(), 0)

@@ -49,8 +49,9 @@ def compile_instead(name, grid, *arguments, **settings):
         print(name, arch, compiled.metadata.shared, flush=True)
 
 
-def attention(heads, kv_heads, head_dim, capacity, window, dtype, count, pins=False):
-    ring, rows = KVCache(49, 32, kv_heads, capacity, head_dim, dtype).rings[0], Rows([Span(0, count, count)]).to(META)
+def attention(heads, kv_heads, head_dim, capacity, window, dtype, count, pins=False, merged=0):
+    ring = KVCache(49, 32, kv_heads, capacity, head_dim, dtype, merged).rings[0]
+    rows = Rows([Span(0, count, count)]).to(META)
     x, turn = (
         torch.empty(count, (heads + 2 * kv_heads) * head_dim, device=META),
         torch.empty(count, 2, head_dim // 2, device=META),
@@ -66,6 +67,7 @@ def sample():
         attention(32, 8, 128, 1039, 1024, torch.bfloat16, 16)  # Voxtral's decoder, reading its prompt
         attention(32, 32, 64, 813, 750, torch.bfloat16, 4)  # its encoder
         attention(16, 2, 128, 11, None, torch.float32, 11)  # VoxCPM2's solver
+        attention(8, 8, 64, 1500, None, torch.bfloat16, 1, merged=64)  # Whisper's decoder, listening
         for precision, rows in (("int8", 1), ("int8", 48), ("int4", 1), ("int4", 160)):
             gpu.Product(torch.empty(4096, 11_264, device=META), precision)(torch.empty(rows, 11_264, device=META))
 

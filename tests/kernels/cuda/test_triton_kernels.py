@@ -35,12 +35,12 @@ def no_verdicts(monkeypatch):
     monkeypatch.setattr(gpu, "_verdicts", {})
 
 
-def rings(kv_heads, capacity, head_dim, dtype):
+def rings(kv_heads, capacity, head_dim, dtype, merged=0):
     """Triton's and plain torch's. NaN stands for whatever the slots held before."""
     with target.using(TRITON):
-        ours = KVCache(4, 2, kv_heads, capacity, head_dim, dtype).rings[1]
+        ours = KVCache(4, 2, kv_heads, capacity, head_dim, dtype, merged).rings[1]
     backend.select("plain")
-    plain = KVCache(4, 2, kv_heads, capacity, head_dim, dtype).rings[1]
+    plain = KVCache(4, 2, kv_heads, capacity, head_dim, dtype, merged).rings[1]
     backend.select()
     for ring in (ours, plain):
         ring.data.fill_(-1 if dtype == torch.int8 else torch.nan)
@@ -49,13 +49,15 @@ def rings(kv_heads, capacity, head_dim, dtype):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03), (torch.int8, 0.03)])
 @pytest.mark.parametrize(
-    ("heads", "kv_heads", "head_dim", "window"), [(2, 2, 16, 40), (3, 1, 32, 40), (2, 1, 64, None)]
+    ("heads", "kv_heads", "head_dim", "window", "merged"),
+    [(2, 2, 16, 40, 0), (3, 1, 32, 40, 0), (2, 1, 64, None, 0), (1, 1, 16, None, 8)],
 )
 def test_attention_over_wrapped_rings_ragged_lengths_pins_and_padding(
-    heads, kv_heads, head_dim, window, dtype, tolerance
+    heads, kv_heads, head_dim, window, merged, dtype, tolerance
 ):
     torch.manual_seed(0)
-    (ours, plain), frequencies = rings(kv_heads, 52 if window else 99, head_dim, dtype), rope.frequencies(head_dim, 1e4)
+    ours, plain = rings(kv_heads, 52 if window else 99, head_dim, dtype, merged)
+    frequencies = rope.frequencies(head_dim, 1e4)
     chunks, sinks = {2: [13, 13, 1, 13, 13, 13, 1], 0: [1, 2, 1, 7, 1, 1, 3]}, {2: 9 if window else 0, 0: 0}
     for step in range(7):
         spans = [Span(slot, sizes[step], sum(sizes[: step + 1]), sinks[slot]) for slot, sizes in chunks.items()]

@@ -159,12 +159,21 @@ def test_a_voice_that_needs_an_extra_names_it_and_downloads_into_the_cache(stead
     "text", ["Oh.", "Thank you for calling us today, and have a very pleasant afternoon and evening."]
 )
 def test_a_clause_in_pieces_is_what_the_whole_graph_says(voice, steady_voice, monkeypatch, text):
+    run, exact = voice.plan(text)[0][0], Piper("exact", steady_voice(), ModelSettings(weights="f32"))
     monkeypatch.setattr(graph, "_vocoder_nodes", lambda _: [])
-    run = voice.plan(text)[0][0]
-    (whole,) = Piper("whole", steady_voice(), ModelSettings()).begin(run, None, 1)
+    (whole,) = (piece() for piece in Piper("whole", steady_voice(), ModelSettings()).begin(run, None, 1))
     pieces = [piece() for piece in voice.begin(run, None, 1)]
+    assert voice._vocoder._flow
     assert pieces[0].size < 0.7 * voice.info.sample_rate
-    np.testing.assert_allclose(np.concatenate(pieces), whole(), atol=1e-5)
+    np.testing.assert_allclose(exact.say(run, None, 1), whole, atol=1e-4)
+    assert np.linalg.norm(np.concatenate(pieces) - whole) < 0.005 * np.linalg.norm(whole)
+
+
+def test_a_flow_of_another_kind_stays_in_the_graph(voice, steady_voice, monkeypatch):
+    monkeypatch.setattr(graph, "fits", lambda _: False)
+    other, run = Piper("other", steady_voice(), ModelSettings()), voice.plan("Thank you.")[0][0]
+    assert other._vocoder._flow is None
+    np.testing.assert_allclose(other.say(run, None, 1), voice.say(run, None, 1), atol=0.01)
 
 
 def test_a_slow_voice_starts_only_with_enough_audio_to_cover_the_rest(voice, monkeypatch):

@@ -32,10 +32,13 @@ def read(vocabulary, script, careful=True, draft=""):
     return vocabulary.text(decoding.result.tokens).strip(), [key for key, _ in itertools.groupby(tries)], steps
 
 
-@pytest.mark.parametrize("failure", [("and so " * 100, -0.1), ("mumble", -2.0)], ids=["loop", "low score"])
-def test_a_failure_in_the_short_window_is_read_again_in_the_full_one(vocabulary, failure):
-    text, tries, _ = read(vocabulary, lambda decoding: failure if decoding.positions < 1500 else ("Right.", -0.1))
-    assert (text, tries) == ("Right.", [(500, 0), (1500, 0)])
+def test_a_loop_in_the_short_window_is_read_again_in_the_full_one(vocabulary):
+    text, tries, _ = read(vocabulary, lambda own: ("and so " * 100 if own.positions < 1500 else "Right.", -0.1))
+    assert (text, tries) == ("Right.", [(340, 0), (1500, 0)])
+
+
+def test_a_low_score_is_not_worth_the_full_window(vocabulary):
+    assert read(vocabulary, lambda _: ("mumble", -2.0))[:2] == ("mumble", [(340, 0)])
 
 
 def test_a_loop_in_the_full_window_is_heated_until_it_breaks(vocabulary):
@@ -48,7 +51,7 @@ def test_a_loop_that_never_breaks_is_said_once(vocabulary):
 
 
 def test_a_live_update_that_loops_is_dropped_without_a_retry(vocabulary):
-    assert read(vocabulary, lambda _: ("and so " * 100, -0.1), careful=False)[:2] == ("", [(500, 0)])
+    assert read(vocabulary, lambda _: ("and so " * 100, -0.1), careful=False)[:2] == ("", [(340, 0)])
 
 
 def test_a_draft_saves_steps_and_never_changes_the_text(vocabulary):

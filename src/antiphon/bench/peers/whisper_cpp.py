@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import re
 import shutil
 import socket
@@ -21,11 +22,12 @@ from safetensors.torch import load_file
 from antiphon.bench.peers import program
 from antiphon.core.errors import ModelError
 from antiphon.loading.checkpoint import read_json
-from antiphon.models.whisper.decoding import window_positions
+from antiphon.models.whisper.net import POSITION_SAMPLES
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.nn.mel import mel_filters
 from antiphon.verify.corpus import SAMPLE_RATE, Clip
 
+_MARGIN_S, _MIN_WINDOW_S = 4, 10  # with less silence in its window, Whisper begins to loop
 _PROGRAM = program("whisper-server")
 _MAGIC, _ALL_Q8_0 = 0x67676D6C, 2007  # version 2 of the quantised formats, and file type 7
 _SIZES = (
@@ -52,7 +54,7 @@ def is_installed() -> bool:
 
 @contextlib.contextmanager
 def serving(folder: Path, threads: int) -> Iterator[Callable[[Clip], str]]:
-    """Greedy, with flash attention. It is told the language, computes no times, and gets our shortened window."""
+    """Greedy, with flash attention. It is told the language, computes no times, and gets a shortened window."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     most = read_json(folder / "config.json")["max_source_positions"]
@@ -60,7 +62,8 @@ def serving(folder: Path, threads: int) -> Iterator[Callable[[Clip], str]]:
 
     def transcribe(clip: Clip) -> str:
         soundfile.write(wav := io.BytesIO(), clip.samples, SAMPLE_RATE, format="WAV")
-        fields = {"language": clip.language, "audio_ctx": str(window_positions(clip.duration_s, most))}
+        positions = math.ceil(max(_MIN_WINDOW_S, clip.duration_s + _MARGIN_S) * SAMPLE_RATE / POSITION_SAMPLES)
+        fields = {"language": clip.language, "audio_ctx": str(min(most, positions))}
         try:
             return http.post("/inference", files={"file": wav.getvalue()}, data=fields).json()["text"]
         except httpx.TransportError as error:

@@ -62,7 +62,9 @@ def pack(weight: Tensor, precision: Format, channels: int = 0) -> Packed:
     for first in range(0, panels, chunk_panels):
         chunk = weight[first * PANEL : (first + chunk_panels) * PANEL].float()
         chunk = F.pad(chunk, (0, padded_inputs - inputs, 0, -len(chunk) % PANEL)).view(-1, PANEL, padded_inputs)
-        chunk_data, chunk_scales = _as_int16(chunk, channels) if precision == "int16" else _pack_panels(chunk, precision)
+        chunk_data, chunk_scales = (
+            _as_int16(chunk, channels) if precision == "int16" else _pack_panels(chunk, precision)
+        )
         data = _place(data, chunk_data, first, panels)
         scales = None if chunk_scales is None else _place(scales, chunk_scales, first, panels)
     assert data is not None

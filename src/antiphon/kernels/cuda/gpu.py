@@ -134,13 +134,21 @@ def store(data: Tensor, head_dim: int, x: Tensor, rows: Layout, heads: int, rota
 
 
 def attend(
-    data: Tensor, head_dim: int, x: Tensor, rows: Layout, heads: int, window: int | None, to_sinks: Tensor | None
+    data: Tensor,
+    head_dim: int,
+    x: Tensor,
+    rows: Layout,
+    heads: int,
+    window: int | None,
+    to_sinks: Tensor | None,
+    merged: int,
 ) -> Tensor:
     tensors, settings = _ring_arguments(data, head_dim, x, heads, to_sinks)
     out, queries = x.new_empty((rows.total, heads * head_dim)), rows.longest * heads // data.shape[2]
     narrow = data.dtype != torch.float32 and _narrows()
     block = 64 if queries > 32 and narrow else 16
-    settings |= {"WINDOW": window or 0, "NARROW": narrow, "QUERIES": block, "KEYS": 64 if narrow else 32}
+    settings |= {"WINDOW": window or 0, "MERGED": merged}
+    settings |= {"NARROW": narrow, "QUERIES": block, "KEYS": 64 if narrow else 32}
     grid = -(-queries // block), data.shape[2], len(rows.table)
     launch("attend", grid, *tensors, rows.table, rows.last, out, **settings, num_stages=2)
     return out

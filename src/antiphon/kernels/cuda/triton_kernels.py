@@ -82,6 +82,7 @@ def _attend_keys(
     scales: tensor,
     keys_at: tensor,
     sinks: tensor,
+    MERGED: constexpr,
     VALUES_AFTER: constexpr,
     CAPACITY: constexpr,
     VECTOR: constexpr,
@@ -106,6 +107,10 @@ def _attend_keys(
         scores = _product(queries, tl.trans(keys.to(tl.float32)), NARROW)
         if INT8:
             scores *= tl.load(scales + (at + DIM) // 4, written, other=0)[None, :]
+        if MERGED:  # there is no window, so these are all the span's keys
+            unmerged = tl.maximum(count - MERGED, 0)
+            gain = tl.log((CAPACITY - unmerged).to(tl.float32) / (count - unmerged).to(tl.float32))
+            scores += tl.where(number >= unmerged, gain, 0.0)[None, :]
         seen = written[None, :] & (number[None, :] >= lows[:, None]) & (number[None, :] < highs[:, None])
         scores = tl.where(seen, scores, float("-inf"))
         highest = tl.maximum(top, tl.max(scores, 1))
@@ -136,6 +141,7 @@ def attend(
     ROTATES: constexpr,
     INT8: constexpr,
     WINDOW: constexpr,
+    MERGED: constexpr,
     NARROW: constexpr,
     QUERIES: constexpr,
     KEYS: constexpr,
@@ -174,7 +180,7 @@ def attend(
                 own, lows, start, until = queries, first_keys, tl.min(first_keys, 0), stop
             top, weight, total = _attend_keys(
                 top, weight, total, own, lows, end_keys, start, until, ring, scales, keys_at, sinks,
-                KV_HEADS * CAPACITY * VECTOR, CAPACITY, VECTOR, DIM, INT8, NARROW, KEYS,
+                MERGED, KV_HEADS * CAPACITY * VECTOR, CAPACITY, VECTOR, DIM, INT8, NARROW, KEYS,
             )  # fmt: skip
         result = total / weight[:, None]
         tl.store(out + rows[:, None] * (HEADS * DIM) + columns + dims, result, (wanted < count * GROUP)[:, None])

@@ -81,7 +81,9 @@ class _Translator:
         nodes = _downstream(nodes, noises[-1:])
         convs = [node for node in nodes if node.op_type == "Conv"]
         flips = [node for node in nodes if node.op_type == "Slice"]  # the first is of the flow's input
-        if not (flips and convs and frames in convs[-1].output and self._constants.keys() >= {c.input[1] for c in convs}):
+        if not (
+            flips and convs and frames in convs[-1].output and self._constants.keys() >= {c.input[1] for c in convs}
+        ):
             return frames, None
         weights = [self._weights(node) for node in convs]
         if not fits([weight.shape for weight, _ in weights]):
@@ -108,7 +110,9 @@ class _Translator:
         weight, bias = self._weights(node)
         weight /= view.divisor
         _expect({own.name for own in node.attribute} == {"dilations", "group", "kernel_shape", "pads", "strides"})
-        (stride, *_), (dilation, *_), pads = (get_node_attr_value(node, own) for own in ("strides", "dilations", "pads"))
+        (stride, *_), (dilation, *_), pads = (
+            get_node_attr_value(node, own) for own in ("strides", "dilations", "pads")
+        )
         _expect(get_node_attr_value(node, "group") == 1 and pads == [pads[0]] * 2)
         _expect(2 * pads[0] == (weight.shape[2] - 1) * dilation + 1 - stride)
         names = node.output[0], view.source

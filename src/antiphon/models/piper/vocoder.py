@@ -34,7 +34,9 @@ class Layer(NamedTuple):
         """The steps of the source that those of the result depend on."""
         if self.conv is None:
             return wanted
-        first, last = ((step + self.skip) // self.hop * self.conv.stride - self.lead for step in (wanted[0], wanted[-1]))
+        first, last = (
+            (step + self.skip) // self.hop * self.conv.stride - self.lead for step in (wanted[0], wanted[-1])
+        )
         return range(first, last + self.conv.kernel)
 
 

@@ -14,12 +14,11 @@ from antiphon.audio.pcm import peak_without_spikes
 from antiphon.core.events import Samples
 from antiphon.models.whisper.beam import Beam
 from antiphon.models.whisper.language import Language
-from antiphon.models.whisper.net import POSITION_SAMPLES
+from antiphon.models.whisper.net import MERGED_POSITIONS, POSITION_SAMPLES
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.streaming.asr.vad import SAMPLE_RATE
 
-# Whisper was trained on 30 s windows. A shorter one works, at a fraction of the cost, if it ends in enough silence.
-_WINDOW_MARGIN_S, _MIN_WINDOW_S = 4, 10
+_MARGIN_S = 0.5  # of silence between the audio and the merged positions
 _CHUNK_TOKENS = 64  # fed in one step
 _TOKENS_PER_S = 16  # more than anyone says, in any script
 _RETRY_TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
@@ -190,7 +189,7 @@ class Decoding:
         if not self.careful or not (looped or unsure):
             return self._choose(attempt)
         hotter = [temperature for temperature in _RETRY_TEMPERATURES if temperature > self.temperature]
-        if self.positions < self.max_positions:
+        if looped and self.positions < self.max_positions:
             self.positions, self.stage, self.encoded = self.max_positions, 0, False
             self.sequence, self.draft = [], []
             return
@@ -209,8 +208,8 @@ class Decoding:
 
 
 def window_positions(duration_s: float, most: int, least: int = 0) -> int:
-    short = math.ceil(max(_MIN_WINDOW_S, duration_s + _WINDOW_MARGIN_S) * SAMPLE_RATE / POSITION_SAMPLES)
-    return min(most, max(least, short))
+    pairs = math.ceil((duration_s + _MARGIN_S) * SAMPLE_RATE / POSITION_SAMPLES / 2)  # which a kernel prefers
+    return min(most, max(least, 2 * pairs + MERGED_POSITIONS))
 
 
 def _loop_length(tokens: list[int]) -> int:

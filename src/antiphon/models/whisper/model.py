@@ -1,7 +1,9 @@
 """Whisper as the engine sees it."""
 
 import itertools
+import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ from antiphon.kernels.target import place
 from antiphon.loading import memory
 from antiphon.loading.checkpoint import read_json
 from antiphon.models.whisper.ahead import MOST_AHEAD, Spares
+from antiphon.models.whisper.decoding import window_positions
 from antiphon.models.whisper.net import POSITION_SAMPLES
 from antiphon.models.whisper.spec import WindowSettings
 from antiphon.models.whisper.stream import WhisperStream
@@ -29,12 +32,14 @@ from antiphon.streaming.asr.vad import FRAME_S, FRAME_SAMPLES, SAMPLE_RATE, Dete
 
 _SLOTS = 16
 _SPARE_BYTES = 256 << 20  # of caches for reading ahead
-# A usual update of live text: the window, then the language, the known text with the draft, and the new words.
-UPDATE_POSITIONS, UPDATE_TOKENS = 625, (1, 64, 1, 1, 1, 1, 1)
+# Seconds of speech, and the tokens of each decoder step. In an update of live text those are the language, the known
+# text with the draft, and the new words.
+_UPDATE = 8.5, (1, 64, 1, 1, 1, 1, 1)
+_TURN = 4.0, (1, 4, *[1] * 13)
 # A word is committed a round and a half of updates after it was said, plus the last update's own time: two thirds of a
-# stream's worth. With longer rounds than this on an idle machine, a busy server's median word comes over 2 s late.
-_ROUND_S, _OWN_UPDATE = 0.9, 2 / 3
-_PAUSES_S = 1.0  # if all callers pause at once, the last is read within this; a pause costs as much as an update
+# stream's worth. With longer rounds than this on an idle machine, a busy server's median word is over 1.5 s late.
+_ROUND_S, _OWN_UPDATE = 0.8, 2 / 3
+_PAUSES_S = 1.0  # if all callers pause at once, the last is read within this
 _STRETCH = 2  # a sole stream may have rounds this many times as long, which beats being refused
 
 
@@ -98,13 +103,15 @@ class Whisper:
         self._read(profiling.noise(100 * POSITION_SAMPLES), (2, 1))
 
     def measure(self) -> CostProfile:
-        positions = self._least_positions or min(UPDATE_POSITIONS, len(self.net.audio_positions))
-        noise = profiling.noise(positions * POSITION_SAMPLES)
-        update_s = profiling.fastest_s(lambda: self._read(noise, UPDATE_TOKENS))
+        update_s, turn_s = self._cost_s(*_UPDATE), self._cost_s(*_TURN)
         alone, *more = profiling.in_turn(self.info, _ROUND_S, update_s)
-        turn_load, *_ = profiling.in_turn(self.info, _PAUSES_S, update_s)
+        turn_load, *_ = profiling.in_turn(self.info, _PAUSES_S, turn_s)
         loads = (alone, *(load + _OWN_UPDATE * alone for load in more))
         return CostProfile(loads, stretch=_STRETCH, turn_load=turn_load)
+
+    def _cost_s(self, speech_s: float, token_counts: Sequence[int]) -> float:
+        positions = window_positions(speech_s, len(self.net.audio_positions), self._least_positions)
+        return profiling.fastest_s(partial(self._read, profiling.noise(positions * POSITION_SAMPLES), token_counts))
 
     def _read(self, noise: Samples, token_counts: Sequence[int]) -> None:
         """The work of a decoding whose decoder steps are fed so many tokens each."""
@@ -130,7 +137,7 @@ class Whisper:
         wanted: Tensor | None = None,
         whole: Tensor | None = None,
     ) -> list[Tensor]:
-        """For each wanted row the next text token, its log-probability and whether its arithmetic stayed finite.
+        """For each wanted row the next text token and its log-probability, which is NaN if any logit is.
 
         Then all the logits of the predictions that `whole` numbers.
         """
@@ -139,7 +146,7 @@ class Whisper:
         text = logits[:, : self.vocabulary.end + 1] + self._suppression
         text[:, -1].masked_fill_(must_speak, -torch.inf)
         chosen = sample(text, draws)
-        results = [chosen, text.log_softmax(1).gather(1, chosen[:, None])[:, 0], logits.sum(1).isfinite()]
+        results = [chosen, text.log_softmax(1).gather(1, chosen[:, None])[:, 0]]
         return results if whole is None else [*results, logits[whole]]
 
     def _decode(self, streams: Sequence[WhisperStream]) -> list[Outcome] | Pending:
@@ -158,17 +165,17 @@ class Whisper:
             # The voice detector heard something; it is judged once said.
             must_speak += [at == len(decoding.sequence) == decoding.text_start for at in places]
 
-        def record(chosen: Tensor, logprobs: Tensor, finite: Tensor, logits: Sequence[Tensor] = ()) -> list[Outcome]:
+        def record(chosen: Tensor, logprobs: Tensor, logits: Sequence[Tensor] = ()) -> list[Outcome]:
+            tokens, scores = chosen.tolist(), logprobs.tolist()
+
             def take(number: int) -> None:
                 decoding, own = decodings[number], slice(firsts[number], firsts[number + 1])
-                check_finite(self.info, bool(finite[own].all()))
+                check_finite(self.info, math.isfinite(sum(scores[own])))
                 if number in whole:
                     take_whole = decoding.take_logits if decoding.sequence else decoding.take_opening
                     take_whole(logits[whole.index(number)], self.vocabulary)
                 else:
-                    decoding.take_predictions(
-                        feeds[number], chosen[own].tolist(), logprobs[own].tolist(), self.vocabulary
-                    )
+                    decoding.take_predictions(feeds[number], tokens[own], scores[own], self.vocabulary)
 
             def one(stream: int) -> list[Event]:
                 for number in range(*shares[stream]):

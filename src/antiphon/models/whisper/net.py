@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from antiphon.core.events import Samples
+from antiphon.kernels.attention import merged_parts
 from antiphon.kernels.cpu.block import Memory
 from antiphon.kernels.linear import Linear
 from antiphon.kernels.rows import Layout, Rows, Span
@@ -16,6 +17,9 @@ from antiphon.nn.conv import Conv
 from antiphon.nn.mel import HOP_SAMPLES, LogMel
 
 POSITION_SAMPLES = 2 * HOP_SAMPLES  # 20 ms
+# Whisper needs its whole window of 30 s. But the silence that fills it is so even that these few positions can stand
+# for all of it, each with the weight of its part.
+MERGED_POSITIONS = 64
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,9 @@ class WhisperNet:
         layers, head_dim = len(self.decoder), self.embedding.shape[1] // self.heads
         return Caches(
             KVCache(slots, layers, self.heads, len(self.token_positions), head_dim, self.embedding.dtype),
-            KVCache(slots, layers, self.heads, len(self.audio_positions), head_dim, self.embedding.dtype),
+            KVCache(
+                slots, layers, self.heads, len(self.audio_positions), head_dim, self.embedding.dtype, MERGED_POSITIONS
+            ),
             torch.empty(
                 slots, len(self.token_positions), len(self.alignment_heads), head_dim, device=self.embedding.device
             ),
@@ -60,11 +66,14 @@ class WhisperNet:
         return len(self.encoder) + len(self.to_memory)
 
     def embed_audio(self, samples: Samples, positions: int) -> Tensor:
-        """[positions, dim]"""
+        """[positions, dim]. Unless the window is full, the samples end before the merged positions."""
         x = self.log_mel(samples, 2 * positions)[None].to(self.embedding.device)
         for conv in self.stem:
             x = conv(F.pad(x, (0, 0, 1, 1)))
-        return x[0].add_(self.audio_positions[:positions])
+        first, part = merged_parts(MERGED_POSITIONS, positions, len(self.audio_positions))
+        x[0, :first] += self.audio_positions[:first]
+        x[0, first:] += self.audio_positions[[first + int((n + 0.5) * part) for n in range(positions - first)]]
+        return x[0]
 
     def encode(self, stage: int, x: Tensor, slot: int, caches: Caches) -> Tensor:
         """One layer's worth of the encoder, so that other work can run between stages. x: [positions, dim]"""

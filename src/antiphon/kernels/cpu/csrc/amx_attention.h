@@ -97,6 +97,7 @@ INLINE void weigh_values(float *to, vi (*shares)[AMX_KEYS / PAIRED], const uint3
 INLINE void amx_attend_block(const Attention *op, const Task *task, int halves, int64_t dim) {
     const Cache *cache = &op->cache;
     const float scale = 1.44269504f / sqrtf(dim);  // so that the softmax is in powers of two
+    const float gain = merged_gain(cache, task->span) * sqrtf(dim);
     Query queries[QUERIES];
     vi q[dim / 2][2], shares[QUERIES][AMX_KEYS / PAIRED], first_key[2], end_key[2];
     vf scores[AMX_KEYS][2], top[2] = {splat(-1e30f), splat(-1e30f)}, weight[2] = {0}, fade[2];
@@ -119,6 +120,7 @@ INLINE void amx_attend_block(const Attention *op, const Task *task, int halves, 
         amx_scores(scores, key_ring + at, count, q, halves, dim);
         pair_values(values, value_ring + at, count, dim);
         for (int v = 0; v < halves; v++) {
+            for (int64_t j = max64(0, first_merged(cache, task->span) - position); j < count; j++) scores[j][v] += gain;
             for (int64_t j = 0; j < min64(count, last->first_key - position); j++)
                 scores[j][v] = choose(splat_int(offset + j) >= first_key[v], scores[j][v], splat(-INFINITY));
             for (int64_t j = max64(0, first->end_key - position); j < count; j++)

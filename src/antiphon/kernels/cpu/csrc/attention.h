@@ -28,6 +28,14 @@ INLINE int64_t index_of(const Cache *cache, const Span *span, int64_t position) 
     return position < span->sinks ? position : span->sinks + (position - span->sinks) % (cache->capacity - span->sinks);
 }
 
+INLINE int64_t first_merged(const Cache *cache, const Span *span) { return max64(0, span->end - cache->merged); }
+
+// What a merged key's score gains, so that it weighs as much as all the keys that it stands for.
+INLINE float merged_gain(const Cache *cache, const Span *span) {
+    const int64_t first = first_merged(cache, span);
+    return cache->merged ? logf((float)(cache->capacity - first) / (span->end - first)) : 0;
+}
+
 INLINE float scale_of(const char *vector, int precision, int64_t dim) {
     float scale = 1;
     if (precision == INT8) memcpy(&scale, vector + dim, sizeof scale);
@@ -157,7 +165,8 @@ INLINE void attend_few(const Attention *op, const Task *task, int64_t number, in
             store(q[n] + d, load(queries[n].q + d) * (1 / sqrtf(dim))), store(sum[n] + d, splat(0));
     }
     const int64_t first_key = queries[0].first_key, end_key = queries[few - 1].end_key;
-    const int64_t sinks = first_key ? task->span->sinks : 0;
+    const int64_t sinks = first_key ? task->span->sinks : 0, merged = first_merged(cache, task->span);
+    const float gain = merged_gain(cache, task->span);
     for (int n = 0; sinks && n < few; n++) {
         memcpy(sinks_q[n], q[n], dim * sizeof(float));
         if (op->rotation) rotate(sinks_q[n], op->rotation + queries[0].row * dim, dim / 2);
@@ -169,6 +178,7 @@ INLINE void attend_few(const Attention *op, const Task *task, int64_t number, in
         const char *values = ring_of(cache, task->span, cache->kv_heads + task->kv_head) + index * bytes;
         score_keys(scores, position < sinks ? sinks_q : q, keys, count, few, precision, dim);
         for (int n = 0; n < few; n++) {
+            for (int64_t j = max64(0, merged - position); j < count; j++) scores[n][j] += gain;
             for (int64_t j = 0; few > 1 && !sinks && j < min64(count, queries[n].first_key - position); j++) scores[n][j] = -INFINITY;
             for (int64_t j = max64(0, min64(count, queries[n].end_key - position)); j < KEYS; j++) scores[n][j] = -INFINITY;
             vf tops = splat(top[n]);
@@ -215,7 +225,7 @@ INLINE void attend_block(const Attention *op, const Task *task, int precision, i
     vf q[dim][2], sum[dim][2], scores[KEYS][2], top[2] = {splat(-1e30f), splat(-1e30f)}, weight[2] = {0};
     vi first_key[2], end_key[2];  // from `origin`, so that they fit 32 bits
     _Alignas(64) float block[KEYS * dim];
-    const float scale = 1 / sqrtf(dim);
+    const float scale = 1 / sqrtf(dim), gain = merged_gain(cache, task->span);
     memset(sum, 0, sizeof sum);
     for (int n = 0; n < QUERIES; n++) {
         queries[n] = query_of(op, task, task->first + min64(n, task->count - 1));
@@ -237,6 +247,7 @@ INLINE void attend_block(const Attention *op, const Task *task, int precision, i
         const int all_visible = position >= queries[QUERIES - 1].first_key && position + count <= queries[0].end_key;
         vf fade[2];
         UNROLL for (int v = 0; v < 2; v++) {
+            for (int64_t j = max64(0, first_merged(cache, task->span) - position); j < count; j++) scores[j][v] += gain;
             for (int64_t j = 0; !all_visible && j < count; j++) {
                 vi key = splat_int(position + j - origin);
                 scores[j][v] = choose((key >= first_key[v]) & (key < end_key[v]), scores[j][v], splat(-INFINITY));

@@ -48,7 +48,7 @@ static int run_link(const Chunk *chunk, float *out, const float *residual) {
         return chosen->filter(&op), 0;
     }
     Linear op = *link->product;
-    op.x = x, op.out = out, op.residual = residual, op.norm = NO_NORM;
+    op.x = x, op.out = out, op.residual = residual, op.norm = has_elu(link) ? NO_NORM : op.norm;
     op.x_stride = link->hop, op.rows = chunk->streams * windows;
     op.segment_rows = link->tail_values ? windows : op.rows, op.segment_stride = link->tail_values + chunk->values;
     return run_linear(&op);

@@ -36,6 +36,7 @@ typedef struct {
 typedef struct {
     char *data;
     int64_t precision, slot_bytes, kv_heads, capacity, head_dim;
+    int64_t merged;  // so many of a span's last keys stand, in equal parts, for all from there to the capacity
 } Cache;
 
 // `count` consecutive rows that belong to one slot, whose positions so far are [0, end). The first `sinks`
@@ -153,7 +154,7 @@ extern float mixing_signs[MIXED_INPUTS];
 void pool_set_threads(int threads);
 int pool_threads(void);
 void pool_run(void (*task)(const void *job, int64_t index), const void *job, int64_t count);
-enum { KERNEL_SCRATCH, LAYER_SCRATCH, SCRATCHES };
+enum { KERNEL_SCRATCH, LAYER_SCRATCH, TASK_SCRATCH, SCRATCHES };
 void *thread_scratch(int kind, size_t bytes);
 
 static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
