@@ -9,9 +9,9 @@ Output columns come in panels of 32, so that a vector register holds one input's
     int16       [panels, inputs / 2, 32, 2]
     scales      [panels, 32]
 
-A product in int8 or int4 has one scale for its row and one for its column, so its whole sum is made in integers. That would
-let one large input drown the rest. So both sides are first mixed by the same Hadamard transform, which spreads every
-input over up to 512 and leaves the product as it was. int16 is fine enough without that.
+A product in int8 or int4 has one scale for its row and one for its column, so its whole sum is made in integers. That
+would let one large input drown the rest. So both sides are first mixed by the same Hadamard transform, which spreads
+every input over up to 512 and leaves the product as it was. int16 is fine enough without that.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""A voice's vocoder on Antiphon's own kernels. It has only convolutions, so any piece of its audio can be made alone."""
+"""A voice's vocoder on Antiphon's own kernels. It has only convolutions, so each piece of audio is made alone."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

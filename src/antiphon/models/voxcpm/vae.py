@@ -16,7 +16,7 @@ from antiphon.nn.conv import Conv, Depthwise
 
 
 def load_vae(folder: Path, config: VaeConfig, precision: Precision) -> tuple[Chain, Chain]:
-    """The encoder, and the decoder but for its last tanh. The reference keeps them in float32, so they are fine here too."""
+    """The encoder, and the decoder but for its last tanh. The reference keeps both in float32."""
     fine: Format = "f32" if precision == "f32" else "int16"
     plain = folder / "audiovae.safetensors"
     file = Checkpoint(plain) if plain.exists() else PickledCheckpoint(folder / "audiovae.pth")

@@ -153,12 +153,13 @@ INLINE void float_tile(const Product *product, const char *x, int64_t panel, Ahe
 INLINE void word_tile(const Product *product, const char *x, int64_t panel, Ahead from, float *tile, int rows) {
     const Linear *op = product->op;
     const int64_t channels = op->channels, tap_weight_bytes = 2 * PANEL * channels, bytes = panel_bytes_of(op);
+    memset(tile, 0, rows * PANEL * sizeof *tile);
     for (int column = 0; column < PANEL; column += 2 * LANES) {
         const uint8_t *w = op->weights + panel * bytes + 4 * column;
         const char *step = x;
         Ahead ahead = from;
         for (int64_t at = 0; at < bytes; at += tap_weight_bytes, step += product->tap_bytes)
-            add_tap(tile + column, w + at, &ahead, step, product->row_bytes, channels, rows, !at);
+            add_tap(tile + column, w + at, &ahead, step, product->row_bytes, channels, rows);
     }
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int c = 0; c < PANEL; c += LANES)

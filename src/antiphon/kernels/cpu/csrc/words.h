@@ -23,7 +23,7 @@ INLINE void step_to_words(const float *x, int64_t channels, char *step) {
 
 // Adds one tap's products for two vectors of columns to tile: [rows][PANEL]
 INLINE void add_tap(float *tile, const uint8_t *w, Ahead *ahead, const char *x, int64_t row_bytes, int64_t channels,
-                    int rows, int is_first) {
+                    int rows) {
     const char *row[TILE_ROWS];
     vi sum[TILE_ROWS][2] = {0};
     UNROLL for (int r = 0; r < rows; r++) row[r] = opaque(x + r * row_bytes);
@@ -41,6 +41,6 @@ INLINE void add_tap(float *tile, const uint8_t *w, Ahead *ahead, const char *x, 
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int v = 0; v < 2; v++) {
             float *own = tile + r * PANEL + v * LANES;
-            store(own, to_float(sum[r][v]) * (vf)four_bytes(row[r]) + (is_first ? splat(0) : load(own)));
+            store(own, to_float(sum[r][v]) * (vf)four_bytes(row[r]) + load(own));
         }
 }
