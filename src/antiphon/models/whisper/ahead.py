@@ -12,7 +12,7 @@ from antiphon.models.whisper.chunks import Request
 from antiphon.models.whisper.decoding import Decoding
 from antiphon.models.whisper.language import Language
 
-MOST_AHEAD = 3
+MOST_AHEAD = 7
 
 
 class Guess(NamedTuple):
