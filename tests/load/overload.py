@@ -25,7 +25,7 @@ from antiphon.audio.resample import Resampler
 from antiphon.bench.live import with_word_ends, word_lags_s
 from antiphon.verify.corpus import SAMPLE_RATE, load_clips
 
-MEDIAN_S, P95_S = 2, 4
+MEDIAN_S, P95_S = 1.5, 3
 
 
 def scripts(clips, count, seconds):

@@ -16,6 +16,7 @@ from antiphon.audio.format import AudioFormat
 from antiphon.bench import conversations, machine
 from antiphon.bench.harness import Figures, Harness, Plan, in_ms, percentile
 from antiphon.bench.peers import python_packages
+from antiphon.bench.peers.voices import WholePiper
 from antiphon.bench.recorded_calls import load_calls
 from antiphon.bench.run import needing_extra
 from antiphon.core.errors import ModelError
@@ -23,7 +24,6 @@ from antiphon.core.events import Audio, Samples
 from antiphon.core.inputs import SpeakOptions, TranscribeOptions
 from antiphon.core.model import Role
 from antiphon.core.settings import ModelSettings
-from antiphon.models.piper.model import Piper
 from antiphon.registry import Located
 from antiphon.verify.corpus import SAMPLE_RATE, SENTENCES, Clip
 
@@ -171,7 +171,7 @@ def _baseline(models: dict[Role, Located], threads: int) -> Callable[[Samples, s
     with needing_extra():
         transcribe = python_packages.faster_whisper(models["asr"], threads)
         write = _first_sentence(models["llm"], threads)
-    voice = Piper(models["tts"].name, models["tts"].path, ModelSettings(threads=threads))
+    voice = WholePiper(models["tts"].name, models["tts"].path, ModelSettings(threads=threads))
 
     def answer(question: Samples, instructions: str) -> dict[str, float]:
         marks = [time.monotonic()]

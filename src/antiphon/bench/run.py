@@ -8,7 +8,7 @@ from antiphon.bench.harness import Figures, Plan
 from antiphon.core.errors import InputError
 
 _MODULES = {"asr": "transcription", "llm": "chat", "tts": "speech", "duplex": "frames", "codec": "frames"}
-_OWN_MODULES = {"voxtral": "voxtral", "voxcpm2": "voxcpm", "kokoro": "kokoro"}
+_OWN_MODULES = {"voxtral": "voxtral", "voxcpm2": "voxcpm"}
 
 
 def run_benchmark(plan: Plan) -> Figures:

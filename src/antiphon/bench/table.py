@@ -55,8 +55,7 @@ def rows(speech: Sequence[Path]) -> list[Row]:
     return [
         *(row._replace(in_avx2=True) for row in targets),
         Row("Engine", "engine.run", "", 64),
-        Row("Start-up, Whisper small", "start_up.run", "whisper-small"),
-        Row("SmolLM2", "chat.run", "smollm2", 8),
+        Row("Piper", "speech.run", "piper"),
         *(base._replace(title=f"Whisper base, {folder.resolve().name}", speech=folder) for folder in others),
         base._replace(title="Whisper base, in noise", function="transcription.in_noise"),
         base._replace(title="Whisper base, degraded", function="transcription.degraded"),
@@ -69,10 +68,12 @@ def rows(speech: Sequence[Path]) -> list[Row]:
             )
             for folder in calls
         ),
+        base._replace(title="Whisper small, clip by clip", model="whisper-small"),
+        Row("Start-up, Whisper small", "start_up.run", "whisper-small"),
+        Row("SmolLM2", "chat.run", "smollm2", 8),
+        Row("Cascade", "cascade.run", "whisper-base", 3),
         heard,
         Row("Moshi 7B, int4", "frames.run", "moshiko", 8, "int4", synthetic=True),
-        base._replace(title="Whisper small, clip by clip", model="whisper-small"),
-        Row("Cascade", "cascade.run", "whisper-base", 3),
         *(
             base._replace(title=f"Turns, {folder.resolve().name}", function="turns.run", speech=folder)
             for folder in calls

@@ -7,7 +7,7 @@ from support.sound import wav, words
 
 import antiphon
 from antiphon import InputError, ModelError, registry
-from antiphon.bench import kokoro as benchmark
+from antiphon.bench import speech as benchmark
 from antiphon.bench.harness import Plan
 from antiphon.core.blends import parse_blend
 from antiphon.core.settings import ModelSettings

@@ -160,8 +160,8 @@ def test_a_voice_that_needs_an_extra_names_it_and_downloads_into_the_cache(stead
 )
 def test_a_clause_in_pieces_is_what_the_whole_graph_says(voice, steady_voice, monkeypatch, text):
     run, exact = voice.plan(text)[0][0], Piper("exact", steady_voice(), ModelSettings(weights="f32"))
-    monkeypatch.setattr(graph, "_vocoder_nodes", lambda _: [])
-    (whole,) = (piece() for piece in Piper("whole", steady_voice(), ModelSettings()).begin(run, None, 1))
+    monkeypatch.setattr(graph, "_vocoder_nodes", lambda _: [])  # as in a graph of an unusual kind
+    whole = Piper("whole", steady_voice(), ModelSettings()).say(run, None, 1)
     pieces = [piece() for piece in voice.begin(run, None, 1)]
     assert voice._vocoder._flow
     assert pieces[0].size < 0.7 * voice.info.sample_rate

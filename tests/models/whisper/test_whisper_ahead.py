@@ -47,7 +47,7 @@ def test_the_same_words_and_times_take_half_the_steps(whisper, chunks, monkeypat
     assert events == expected
     assert len(only(Transcript, events[0])[0].words) > 50
     assert fewer < steps / 2
-    assert len(whisper._spares.free()) == 3
+    assert len(whisper._spares.free()) == 7
 
 
 def test_files_that_compete_for_the_spare_slots_keep_their_own_words(whisper, chunks, monkeypatch):

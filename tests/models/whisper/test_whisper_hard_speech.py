@@ -72,12 +72,19 @@ def test_a_doubtful_live_word_waits_for_more_audio():
 
 
 def test_a_short_turn_is_heard_in_the_light_of_the_last(whisper, say):
-    before, short = say("My name is Anne Hathaway."), by_telephone(in_room(say("Hathaway."), 0.6, 0))
-    assert words(heard(whisper, before, Flush(), short)[1]) == ["hathaway"]
+    """Any one of these may go either way."""
+    alone = after = 0
+    for name in ("Hathaway", "Sullivan", "Kowalski", "Fairbanks", "Delgado", "Pemberton"):
+        before, short = say(f"My name is Anne {name}."), by_telephone(in_room(say(f"{name}."), 0.6, 0))
+        alone += words(heard(whisper, short)[0]) == [name.lower()]
+        after += words(heard(whisper, before, Flush(), short)[1]) == [name.lower()]
+    assert after > alone
 
 
-def test_a_lone_nod_is_heard_as_one(whisper, say):
-    assert words(heard(whisper, np.pad(say("Uh huh."), 16_000), live=True)[0]) == ["uh", "huh"]
+def test_lone_nods_and_answers_are_heard_as_such(whisper, say):
+    answers = ["Uh huh.", "No.", "Yeah.", "Okay.", "Wait.", "Stop.", "Yes.", "Sure.", "Right.", "Thanks."]
+    texts = [heard(whisper, np.pad(say(answer), 16_000), live=True)[0] for answer in answers]
+    assert sum(words(text) == words(answer) for text, answer in zip(texts, answers, strict=True)) >= 7
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,10 @@ from antiphon.core.events import Samples
 from antiphon.core.model import ModelInfo
 from antiphon.core.settings import ModelSettings
 from antiphon.loading.checkpoint import read_json
+from antiphon.loading.onnx import Session
 from antiphon.models.piper.graph import open_voice
 from antiphon.models.piper.phonemiser import Phonemiser
+from antiphon.models.piper.vocoder import Vocoder
 from antiphon.streaming.tts.clauses import SLOTS, ClauseModel
 from antiphon.text.english import for_phonemiser
 
@@ -31,7 +33,7 @@ class Piper(ClauseModel):
         locale: str = described.get("language", {}).get("code") or config.espeak_voice
         language, _, self._region = locale.lower().replace("_", "-").partition("-")
         self._phonemiser = Phonemiser(config.espeak_voice, config.phoneme_type.value, config.vowel_clusters or ())
-        session, self._vocoder = open_voice(graphs[0], settings, config.sample_rate)
+        session, self._vocoder = self._open(graphs[0], settings)
         self._piper = PiperVoice(config=config, session=session)
         voices, languages = (graphs[0].stem, *config.speaker_id_map), (_CODES.get(language, language),)
         self.info = ModelInfo(
@@ -45,6 +47,9 @@ class Piper(ClauseModel):
             voice_languages=languages * len(voices),
             own_lane=True,
         )
+
+    def _open(self, graph: Path, settings: ModelSettings) -> tuple[Session, Vocoder | None]:
+        return open_voice(graph, settings, self._config.sample_rate)
 
     def language(self, voice: str | None) -> str:
         return self.info.languages[0]

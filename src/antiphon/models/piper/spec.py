@@ -19,4 +19,4 @@ def _files(source: str, _: object) -> HubFiles | None:
 
 
 _NAMES = {"piper": "en_US-ljspeech-medium"}
-FAMILIES = [Family("piper", "tts", "piper.model:Piper", _is_piper, _NAMES, settings=(), hub_files=_files)]
+FAMILIES = [Family("piper", "tts", "piper.model:Piper", _is_piper, _NAMES, settings=("weights",), hub_files=_files)]
