@@ -353,9 +353,8 @@ def test_pipecats_serializers_and_ours_understand_each_other(line, engine, tmp_p
         [python, ROOT / "tests/e2e/clients/as_providers.py", line.url, line.api_key, tmp_path], check=True, timeout=200
     )
     for provider in ("twilio", "telnyx", "plivo"):
-        assert (
-            "capital of France" in engine.transcribe(wav(np.fromfile(tmp_path / f"{provider}.pcm", "<i2"), 8000)).text
-        )
+        heard = engine.transcribe(wav(np.fromfile(tmp_path / f"{provider}.pcm", "<i2"), 8000)).text
+        assert "capital of Franc" in heard  # "France is" sounds like "Francis"
 
 
 def test_a_voice_that_is_not_there_stops_the_start(steady_voice, voxtral, tmp_path):

@@ -42,6 +42,7 @@ def test_a_sentence_is_dropped_only_if_it_is_both_faint_and_doubtful(level, prob
         word(" there.", 30, 0.9),
     ]
     assert doubt.without_inventions(said, buffer, 0, 40, 40) == said[0 if is_kept else 2 :]
+    assert doubt.without_inventions(said, buffer, 0, 40, 40, is_translation=True) == said
 
 
 def test_murmur_is_left_out_and_a_quiet_speaker_is_not(whisper, say):

@@ -14,10 +14,13 @@ _QUIETEST_VOICE = 10 ** (-45 / 20)  # of full scale; assumed until a louder one 
 _MISSED_LETTERS = 6  # more than two spellings of the same words differ by
 
 
-def without_inventions(words: list[Heard], buffer: VadBuffer, start: int, end: int, heard_to: int) -> list[Heard]:
+def without_inventions(
+    words: list[Heard], buffer: VadBuffer, start: int, end: int, heard_to: int, is_translation: bool = False
+) -> list[Heard]:
     """Whisper makes fluent sentences of a room's murmur. They score low, and lie far below the voice that was heard.
 
     A quiet speaker who is understood is kept, and so is an unclear one who is not quieter than the others.
+    A translation's words cannot be placed in the audio, so they have the level of all of it.
     """
     if words and words[0].word._trace.no_speech_probability > NO_SPEECH and not any(buffer.speech(start, end)):
         return []  # only read because the detector was switched off
@@ -25,7 +28,8 @@ def without_inventions(words: list[Heard], buffer: VadBuffer, start: int, end: i
     return [
         heard
         for own in _sentences(words)
-        if _mean_logprob(own) > _INVENTED_LOGPROB or _level(own, buffer, end) >= _FAINT * voice
+        if _mean_logprob(own) > _INVENTED_LOGPROB
+        or (buffer.level(start, end) if is_translation else _level(own, buffer, end)) >= _FAINT * voice
         for heard in own
     ]
 

@@ -25,7 +25,7 @@ _LISTEN_BUDGET_S, _PAUSE_BUDGET_S, _UPDATE_BUDGET_S = 0.05, 0.3, 1.0
 _SHORT_S, _SURE_LOGPROB = 5.0, -0.3  # a chunk below both is decoded again, with the words before it as context
 # Said alone, these are the likeliest words of a call, and Whisper's own first guesses are "Now" and "Hey".
 _ONE_WORD_S, _SHORT_ANSWERS = 1.6, "Okay. Uh-huh. No. Yeah. Wait. Mm-hmm. Stop. Yes."
-_BUFFER_AHEAD = frames_in(30 * (1 + MOST_AHEAD))
+_BUFFER_AHEAD = frames_in(15 * (1 + MOST_AHEAD))  # of chunks of a usual length
 
 
 @dataclass
@@ -156,7 +156,8 @@ class WhisperStream:
                 decoding.slot, tokens, decoding.samples.size // POSITION_SAMPLES, self._caches
             )
             words = timed_words(decoding, scores, self._vocabulary, chunker.buffer, *chunker.request[:2])
-            words = doubt.without_inventions(words, chunker.buffer, *chunker.request[:2], chunker.endpointer.cursor)
+            heard = *chunker.request[:2], chunker.endpointer.cursor
+            words = doubt.without_inventions(words, chunker.buffer, *heard, is_translation=decoding.translate)
         if (first := self._state.first_words) is not None:
             is_better = doubt.follows_audio(words, first) if decoding.prompt else doubt.misses_speech(first, words)
             words = words if is_better else first
