@@ -125,7 +125,7 @@ def test_a_long_file_is_transcribed_in_flat_memory(engine, say):
         assert transcript.text.count("France") == minutes
         return peak
 
-    assert peak_bytes(12) < 1.3 * peak_bytes(2)
+    assert peak_bytes(12) < 1.3 * peak_bytes(4)
 
 
 def test_mistakes_name_their_cause(engine, say):

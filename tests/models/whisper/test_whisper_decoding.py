@@ -34,11 +34,11 @@ def read(vocabulary, script, careful=True, draft=""):
 
 def test_a_loop_in_the_short_window_is_read_again_in_the_full_one(vocabulary):
     text, tries, _ = read(vocabulary, lambda own: ("and so " * 100 if own.positions < 1500 else "Right.", -0.1))
-    assert (text, tries) == ("Right.", [(340, 0), (1500, 0)])
+    assert (text, tries) == ("Right.", [(382, 0), (1500, 0)])
 
 
 def test_a_low_score_is_not_worth_the_full_window(vocabulary):
-    assert read(vocabulary, lambda _: ("mumble", -2.0))[:2] == ("mumble", [(340, 0)])
+    assert read(vocabulary, lambda _: ("mumble", -2.0))[:2] == ("mumble", [(382, 0)])
 
 
 def test_a_loop_in_the_full_window_is_heated_until_it_breaks(vocabulary):
@@ -51,7 +51,7 @@ def test_a_loop_that_never_breaks_is_said_once(vocabulary):
 
 
 def test_a_live_update_that_loops_is_dropped_without_a_retry(vocabulary):
-    assert read(vocabulary, lambda _: ("and so " * 100, -0.1), careful=False)[:2] == ("", [(340, 0)])
+    assert read(vocabulary, lambda _: ("and so " * 100, -0.1), careful=False)[:2] == ("", [(382, 0)])
 
 
 def test_a_draft_saves_steps_and_never_changes_the_text(vocabulary):

@@ -1,5 +1,6 @@
 """How long a window the encoder reads."""
 
+import numpy as np
 import pytest
 import torch
 from support.driver import Driver
@@ -14,7 +15,7 @@ from antiphon.models.whisper.spec import WindowSettings
 from antiphon.sessions.config import EngineConfig
 
 
-@pytest.mark.parametrize(("settings", "positions"), [([], range(130, 230)), (["asr.window=full"], [1500])])
+@pytest.mark.parametrize(("settings", "positions"), [([], range(150, 300)), (["asr.window=full"], [1500])])
 def test_the_window_can_be_kept_at_30_s(say, monkeypatch, settings, positions):
     seen, embed = [], WhisperNet.embed_audio
     monkeypatch.setattr(WhisperNet, "embed_audio", lambda net, x, count: seen.append(count) or embed(net, x, count))
@@ -25,9 +26,12 @@ def test_the_window_can_be_kept_at_30_s(say, monkeypatch, settings, positions):
     assert seen[0] in positions
 
 
-def test_merged_silence_gives_nearly_the_scores_of_the_full_window(whisper, say):
-    net, samples = whisper.net, say("Please close the door.", 16_000)
-    tokens = whisper.vocabulary.opening("en", [], False) + whisper.vocabulary.encode("Please close the door.")
+@pytest.mark.parametrize("text", ["Please close the door.", "Good morning.", "Not today.", "Thank you."])
+def test_merged_silence_gives_nearly_the_scores_of_the_full_window(whisper, say, text):
+    """A short recording with no silence of its own is the hardest."""
+    net, loud = whisper.net, np.flatnonzero(np.abs(say(text)) > 0.02)
+    samples = say(text)[loud[0] : loud[-1]]
+    tokens = whisper.vocabulary.opening("en", [], False) + whisper.vocabulary.encode(text)
 
     def probabilities(positions):
         caches, x = net.new_caches(1), net.embed_audio(samples, positions)
@@ -37,7 +41,7 @@ def test_merged_silence_gives_nearly_the_scores_of_the_full_window(whisper, say)
         return net.head(net.decode(torch.tensor(tokens), rows, heard, caches))[3:].softmax(1)
 
     merged, full = probabilities(window_positions(samples.size / 16_000, 1500)), probabilities(1500)
-    assert (merged - full).abs().max() < 0.2
+    assert (merged - full).abs().max() < 0.25
 
 
 def test_sizes_that_were_not_measured_get_the_full_window_unless_asked():

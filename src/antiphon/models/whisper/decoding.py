@@ -18,7 +18,9 @@ from antiphon.models.whisper.net import MERGED_POSITIONS, POSITION_SAMPLES
 from antiphon.models.whisper.vocabulary import Vocabulary
 from antiphon.streaming.asr.vad import SAMPLE_RATE
 
-_MARGIN_S = 0.5  # of silence between the audio and the merged positions
+# Of silence before the merged positions. The encoder keeps notes in a few silent positions, and with too few to choose
+# from it may take those of the speech, or none, and lose the words.
+_MARGIN_S = 2.0
 _CHUNK_TOKENS = 64  # fed in one step
 _TOKENS_PER_S = 16  # more than anyone says, in any script
 _RETRY_TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)

@@ -19,7 +19,7 @@ from antiphon.nn.mel import HOP_SAMPLES, LogMel
 POSITION_SAMPLES = 2 * HOP_SAMPLES  # 20 ms
 # Whisper needs its whole window of 30 s. But the silence that fills it is so even that these few positions can stand
 # for all of it, each with the weight of its part.
-MERGED_POSITIONS = 64
+MERGED_POSITIONS = 32
 
 
 @dataclass(frozen=True)
