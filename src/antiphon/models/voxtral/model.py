@@ -12,6 +12,7 @@ from antiphon.core.events import Event
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.core.model import CostProfile, ModelInfo, Outcome, Pending, check_finite, each
 from antiphon.core.settings import ModelSettings, Precision
+from antiphon.kernels import backend
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.kernels.target import place
 from antiphon.loading import memory
@@ -39,9 +40,8 @@ from antiphon.streaming.asr.vad_batch import BatchDetector, Verdicts
 
 # The half position covers the look-ahead and the detector's frames, so that each later one is computed as it comes.
 _PROMPT_SAMPLES = 5 * POSITION_SAMPLES // 2
-_CHEAP_ROWS = 4  # on a CPU, where the first few rows wait for the weights to be read
 _WAITING_POSITIONS = max(OPENING, 2 * MAX_ROWS - 1)  # a stream encodes more only while it cannot fill a decoder pass
-_PASSES = {1: 0.22, _CHEAP_ROWS: 0.34}  # of the decoder by their rows, for each position of read English that waits
+_PASSES = {1: 0.22, 3: 0.4, 4: 0.34}  # of the decoder by their rows, for each position of read English that waits
 
 
 def slots_that_fit(name: str, config: VoxtralConfig, settings: ModelSettings) -> int:
@@ -73,7 +73,7 @@ class Voxtral:
         self._decoder = self.graphs.add(self._choose, Rows([Span(slots, 1, 1)]), torch.tensor([[START, 1]]))
         self._audio = place(torch.zeros(slots + 1, _WAITING_POSITIONS, config.decoder.stack.dim))
         opening = self._audio, self._encode_opening(), encoder.snapshot(0, OPENING * ENCODER_FRAMES)
-        cheap_rows = 1 if self.graphs.target.static or not self.graphs.target.is_host else _CHEAP_ROWS
+        cheap_rows = 1 if self.graphs.target.static or not self.graphs.target.is_host else _cheap_rows(precision)
         self.shared = Shared(net, tekken, Detector(), encoder, decoder, own.encoder_positions, cheap_rows, *opening, {})
         self.info = ModelInfo(
             name,
@@ -120,15 +120,15 @@ class Voxtral:
 
     def _catching_up_s(self) -> float:
         """What a position of speech costs a sole stream that is a few behind, with full windows."""
-        config, count = self._net.config, _CHEAP_ROWS
+        config, count = self._net.config, self.shared.cheap_rows
         for cache in (self.shared.encoder_cache, self.shared.decoder_cache):
             cache.clear(0)
         heard = Rows([_frames(0, config.encoder.window, count)]), torch.zeros(count, HEARD_SAMPLES)
         seconds = profiling.fastest_s(partial(self._encoder.plain, *heard)) / count
-        for rows, passes in _PASSES.items():
+        for rows in (1, count):
             spans = [Span(0, 1, config.decoder.window + 1 + row, config.sinks) for row in range(rows)]
             fed = Rows(spans), torch.tensor([[BLANK, 1]] * rows)
-            seconds += passes * profiling.fastest_s(partial(self._decoder.plain, *fed))
+            seconds += _PASSES[rows] * profiling.fastest_s(partial(self._decoder.plain, *fed))
         return seconds
 
     def _hear(self, rows: Layout, samples: Tensor, is_start: bool = False) -> list[Tensor]:
@@ -190,6 +190,11 @@ class Voxtral:
                 fed += token, run.delay
         tokens = torch.from_numpy(np.array(fed, np.int64)).view(-1, 2)
         return self._decoder(Rows(spans), tokens, then=record)
+
+
+def _cheap_rows(precision: Precision) -> int:
+    """So many wait for a CPU to read the weights. AVX2 multiplies at the lowest rate, and int4 is read the soonest."""
+    return 3 if (backend.name, precision) == ("avx2", "int4") else 4
 
 
 def _frames(slot: int, first: int, positions: int) -> Span:

@@ -16,6 +16,8 @@ static int supported(void) { return __builtin_cpu_supports("avx512bw"); }
 
 #include "avx512.h"
 
+INLINE vi in_both_words(const int8_t *p) { return load_multipliers(p) | (vi)((vu)load_multipliers(p) << 16); }
+
 #include "attention.h"
 #include "madd.h"
 #include "filter.h"
