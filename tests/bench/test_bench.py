@@ -61,6 +61,7 @@ def test_the_table_goes_on_past_a_row_that_fails_and_writes_its_files(moshi, tmp
     assert alone.startswith("| Tiny, one stream |") and together.startswith("| Tiny, 2 streams |")
     assert f"{results['rows'][1]['one_stream_speedup']:.2f}× moshi" in alone
     assert f"{results['rows'][1]['speedup']:.2f}× moshi" in together
+    assert ("With only AVX2" in report.markdown(results)) == peers.can_cap()
     if peers.can_cap():
         assert results["rows"][1]["avx2_kernels"] == "avx2" != results["rows"][1]["kernels"]
         assert f"{results['rows'][1]['avx2_speedup']:.2f}× moshi" in alone.split("|")[-2]

@@ -82,6 +82,8 @@ def markdown(results: dict[str, Any]) -> str:
         cells.append([str(line["title"]), *(_cell(phrases, line) for phrases in _COLUMNS.values())])
         capped = {name.removeprefix("avx2_"): value for name, value in line.items() if name.startswith("avx2_")}
         cells[-1].append(_cell(_IN_AVX2, capped))
+    if not any(own[-1] for own in cells[2:]):  # the processor has only AVX2, or is of another kind
+        cells = [own[:-1] for own in cells]
     lines = (" | ".join(" ".join(cell.replace("|", r"\|").split()) for cell in own) for own in cells)
     return "\n".join([_MACHINE.format_map(results["machine"]), *(f"| {line} |" for line in lines)])
 

@@ -15,7 +15,7 @@ import torch
 
 from antiphon.bench import capacity, lockstep, voxtral_speech
 from antiphon.bench.harness import Figures, Plan, in_ms
-from antiphon.bench.peers import is_capped, transcribe_cpp
+from antiphon.bench.peers import transcribe_cpp
 from antiphon.core.errors import InputError
 from antiphon.core.inputs import TranscribeOptions
 from antiphon.models.voxtral.config import MAX_ROWS, POSITION_SAMPLES, VoxtralConfig
@@ -50,11 +50,18 @@ def run(plan: Plan) -> Figures:
 
 
 def _beside_transformers(plan: Plan, script: voxtral_speech.Script) -> Figures:
-    if not plan.peer or is_capped():  # with only AVX2, each of its prompts in bfloat16 takes many minutes
+    if not plan.peer or _is_too_slow_for_transformers(plan):
         return _ours(plan, lockstep.Race(plan, {}), script)
     race = lockstep.Race(plan, {"alone": partial(_transformers, plan)})
     figures = _ours(plan, race, script)
     return figures | lockstep.beside(figures, "transformers bfloat16", race.peers_ms()["alone"])
+
+
+def _is_too_slow_for_transformers(plan: Plan) -> bool:
+    has_only_avx2 = plan.settings.device == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    if is_too_slow := has_only_avx2 and VoxtralConfig.read(plan.model.path).encoder == VoxtralConfig().encoder:
+        log.warning("transformers is left out: with only AVX2, each of its prompts in bfloat16 takes many minutes")
+    return is_too_slow
 
 
 def _ours(plan: Plan, race: lockstep.Race, script: voxtral_speech.Script) -> Figures:
