@@ -12,7 +12,7 @@ from support.traits import add_outliers, add_sink, editing, llama_layers, measur
 
 from antiphon.core.inputs import End, SpeakOptions, TranscribeOptions
 from antiphon.core.settings import ModelSettings
-from antiphon.kernels import target
+from antiphon.kernels import backend, target
 from antiphon.kernels.rows import Rows, Span
 from antiphon.models.moshi.delays import with_initial_tokens
 from antiphon.models.moshi.weights import load_net
@@ -38,6 +38,7 @@ LEAST_DB = {
     ("cpu", "int8", "int8"): 11,
     ("gpu", "int8", "int8"): 10,
 }
+LEAST_DB_WITHOUT_VNNI = 8  # for int8, whose activations are then rounded a third more coarsely
 
 
 class Moshi:
@@ -146,4 +147,5 @@ def test_a_precision_stays_within_its_stated_error(case, device, weights, kv):
     with gpu_arithmetic() if device == "gpu" else contextlib.nullcontext(target.HOST) as where, target.using(where):
         db = snr_db(case.expected, case.run(weights, kv))
     print(f"{type(case).__name__} {device} {weights} {kv}: {db:.1f} dB")
-    assert db >= LEAST_DB[device, weights, kv]
+    is_coarse = (device, weights) == ("cpu", "int8") and backend.name in ("avx2", "avx512bw")
+    assert db >= (LEAST_DB_WITHOUT_VNNI if is_coarse else LEAST_DB[device, weights, kv])
