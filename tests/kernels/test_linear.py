@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
+from support.kernels import SUM_IN_WORDS
 from support.sound import FRANCE, wav
 
 from antiphon.core.settings import PRECISIONS
@@ -15,7 +16,6 @@ from antiphon.kernels.cpu.weights import pack, unpack
 from antiphon.kernels.linear import Linear, Norm
 
 ERROR = {"f32": 2e-6, "bf16": 4e-3, "int8": 0.02, "int4": 0.2}
-SUM_IN_WORDS = ("avx2", "avx512bw")
 
 
 def relative_error(actual, expected):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from support.kernels import SUM_IN_WORDS
 
 from antiphon.core.settings import PRECISIONS
 from antiphon.kernels import backend
@@ -76,7 +77,7 @@ def test_linear(emulate, precision, activation):
     packed = [tensor for tensor in (layer._packed.data, layer._packed.scales) if tensor is not None]
     call = 0, (x.data_ptr(), 13, 131, 13, 0, out.data_ptr(), residual.data_ptr(), gains.data_ptr(), *layer._fields)
     emulated = emulate([call], [x, out, residual, gains, layer._bias, norm.weight, norm.bias, *packed], out)
-    tolerance = 0.1 if precision == "int8" and backend.name in ("avx2", "avx512bw") else 1e-4  # ours round coarsely
+    tolerance = 0.1 if precision == "int8" and backend.name in SUM_IN_WORDS else 1e-4  # ours round coarsely
     torch.testing.assert_close(emulated, layer(x, residual, gains), atol=tolerance, rtol=tolerance)
 
 
