@@ -78,8 +78,7 @@ def test_markup_stays_text_and_an_interruption_reports_what_was_played(server, t
         script.reply("a", f"{MARKUP} ", "unheard", clause_s=30, timings_ms=timings)
         expect(page.locator(".reply .said")).to_have_text(f"{MARKUP} unheard")
         expect(page.locator(".timing strong")).to_have_text("550 ms")
-        widths = [part.bounding_box()["width"] for part in page.locator(".bar i").all()]
-        assert np.divide(widths, widths[0]) == pytest.approx([1, 1 / 2, 1 / 4, 1 / 12], abs=0.02)
+        parts = page.locator(".bar i").element_handles()
         expect(page.locator("#talk-reply")).not_to_have_attribute("aria-valuenow", "0")
         page.wait_for_timeout(1000)
 
@@ -90,6 +89,8 @@ def test_markup_stays_text_and_an_interruption_reports_what_was_played(server, t
         expect(page.locator(".interrupted")).not_to_contain_text("unheard")
         script.send("conversation.item.retrieved", item={"id": "a", "content": [{"transcript": "<b>kept</b>"}]})
         expect(page.locator(".interrupted .said")).to_have_text("<b>kept</b>")
+        widths = [part.bounding_box()["width"] for part in parts]  # the bar outlives the drawings of the words
+        assert np.divide(widths, widths[0]) == pytest.approx([1, 1 / 2, 1 / 4, 1 / 12], abs=0.02)
         expect(page.locator(".you .said").first).to_have_text(f"{MARKUP}!")
         assert (page.locator("main img, main b").count(), page.title()) == (0, "Antiphon")
 

@@ -13,6 +13,7 @@ export const noteOf = ({ text, mark, cause }) => sentence(cause ?? (text.trim() 
 export class Caption {
   view = element("div");
   #onChange;
+  #timingBar; // made once, while the rest is drawn again at each word that is played
 
   /** `turn` has `side` and `text`. It may have `heard` (a count of characters, while it is being played), `timingsMs`,
    * and a `mark` (interrupted, failed or empty) with its `cause`. */
@@ -48,7 +49,7 @@ export class Caption {
     this.view.replaceChildren(who);
     if (text.trim() || !note) this.view.append(said);
     if (note) this.view.append(element("p", "note", note));
-    if (timingsMs) this.view.append(timingBar(timingsMs));
+    if (timingsMs) this.view.append((this.#timingBar ??= timingBar(timingsMs)));
   }
 }
 
