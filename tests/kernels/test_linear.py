@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
-from support.kernels import SUM_IN_WORDS
 from support.sound import FRANCE, wav
 
 from antiphon.core.settings import PRECISIONS
@@ -55,6 +54,7 @@ def test_integer_sums_hold_at_the_extremes(each_backend, precision):
     """Rows that mixing turns into like levels throughout, or in a pair or a word, overflow 16 bits if anything can."""
     inputs = torch.arange(1536)
     places = [inputs >= 0, inputs < 2, inputs < 4, (inputs < 32) & (inputs % 4 < 2), (inputs < 32) & (inputs % 4 > 1)]
+    places += [inputs < 32, (inputs >= 32) & (inputs < 64)]
     mixed = torch.cat([torch.stack(places).float(), torch.randn(15, 48).sign().repeat_interleave(32, 1)])
     mixed = torch.cat([mixed, -mixed])
     weight = weights._transformed(mixed) * weights._signs(1536) / 512
@@ -65,12 +65,24 @@ def test_integer_sums_hold_at_the_extremes(each_backend, precision):
 @pytest.mark.parametrize("inputs", [64, 128, 200, 576, 1536])
 def test_instruction_sets_give_the_same_integer_product_to_the_bit(precision, inputs):
     """Except that those with no dot product of bytes round the activations more coarsely for int8."""
-    layer, x, firsts = Linear(torch.randn(70, inputs), precision), torch.randn(300, inputs), {}
+    weight, x, firsts = torch.randn(70, inputs), torch.randn(300, inputs), {}
     try:
         for name in backend.AVAILABLE[:-1]:
             backend.select(name)
+            layer = Linear(weight, precision)
             result = torch.cat([layer(x[:rows]) for rows in (1, 3, 16, 17, 33, 300)])
-            assert torch.equal(result, firsts.setdefault(precision == "int8" and name in SUM_IN_WORDS, result))
+            assert torch.equal(result, firsts.setdefault(precision == "int8" and backend.sums_in_words(), result))
+    finally:
+        backend.select()
+
+
+def test_a_layer_keeps_the_kernels_that_its_weights_were_laid_out_for():
+    layer, x = Linear(torch.randn(70, 128), "int4"), torch.randn(5, 128)
+    expected = layer(x)
+    try:
+        for name in backend.AVAILABLE:
+            backend.select(name)
+            assert torch.equal(layer(x), expected)
     finally:
         backend.select()
 

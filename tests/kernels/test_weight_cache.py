@@ -13,7 +13,7 @@ import antiphon
 from antiphon import TextDelta, registry
 from antiphon.core.inputs import Chat, ChatOptions, DuplexOptions, Flush, Message, SpeakOptions, TranscribeOptions
 from antiphon.core.settings import ModelSettings
-from antiphon.kernels import linear, weight_cache
+from antiphon.kernels import backend, linear, weight_cache
 
 
 @pytest.fixture(autouse=True)
@@ -76,6 +76,17 @@ def test_each_precision_has_its_own_file_and_floats_have_none(chat, cache):
     first = {weights: answer(chat, weights) for weights in ("int8", "int4", "f32")}
     assert len(list(cache.iterdir())) == 2
     assert {weights: answer(chat, weights) for weights in first} == first
+
+
+def test_a_cache_may_be_shared_with_processors_that_lay_out_int4_another_way(chat, cache, monkeypatch):
+    is_ours = backend.sums_in_words()
+    with monkeypatch.context() as other:
+        other.setattr(backend, "sums_in_words", lambda: not is_ours)
+        load(chat, "int4"), load(chat, "int8")
+    beside_theirs = answer(chat, "int4"), answer(chat, "int8")
+    assert len(list(cache.iterdir())) == 3
+    shutil.rmtree(cache)
+    assert (answer(chat, "int4"), answer(chat, "int8")) == beside_theirs
 
 
 def _flipped(data, at):

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 import torch
 from support import checkpoints
-from support.kernels import SUM_IN_WORDS
 from support.sound import STORY
 from support.targets import gpu_arithmetic
 from support.traits import add_outliers, add_sink, editing, llama_layers, measuring, moshi_layers
@@ -148,5 +147,5 @@ def test_a_precision_stays_within_its_stated_error(case, device, weights, kv):
     with gpu_arithmetic() if device == "gpu" else contextlib.nullcontext(target.HOST) as where, target.using(where):
         db = snr_db(case.expected, case.run(weights, kv))
     print(f"{type(case).__name__} {device} {weights} {kv}: {db:.1f} dB")
-    is_coarse = (device, weights) == ("cpu", "int8") and backend.name in SUM_IN_WORDS
+    is_coarse = (device, weights) == ("cpu", "int8") and backend.sums_in_words()
     assert db >= (LEAST_DB_WITHOUT_VNNI if is_coarse else LEAST_DB[device, weights, kv])

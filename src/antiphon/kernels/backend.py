@@ -13,6 +13,7 @@ from antiphon.kernels import target
 log = logging.getLogger(__name__)
 
 PLAIN = "plain"
+_SUM_IN_WORDS = ("avx2", "avx512bw")  # they have no dot product of bytes (csrc/madd.h)
 
 try:
     from antiphon.kernels import _native
@@ -25,23 +26,28 @@ except ImportError:
     _why_plain = "the C kernels were not built; install a C compiler and the Python headers, then reinstall antiphon"
 
 name = PLAIN
+address = 0  # of the chosen `Kernels` in csrc/kernels.h
 _threads = 1
 
 
 def select(choice: str | None = None) -> None:
     """Takes the named kernels, else those in ANTIPHON_KERNELS, else the fastest. Layers built afterwards use them."""
-    global name
+    global name, address
     choice = choice or os.environ.get("ANTIPHON_KERNELS") or AVAILABLE[0]
     if choice not in AVAILABLE:
         raise InputError(f"the {choice!r} kernels cannot run here; set ANTIPHON_KERNELS to one of {AVAILABLE}")
     if choice != PLAIN:
-        native.choose(choice)
+        address = native.choose(choice)
     name = choice
 
 
 def is_native() -> bool:
     """Whether the layers that are being built can run on the C kernels."""
     return target.current().is_host and name != PLAIN
+
+
+def sums_in_words() -> bool:
+    return name in _SUM_IN_WORDS
 
 
 def address_of(tensor: torch.Tensor | None) -> int:

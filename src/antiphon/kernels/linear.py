@@ -17,7 +17,7 @@ from antiphon.kernels.cpu.weights import PANEL, WORD_CHANNELS, Format, Packed, p
 from antiphon.kernels.cuda import gpu
 
 Activation = Literal["gelu", "swiglu"] | None  # swiglu: the weight's first half gates its second
-_CONSTANT_FIELDS = struct.Struct("64x13qf4x")  # after those that each call brings
+_CONSTANT_FIELDS = struct.Struct("64x13qf4xq")  # after those that each call brings
 _FORMATS = *PRECISIONS, "int16"
 
 
@@ -158,9 +158,11 @@ class Linear:
         return out if residual is None else out + residual
 
     def _pack(self, weight: Tensor | Deferred, precision: Format, bias: Tensor | None) -> None:
+        is_interleaved = backend.sums_in_words()
+
         def make() -> list[Tensor]:
             matrix = _pair_gates(made(weight)) if self._activation == "swiglu" else made(weight)
-            own = pack(matrix, precision, self._taps.channels)
+            own = pack(matrix, precision, self._taps.channels, is_interleaved)
             return [own.data] if own.scales is None else [own.data, own.scales]
 
         if self._activation == "swiglu" and bias is not None:
@@ -174,7 +176,7 @@ class Linear:
             (None, "gelu", "swiglu").index(self._activation),
             *_norm_fields(self._norm),
         )
-        self._struct = np.frombuffer(_CONSTANT_FIELDS.pack(*self._fields), np.int64).copy()
+        self._struct = np.frombuffer(_CONSTANT_FIELDS.pack(*self._fields, backend.address), np.int64).copy()
         self.address = self._struct.ctypes.data
 
 

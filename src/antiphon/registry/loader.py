@@ -47,6 +47,7 @@ def load(located: Located, settings: ModelSettings) -> Model:
         )
         precisions = [f"{name}={value}" for name, value in sorted(settings.extra.items()) if value in PRECISIONS]
         form = " ".join([located.family, settings.precision, *precisions])
+        form += " interleaved" if "int4" in form and backend.sums_in_words() else ""
         with weight_cache.using(located.path, form, code_folders(located)) if is_packed else contextlib.nullcontext():
             model: Model = build(located.name, located.path, settings)
     with contextlib.suppress(AttributeError, OSError):  # glibc keeps what quantising freed unless asked

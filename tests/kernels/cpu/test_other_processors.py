@@ -1,4 +1,4 @@
-"""The kernels that this processor lacks, emulated or encoded anew, against its own on the same packed tensors."""
+"""The kernels that this processor lacks, emulated or encoded anew, against its own on the same tensors."""
 
 import shutil
 import struct
@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from support.kernels import SUM_IN_WORDS
 
 from antiphon.core.settings import PRECISIONS
 from antiphon.kernels import backend
@@ -69,16 +68,19 @@ def emulate(request, tmp_path_factory):
 
 @pytest.mark.parametrize("activation", ["gelu", "swiglu"])
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_linear(emulate, precision, activation):
+def test_linear(emulate, precision, activation, monkeypatch):
     torch.manual_seed(0)
-    norm = Norm("layer", 1e-5, torch.randn(131), torch.randn(131))
-    layer, x = Linear(torch.randn(74, 131) / 10, precision, torch.randn(74), norm, activation), torch.randn(13, 131)
+    norm, x = Norm("layer", 1e-5, torch.randn(131), torch.randn(131)), torch.randn(13, 131)
+    parts = torch.randn(74, 131) / 10, precision, torch.randn(74), norm, activation
+    own = Linear(*parts)
+    tolerance = 0.1 if precision == "int8" and backend.sums_in_words() else 1e-4  # ours round coarsely
+    monkeypatch.setattr(backend, "sums_in_words", lambda: False)  # the emulated ones never do
+    layer = Linear(*parts)
     residual, gains, out = torch.randn(13, layer.outputs), torch.rand(13, 131), torch.zeros(13, layer.outputs)
     packed = [tensor for tensor in (layer._packed.data, layer._packed.scales) if tensor is not None]
     call = 0, (x.data_ptr(), 13, 131, 13, 0, out.data_ptr(), residual.data_ptr(), gains.data_ptr(), *layer._fields)
     emulated = emulate([call], [x, out, residual, gains, layer._bias, norm.weight, norm.bias, *packed], out)
-    tolerance = 0.1 if precision == "int8" and backend.name in SUM_IN_WORDS else 1e-4  # ours round coarsely
-    torch.testing.assert_close(emulated, layer(x, residual, gains), atol=tolerance, rtol=tolerance)
+    torch.testing.assert_close(emulated, own(x, residual, gains), atol=tolerance, rtol=tolerance)
 
 
 def test_a_convolution_in_words(emulate):

@@ -9,6 +9,9 @@ Output columns come in panels of 32, so that a vector register holds one input's
     int16       [panels, inputs / 2, 32, 2]
     scales      [panels, 32]
 
+Kernels that sum in 16-bit words take int4 interleaved. The two halves of every 64 inputs then take turns, two inputs at
+a time, and the multipliers are [32, 2]. So each word has one multiplier, and gathers twice as many products.
+
 A product in int8 or int4 has one scale for its row and one for its column, so its whole sum is made in integers. That
 would let one large input drown the rest. So both sides are first mixed by the same Hadamard transform, which spreads
 every input over up to 512 and leaves the product as it was. int16 is fine enough without that.
@@ -53,7 +56,7 @@ class Packed:
         return _padded(self.inputs, self.precision)
 
 
-def pack(weight: Tensor, precision: Format, channels: int = 0) -> Packed:
+def pack(weight: Tensor, precision: Format, channels: int = 0, is_interleaved: bool = False) -> Packed:
     """weight: [outputs, inputs], of any float type. In int16, each tap has `channels` of the inputs."""
     outputs, inputs = weight.shape
     padded_inputs = _padded(inputs, precision)
@@ -65,6 +68,8 @@ def pack(weight: Tensor, precision: Format, channels: int = 0) -> Packed:
         chunk_data, chunk_scales = (
             _as_int16(chunk, channels) if precision == "int16" else _pack_panels(chunk, precision)
         )
+        if precision == "int4" and is_interleaved:
+            chunk_data = _interleaved(chunk_data)
         data = _place(data, chunk_data, first, panels)
         scales = None if chunk_scales is None else _place(scales, chunk_scales, first, panels)
     assert data is not None
@@ -130,6 +135,16 @@ def _as_int4(mixed: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat([part.reshape(groups) for part in parts], dim=2), scales
 
 
+def _interleaved(groups: Tensor) -> Tensor:
+    """int4 [panels, groups, 1088], in the other layout."""
+    multipliers = groups[..., : 2 * PANEL].unflatten(2, (2, PANEL)).transpose(2, 3)
+    pairs = groups[..., 2 * PANEL :].view(torch.int16).unflatten(2, (2, -1, PANEL, 2))  # [.., half, step, column, pair]
+    first, second = pairs[..., 0], pairs[..., 1]
+    low, high = first & 0x0F0F | (second & 0x0F0F) << 4, first >> 4 & 0x0F0F | second & ~0x0F0F
+    levels = torch.stack([low, high], dim=4).permute(0, 1, 3, 4, 5, 2).flatten(2)  # [.., step, nibble, column, half]
+    return torch.cat([multipliers.flatten(2), levels.view(torch.uint8)], dim=2)
+
+
 def _int4_levels(halves: Tensor, multipliers: Tensor) -> Tensor:
     return (halves / multipliers[..., None]).round_().clamp_(-8, 7)
 
@@ -167,7 +182,7 @@ def _hadamard(size: int) -> Tensor:
 
 
 def unpack(packed: Packed) -> Tensor:
-    """The float32 matrix [panels * PANEL, inputs] that `packed` stands for."""
+    """The float32 matrix [panels * PANEL, inputs] that `packed` stands for, unless it is interleaved."""
     if packed.scales is None:
         return packed.data.transpose(1, 2).flatten(0, 1).float()
     if packed.precision == "int16":

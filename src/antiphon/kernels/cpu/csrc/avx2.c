@@ -15,12 +15,7 @@ static int supported(void) { return __builtin_cpu_supports("avx2") && __builtin_
 
 #include "avx2.h"
 
-INLINE vi in_both_words(const int8_t *p) {
-    int64_t bytes;
-    memcpy(&bytes, p, sizeof bytes);
-    const vi spread = (vi){0, 1, 2, 3, 4, 5, 6, 7} * 0x01010101;
-    return (vi)_mm256_srai_epi16(_mm256_shuffle_epi8(_mm256_set1_epi64x(bytes), (__m256i)spread), 8);
-}
+INLINE vi load_as_words(const void *p) { return (vi)_mm256_cvtepi8_epi16(_mm_loadu_si128(p)); }
 
 #include "attention.h"
 #include "madd.h"

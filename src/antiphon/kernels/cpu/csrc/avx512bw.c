@@ -16,7 +16,7 @@ static int supported(void) { return __builtin_cpu_supports("avx512bw"); }
 
 #include "avx512.h"
 
-INLINE vi in_both_words(const int8_t *p) { return load_multipliers(p) | (vi)((vu)load_multipliers(p) << 16); }
+INLINE vi load_as_words(const void *p) { return (vi)_mm512_cvtepi8_epi16(_mm256_loadu_si256(p)); }
 
 #include "attention.h"
 #include "madd.h"

@@ -14,6 +14,8 @@ enum { F32, BF16, INT8, INT4, INT16 };
 enum { NO_NORM, RMS_NORM, LAYER_NORM, ELU, LEAKY_RELU };  // what is done to the input first
 enum { NO_ACTIVATION, GELU, SWIGLU };
 
+typedef struct Kernels Kernels;
+
 // out = activation(norm(x) * gains @ weights^T + bias) + residual
 typedef struct {
     const float *x;  // [rows, inputs], `x_stride` floats apart within each segment
@@ -29,6 +31,7 @@ typedef struct {
     int64_t activation, norm;
     const float *norm_weight, *norm_bias;
     float norm_eps;  // or the slope of LEAKY_RELU
+    const Kernels *kernels;  // for which the weights were laid out
 } Linear;
 
 // One layer of a ring cache: [slots, 2 (keys, values), kv_heads, capacity] vectors of head_dim values.
@@ -108,7 +111,7 @@ typedef struct {
 } Chain;
 
 // One instruction set's kernels. They return nonzero when out of memory.
-typedef struct {
+struct Kernels {
     const char *name;
     int (*supported)(void);
     int (*linear)(const Linear *);
@@ -116,7 +119,7 @@ typedef struct {
     int (*attend)(const Attention *);
     void (*elu)(const float *x, float *out, int64_t count);
     void (*filter)(const Filter *);
-} Kernels;
+};
 
 #if defined(__x86_64__) && defined(__linux__) && __GNUC__ >= 12  // so the assembler is new enough too
 #define HAS_AMX

@@ -12,7 +12,7 @@ int run_linear(const Linear *op) {
     const int64_t columns = op->outputs * (op->activation == SWIGLU ? 2 : 1), weights = min64(op->inputs, op->padded_inputs) * columns;
     read_bytes += (int64_t)(weights * weight_bytes[op->precision]) + (op->scales ? 4 * columns : 0);
     operations += 2 * weights * op->rows;
-    return chosen->linear(op);
+    return op->kernels->linear(op);
 }
 
 int run_attend(const Attention *op) {

@@ -74,7 +74,7 @@ static PyObject *choose(PyObject *module, PyObject *name) {
     for (size_t i = 0; PyUnicode_Check(name) && i < KERNEL_SETS; i++) {
         if (PyUnicode_CompareWithASCIIString(name, all_kernels[i]->name) || !all_kernels[i]->supported()) continue;
         chosen = all_kernels[i];
-        Py_RETURN_NONE;
+        return PyLong_FromVoidPtr((void *)chosen);
     }
     return PyErr_Format(PyExc_ValueError, "this processor cannot run the %R kernels", name);
 }
@@ -94,7 +94,7 @@ static PyMethodDef methods[] = {
     {"chain", (PyCFunction)(void (*)(void))chain, METH_FASTCALL, "The fields of Chain, in order."},
     {"work", work, METH_NOARGS, "The bytes of weights and cache read so far, and the multiplications and additions."},
     {"supported", supported, METH_NOARGS, "The instruction sets that this processor runs, fastest first."},
-    {"choose", choose, METH_O, "Selects an instruction set."},
+    {"choose", choose, METH_O, "Selects an instruction set, and returns the address of its Kernels."},
     {"set_threads", set_threads, METH_O, "Sets the pool's size, the calling thread included."},
     {NULL},
 };

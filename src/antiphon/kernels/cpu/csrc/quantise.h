@@ -9,7 +9,7 @@
 typedef struct {
     float scale;
     int32_t start;     // for a whole row of int8 weights
-    int32_t halves[];  // for each half of a group; with SUMS_IN_WORDS, one in each word
+    int32_t halves[];  // for each half of a group; with SUMS_IN_WORDS, for each block, one in each word
 } RowEnd;
 
 INLINE int64_t quantised_row_bytes(int64_t n, int precision) {
@@ -98,6 +98,14 @@ INLINE float peak_for_words(const float *x, int64_t n) {
     return vlargest(vmax(pairs, splat(sqrtf(vlargest(longest)) * (127.0f / LONGEST_WORD))));
 }
 
+// A group's halves take turns, a pair at a time, as its interleaved weights do.
+INLINE void interleave(char *group) {
+    uint16_t pairs[GROUP / 2], turns[GROUP / 2];
+    memcpy(pairs, group, GROUP);
+    for (int i = 0; i < GROUP / 4; i++) turns[2 * i] = pairs[i], turns[2 * i + 1] = pairs[GROUP / 4 + i];
+    memcpy(group, turns, GROUP);
+}
+
 // x: n values, which it overwrites
 INLINE void quantise(float *x, int64_t n, char *row, int precision) {
     RowEnd *end = (RowEnd *)(row + n);
@@ -115,7 +123,11 @@ INLINE void quantise(float *x, int64_t n, char *row, int precision) {
     for (int64_t first = 0; first < n; first += HALF_GROUP) {
         vi sum = {0};
         UNROLL for (int i = 0; i < HALF_GROUP; i += LANES) sum += store_int8((int8_t *)row + first + i, load(x + first + i) * inverse);
-        if (SUMS_IN_WORDS) {
+        if (SUMS_IN_WORDS && precision == INT4) {
+            const int16_t start = -offset * (int32_t)vsum(to_float(sum));
+            memcpy((char *)end->halves + first / HALF_GROUP * sizeof start, &start, sizeof start);
+            if (first % GROUP) interleave(row + first - HALF_GROUP);
+        } else if (SUMS_IN_WORDS) {
             const vu starts = (vu)__builtin_convertvector(word_sums((vf[HALF_GROUP / LANES]){to_float(sum)}), vi) * -offset;
             end->halves[first / HALF_GROUP] = (starts[0] & 0xffff) | starts[2] << 16;
         } else if (precision == INT4) end->halves[first / HALF_GROUP] = -offset * (int32_t)vsum(to_float(sum));
