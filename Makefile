@@ -44,7 +44,7 @@ test-gpu: $(if $(filter .venv/bin,$(BIN)),.venv/installed-dev)
 	$(BENCH_GPU) voxtral
 	$(BENCH_GPU) voxcpm2
 
-# load-overload, load-soak, load-long-file and load-ray-delay. They are timed or long, so CI leaves them out.
+# load-overload, load-soak and the others in tests/load. They are timed or long, so CI leaves them out.
 load-%: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python tests/load/$(subst -,_,$*).py $(ARGS)
 
