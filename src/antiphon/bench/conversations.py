@@ -33,7 +33,8 @@ from antiphon.verify.wer import word_error_rate
 
 log = logging.getLogger(__name__)
 
-_TRIAL_S, _GIVE_UP_S = 60, 10
+# A caller more adds about 25 ms to the median wait, which a single minute shows only to within about 60 ms.
+_TRIAL_S, _AT_ONCE_S, _GIVE_UP_S = 180, 60, 10
 _FIRST_TOKEN_S, _WORD_S = 0.2, 0.02  # of the chat endpoint
 _THINKING_S = 0.3, 1.5  # between the end of a reply and the caller's next turn
 _GAP_S = 0.02  # that a player's buffer hides
@@ -91,7 +92,7 @@ async def _trial(
     async def take_turns(together: list[_Caller], number: int) -> None:
         dice, first, said = random.Random(number), number * len(turns) // count, []
         for turn in itertools.islice(itertools.cycle(turns), first, None):
-            if time.monotonic() > started + _TRIAL_S:
+            if time.monotonic() > started + (_AT_ONCE_S if is_at_once else _TRIAL_S):
                 break
             await asyncio.sleep(dice.uniform(*_THINKING_S))
             await asyncio.gather(*(caller.take_turn(turn.samples, tally) for caller in together))
