@@ -66,9 +66,7 @@ def _ours(plan: Plan, race: lockstep.Race) -> Figures:
         _step(model, [first], frames)
 
     def steps_s(snapshot: Any, count: int) -> list[float]:
-        streams = [model.open(slot, options) for slot in range(count)]
-        for stream in streams:
-            stream.restore(snapshot)
+        streams = lockstep.restored(model, options, snapshot, count)
         return timed(lambda: _step(model, streams, frames), _STEPS[model.info.role])
 
     filled = first.snapshot()

@@ -6,7 +6,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from antiphon import registry
@@ -116,6 +118,16 @@ def beside(figures: Figures, peer: str, alone_ms: float, together_ms: float | No
         "one_stream_speedup": round(alone_ms / float(figures["one_stream_step_ms_p50"]), 2),
         "speedup": round(together_ms / float(figures["step_ms_p50"]), 2),
     }
+
+
+def restored(model: Model, options: Any, snapshot: Any, count: int) -> list[Any]:
+    """So many streams that go on from one snapshot."""
+    streams = [model.open(slot, options) for slot in range(count)]
+    for stream in streams:
+        stream.restore(snapshot)
+    if model.info.device != "cpu":  # or the first step would wait for these copies, and be charged with them
+        torch.cuda.synchronize(model.info.device)
+    return streams
 
 
 def repeated(cache: Tensor, positions: int) -> Tensor:

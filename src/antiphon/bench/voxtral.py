@@ -99,9 +99,7 @@ def _with_full_windows(model: Voxtral, early: Any) -> Any:
 
 def _steps_s(model: Voxtral, snapshot: Any, count: int, stages_s: Counter[str] | None = None) -> list[float]:
     """Each of an encoder pass's positions takes an equal share of the time."""
-    streams = [model.open(slot, TranscribeOptions()) for slot in range(count)]
-    for stream in streams:
-        stream.restore(snapshot)
+    streams = lockstep.restored(model, TranscribeOptions(), snapshot, count)
     positions, times_s = model.shared.encoder_positions, []
     for _ in range(math.ceil(_STEPS / positions)):
         started, before = time.perf_counter(), streams[0].run.decoded
