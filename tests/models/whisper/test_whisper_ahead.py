@@ -10,7 +10,7 @@ from support.sound import only, silence
 from antiphon import Transcript, registry
 from antiphon.core.inputs import Clear, Flush, TranscribeOptions
 from antiphon.core.settings import ModelSettings
-from antiphon.models.whisper.chunks import Chunker
+from antiphon.models.whisper.ahead import Ahead
 from antiphon.models.whisper.stream import WhisperStream
 from antiphon.verify.corpus import SENTENCES
 
@@ -55,9 +55,25 @@ def test_files_that_compete_for_the_spare_slots_keep_their_own_words(whisper, ch
     assert run(whisper, *files)[0] == in_turn(whisper, monkeypatch, *files)[0]
 
 
+def test_going_on_from_earlier_guesses_foresees_what_starting_anew_would(whisper, chunks, monkeypatch):
+    foresee, reused, pairs = Ahead.foresee, [], []
+
+    def checked(ahead, chunker, then_flush):
+        before, requests = list(ahead._foreseen), foresee(ahead, chunker, then_flush)
+        pairs.append((requests, foresee(Ahead(0, whisper._spares), chunker, then_flush)))
+        reused.append(any(own in before for own in ahead._foreseen))
+        return requests
+
+    monkeypatch.setattr(Ahead, "foresee", checked)
+    monkeypatch.setattr("antiphon.models.whisper.ahead.MOST_AHEAD", 3)
+    run(whisper, chunks)
+    assert any(reused)
+    assert [own for own, _ in pairs] == [anew for _, anew in pairs]
+
+
 def test_wrong_guesses_are_not_used(whisper, chunks, monkeypatch):
-    foresee, expected = Chunker.foresee, in_turn(whisper, monkeypatch, chunks[:4])[0]
-    monkeypatch.setattr(Chunker, "foresee", lambda *own: [r._replace(end=r.end - 40) for r in foresee(*own)])
+    foresee, expected = Ahead.foresee, in_turn(whisper, monkeypatch, chunks[:4])[0]
+    monkeypatch.setattr(Ahead, "foresee", lambda *own: [r._replace(end=r.end - 40) for r in foresee(*own)])
     assert run(whisper, chunks[:4])[0] == expected
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from antiphon.models.whisper.chunks import Request
+from antiphon.models.whisper.chunks import Chunker, Request
 from antiphon.models.whisper.decoding import Decoding
 from antiphon.models.whisper.language import Language
 
@@ -37,6 +37,19 @@ class Ahead:
     def __init__(self, slot: int, spares: Spares) -> None:
         self._slot, self._spares = slot, spares
         self.decodings: dict[Guess, Decoding] = {}
+        self._foreseen: list[Chunker] = []
+
+    def clear(self) -> None:
+        self.decodings, self._foreseen = {}, []
+
+    def foresee(self, chunker: Chunker, then_flush: bool) -> list[Request]:
+        """Those that will follow its current request. If that was foreseen too, only the new audio is gone through."""
+        places = [(own.buffer.origin_samples, own.request) for own in self._foreseen]
+        place = chunker.buffer.origin_samples, chunker.request
+        self._foreseen = later = self._foreseen[places.index(place) + 1 :] if place in places else []
+        while len(later) < MOST_AHEAD and (ghost := [chunker, *later][-1].foresee(chunker.buffer, then_flush)):
+            later.append(ghost)
+        return [own.request for own in later if own.request]
 
     def has_room(self, current: Decoding) -> bool:
         return bool(self.decodings or self._free(current))

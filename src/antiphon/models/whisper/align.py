@@ -1,21 +1,28 @@
 """Token times, by dynamic time warping over the decoder's attention to the audio."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from torch import Tensor
 
-_MEDIAN_POSITIONS = 7
+# The exchanges that bring the median of seven values to the middle. numpy would sort each window apart.
+_MEDIAN_NETWORK = (0, 5), (0, 3), (1, 6), (2, 4), (0, 1), (3, 5), (2, 6), (2, 3), (3, 6), (4, 5), (1, 4), (1, 3), (3, 4)
 
 
 def token_starts(scores: Tensor) -> list[int]:
     """[heads, tokens, audio positions] -> the audio position at which each token begins"""
     attention = scores.softmax(dim=2).numpy()
-    attention = attention - attention.mean(axis=1, keepdims=True)
-    attention = (attention / (np.sqrt(np.square(attention).mean(axis=1, keepdims=True)) + 1e-10)).mean(axis=0)
-    reach = _MEDIAN_POSITIONS // 2
-    windows = sliding_window_view(np.pad(attention, ((0, 0), (reach, reach)), "edge"), _MEDIAN_POSITIONS, axis=1)
-    return _warp(-np.sort(windows)[:, :, reach].astype(np.float64))
+    attention -= attention.mean(axis=1, keepdims=True)
+    attention /= np.sqrt(np.square(attention).mean(axis=1, keepdims=True)) + 1e-10
+    return _warp(-_running_median(attention.mean(axis=0)).astype(np.float64))
+
+
+def _running_median(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Of seven neighbours in a row."""
+    padded = np.pad(rows, ((0, 0), (3, 3)), "edge")
+    window = [padded[:, shift : shift + rows.shape[1]] for shift in range(7)]
+    for low, high in _MEDIAN_NETWORK:
+        window[low], window[high] = np.minimum(window[low], window[high]), np.maximum(window[low], window[high])
+    return window[3]
 
 
 def _warp(cost: NDArray[np.float64]) -> list[int]:

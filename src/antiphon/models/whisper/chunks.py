@@ -156,19 +156,17 @@ class Chunker:
         after = sum(self.buffer.speech(said_to, self.request.end))
         return max([after, *(heard.unexplained_frames for heard in words)]) >= _WORDLESS
 
-    def foresee(self, count: int, then_flush: bool) -> list[Request]:
-        """The requests that will follow the current one in the audio so far, unless the words change them."""
-        ghost, requests = copy.copy(self), list[Request]()
-        ghost.buffer, ghost._turn, ghost._events = self.buffer.view(), TurnText(), []
+    def foresee(self, buffer: VadBuffer, then_flush: bool) -> "Chunker | None":
+        """A copy that has gone on to the next request in `buffer`, if there is one. The words may yet change that."""
+        ghost = copy.copy(self)
+        ghost.buffer, ghost._turn, ghost._events = buffer.view(), TurnText(), []
         ghost.chunk, ghost.endpointer, ghost._dictation = copy.copy(self.chunk), copy.copy(self.endpointer), Dictation()
-        while ghost.request and len(requests) < count:
-            ghost.take([], self.heard_language)
+        ghost.take([], self.heard_language)
+        ghost.advance(caught_up=False)
+        if ghost.request is None and ghost.chunk and then_flush:
+            ghost.flush()
             ghost.advance(caught_up=False)
-            if ghost.request is None and ghost.chunk and then_flush:
-                ghost.flush()
-                ghost.advance(caught_up=False)
-            requests += [ghost.request] if ghost.request else []
-        return requests
+        return ghost if ghost.request else None
 
     def _hear_frame(self) -> None:
         endpointer = self.endpointer

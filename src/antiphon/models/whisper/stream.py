@@ -25,7 +25,7 @@ _LISTEN_BUDGET_S, _PAUSE_BUDGET_S, _UPDATE_BUDGET_S = 0.05, 0.3, 1.0
 _SHORT_S, _SURE_LOGPROB = 5.0, -0.3  # a chunk below both is decoded again, with the words before it as context
 # Said alone, these are the likeliest words of a call, and Whisper's own first guesses are "Now" and "Hey".
 _ONE_WORD_S, _SHORT_ANSWERS = 1.6, "Okay. Uh-huh. No. Yeah. Wait. Mm-hmm. Stop. Yes."
-_BUFFER_AHEAD = frames_in(15 * (1 + MOST_AHEAD))  # of chunks of a usual length
+_BUFFER_AHEAD = frames_in(20 * (1 + MOST_AHEAD))  # of chunks of a usual length
 
 
 @dataclass
@@ -95,7 +95,7 @@ class WhisperStream:
     def interrupt(self) -> None:
         self._state.chunker.drop_turn(skipped_samples=self._state.inbox.sample_count)
         self._state = _State(self._state.chunker)
-        self._ahead.decodings.clear()
+        self._ahead.clear()
 
     def snapshot(self) -> Any:
         decoding, caches = self._state.decoding, self._caches
@@ -106,7 +106,7 @@ class WhisperStream:
     def restore(self, snapshot: Any) -> None:
         state, tokens, audio, queries = snapshot
         self._state = copy.deepcopy(state)
-        self._ahead.decodings.clear()
+        self._ahead.clear()
         if self._state.decoding:
             self._state.decoding.slot = self.slot
         self._caches.tokens.restore(self.slot, tokens)
@@ -121,12 +121,12 @@ class WhisperStream:
         item = self._state.inbox.take(chunker.buffer, self._detector, chunker.options.vad_threshold)
         if isinstance(item, Clear):
             chunker.drop_turn()
-            self._ahead.decodings.clear()
+            self._ahead.clear()
             self._state.wanted_since = None
             return [TurnDropped()]
         if isinstance(item, TranscribeOptions):
             chunker.endpointer.options = item
-            self._ahead.decodings.clear()
+            self._ahead.clear()
         elif isinstance(item, Flush) or (isinstance(item, End) and chunker.endpointer.has_turn_to_end(chunker.buffer)):
             chunker.flush()
         return self._advance()
@@ -203,7 +203,7 @@ class WhisperStream:
             state.inbox.take(chunker.buffer, self._detector, chunker.options.vad_threshold)
             self._has_planned = False
             return []
-        current, requests = self.decodings[0], chunker.foresee(MOST_AHEAD, state.inbox.has_end_next)
+        current, requests = self.decodings[0], self._ahead.foresee(chunker, state.inbox.has_end_next)
         assert current.language is not None
         language = chunker.language.after(current.language, current.duration_s)
         guesses = [self._guess(request, language) for request in requests]
