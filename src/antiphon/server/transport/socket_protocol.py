@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from typing import Any
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
@@ -15,12 +16,25 @@ _SLICE_BYTES = 4096  # hundreds of the smallest frames, or about a time slice
 _PACKET_START = b"\x81\xfe"  # of a whole, masked text whose size takes two bytes; the size and the mask follow
 
 
-class _Queue(asyncio.Queue[Any]):
-    """Looking up the running loop is a system call before Python 3.12, and a queue does that for every wait."""
+class _Queue:
+    """What uvicorn needs of asyncio's, for one reader, in a third of the calls."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        super().__init__()
-        self._get_loop = lambda: loop
+        self._loop, self._messages, self._reader = loop, deque[Any](), loop.create_future()
+
+    def empty(self) -> bool:
+        return not self._messages
+
+    def put_nowait(self, message: Any) -> None:
+        self._messages.append(message)
+        if not self._reader.done():
+            self._reader.set_result(None)
+
+    async def get(self) -> Any:
+        while not self._messages:
+            self._reader = self._loop.create_future()
+            await self._reader
+        return self._messages.popleft()
 
 
 class SocketProtocol(WebSocketsSansIOProtocol):
@@ -32,7 +46,7 @@ class SocketProtocol(WebSocketsSansIOProtocol):
     read_paused: bool
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.queue = _Queue(self.loop)
+        self.queue = _Queue(self.loop)  # type: ignore[assignment]
         super().connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
