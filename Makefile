@@ -35,13 +35,13 @@ test-cluster: .venv/installed-dev
 test-installs: .venv/installed-dev
 	$(BIN)/pytest tests/installs $(ARGS)
 
-# With BIN=FOLDER it uses the environment there and installs nothing. It needs no network.
+# With BIN=FOLDER it uses the environment there and installs nothing. With ARGS="--speech FOLDER" it needs no network.
 test-gpu: $(if $(filter .venv/bin,$(BIN)),.venv/installed-dev)
 	$(BIN)/python -c "import torch, sys; sys.exit(0 if torch.cuda.is_available() else 'torch finds no GPU')"
 	$(BIN)/python -m pytest -m gpu tests/models/test_contract.py
 	$(BIN)/python -m pytest tests/kernels/cuda/test_triton_kernels.py -k "not compiles"
 	$(BENCH_GPU) moshiko --kv int8
-	$(BENCH_GPU) voxtral
+	$(BENCH_GPU) voxtral $(ARGS)
 	$(BENCH_GPU) voxcpm2
 
 # load-overload, load-soak and the others in tests/load. They are timed or long, so CI leaves them out.
