@@ -166,6 +166,7 @@ class Chunker:
         if ghost.request is None and ghost.chunk and then_flush:
             ghost.flush()
             ghost.advance(caught_up=False)
+        ghost.buffer = buffer  # the view would keep the audio's memory after the buffer has moved to a larger one
         return ghost if ghost.request else None
 
     def _hear_frame(self) -> None:
