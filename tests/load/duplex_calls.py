@@ -19,11 +19,11 @@ from antiphon.audio.pcm import to_pcm16
 from antiphon.bench.synthetic import located
 from antiphon.core.settings import ModelSettings
 from antiphon.kernels.cuda.devices import device_name
-from antiphon.models.mimi.config import FRAME_SAMPLES
+from antiphon.models.mimi.config import FRAME_S, FRAME_SAMPLES
 from antiphon.server.protocol import to_base64
 from antiphon.streaming import profiling
 
-FRAME_S, PACKETS = 0.08, 4  # of 20 ms in a frame
+PACKETS = 4  # of 20 ms in a frame
 CALLER_PROCESSES, START_S = 4, 10
 
 
