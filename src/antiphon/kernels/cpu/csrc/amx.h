@@ -5,6 +5,7 @@
 
 #define SIDE 16
 
+#ifndef TILE_ZERO  // the tests also run these kernels on emulated tiles
 #define TILE_ZERO(tile) __asm__ volatile("tilezero %%tmm" #tile ::)
 #define TILE_LOAD(tile, from, stride) \
     __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #tile ::"r"(from), "r"((int64_t)(stride)) : "memory")
@@ -30,6 +31,7 @@ INLINE void take_tiles(void) {
 }
 
 INLINE void release_tiles(void) { __asm__ volatile("tilerelease"); }
+#endif
 
 INLINE void zero_sums(void) { TILE_ZERO(0); TILE_ZERO(1); TILE_ZERO(2); TILE_ZERO(3); }
 

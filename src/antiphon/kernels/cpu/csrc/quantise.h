@@ -8,7 +8,7 @@
 // times the sum of its activations. Where SUBTRACTS_OFFSET(precision), the product itself sees to it.
 typedef struct {
     float scale;
-    int32_t start;     // for a whole row of int8 weights
+    int32_t start;     // for a whole row of int8 weights, or of int4 ones that were widened
     int32_t halves[];  // for each half of a group; with SUMS_IN_WORDS, for each block, one in each word
 } RowEnd;
 
@@ -134,5 +134,5 @@ INLINE void quantise(float *x, int64_t n, char *row, int precision) {
         total += sum;
     }
     end->scale = peak / 127 + vsum(poison);
-    end->start = SUBTRACTS_OFFSET(precision) ? 0 : -offset * (int32_t)vsum(to_float(total));
+    end->start = SUBTRACTS_OFFSET(INT8) ? 0 : -128 * (int32_t)vsum(to_float(total));
 }
