@@ -4,25 +4,6 @@
 #define AMX_LEAST_ROWS 3  // fewer wait for memory either way
 #define WIDENED_GROUPS 4  // a tile cannot be loaded from stores that are still on their way, so those run ahead
 
-typedef uint16_t vw __attribute__((vector_size(4 * LANES)));
-
-// A group of an int4 panel as one of int8: (level - 8) * multiplier + 128, which never carries into the next byte.
-INLINE void widen(uint8_t *to, const uint8_t *w, Ahead *ahead) {
-    prefetch_line(ahead);
-    UNROLL for (int half = 0; half < 2; half++)
-        UNROLL for (int v = 0; v < 2; v++) {
-            const vu own = (vu)load_multipliers((const int8_t *)w + half * PANEL + v * LANES);
-            const vw multiplier = (vw)(own | own << 16), offset = 0x8080 - multiplier * 0x0808;
-            UNROLL for (int step = half * GROUP / 16; step < (half + 1) * GROUP / 16; step++) {
-                prefetch_line(ahead);
-                const vw levels = (vw)load_int(w + 2 * PANEL + step * 4 * PANEL + v * 4 * LANES);
-                UNROLL for (int high = 0; high < 2; high++)
-                    *(vw *)(to + (2 * step + high) * 4 * PANEL + v * 4 * LANES) =
-                        (levels >> 4 * high & 0x0f0f) * multiplier + offset;
-            }
-        }
-}
-
 // What a quarter of an int8 group owes. All at once, the fetches would hold up the tiles' own loads.
 INLINE void prefetch_quarter(Ahead *ahead, int precision) {
     if (precision != INT8) return;

@@ -8,6 +8,7 @@
 #define BLOCK_ROWS (16 * TILE_ROWS)  // rows that pass over a panel while it is in the cache
 #define MOST_TILE_ROWS 32            // a tile may read this many, whether or not they hold anything
 #define PREPARE_VALUES 8192          // in one task
+#define WIDENING_TILES 6             // from so many on, an int4 panel is turned into int8 for them
 #define THREAD_TASKS 16              // of a product, so that the threads end together
 
 typedef struct {
@@ -81,6 +82,8 @@ static void prepare_rows(const void *job, int64_t index) {
     _Alignas(64) float buffer[op->padded_inputs];
     for (int64_t r = index * rows_per_task(op); r < min64(op->rows, (index + 1) * rows_per_task(op)); r++) {
         char *row = product->rows + r * product->row_bytes;
+        // Other cores still hold the last product's rows, and a store that finds that out waits for each line in turn.
+        for (int64_t at = 0; at < product->row_bytes; at += 64) __builtin_prefetch(row + at, 1);
         float *values = op->precision < INT8 ? (float *)row : buffer;
         const float *x = op->x + r / op->segment_rows * op->segment_stride + r % op->segment_rows * op->x_stride;
         if (op->precision == INT16) {
@@ -214,6 +217,30 @@ INLINE void prefetch_outputs(const Linear *op, int64_t row, int rows, int64_t pa
         }
 }
 
+typedef uint16_t vw __attribute__((vector_size(4 * LANES)));
+
+// A group of an int4 panel as one of int8: (level - 8) * multiplier + 128, which never carries into the next byte.
+INLINE void widen(uint8_t *to, const uint8_t *w, Ahead *ahead) {
+    prefetch_line(ahead);
+    UNROLL for (int half = 0; half < 2; half++)
+        UNROLL for (int v = 0; v < PANEL / LANES; v++) {
+            const vu own = (vu)load_multipliers((const int8_t *)w + half * PANEL + v * LANES) & 0xffff;
+            const vw multiplier = (vw)(own | own << 16), offset = 0x8080 - multiplier * 0x0808;
+            UNROLL for (int step = half * GROUP / 16; step < (half + 1) * GROUP / 16; step++) {
+                if (v * LANES % 16 == 0) prefetch_line(ahead);
+                const vw levels = (vw)load_int(w + 2 * PANEL + step * 4 * PANEL + v * 4 * LANES);
+                UNROLL for (int high = 0; high < 2; high++)
+                    *(vw *)(to + (2 * step + high) * 4 * PANEL + v * 4 * LANES) =
+                        (levels >> 4 * high & 0x0f0f) * multiplier + offset;
+            }
+        }
+}
+
+INLINE void widen_panel(uint8_t *to, const uint8_t *w, int64_t inputs) {
+    Ahead ahead = {w + PREFETCH_BYTES, 64};
+    for (int64_t g = 0; g < inputs / GROUP; g++) widen(to + g * group_bytes(INT8), w + g * group_bytes(INT4), &ahead);
+}
+
 static _Thread_local const uint8_t *fetched_panel;  // a thread's next task usually starts with it
 
 INLINE void multiply_tiles(const Product *product, int64_t index, int tile_rows, Multiply multiply) {
@@ -225,18 +252,24 @@ INLINE void multiply_tiles(const Product *product, int64_t index, int tile_rows,
     const char *x = product->rows + segment * product->segment_bytes;
     const int64_t tiles = ceil_div(end_row - first_row, tile_rows), panel_bytes = panel_bytes_of(op);
     _Alignas(64) float tile[MOST_TILE_ROWS * PANEL];
+    const int widens = !SUMS_IN_WORDS && op->precision == INT4 && tile_rows == TILE_ROWS && tiles >= WIDENING_TILES;
+    uint8_t *widened = widens ? thread_scratch(TASK_SCRATCH, op->padded_inputs * PANEL) : NULL;
+    Linear wide_op = {.precision = INT8, .padded_inputs = op->padded_inputs, .weights = widened};
+    const Product wide = {.op = &wide_op, .row_bytes = product->row_bytes};
     for (int64_t panel = first_panel; panel < min64(op->panels, first_panel + product->panels_per_task); panel++) {
         // The tiles share the fetching of the next panel, so that memory and arithmetic are busy at the same time.
         const uint8_t *weights = op->weights + panel * panel_bytes;
-        const int64_t is_cold = weights != fetched_panel || tiles == 1, sharing = max64(1, tiles - is_cold);
+        const int64_t is_cold = !widened && (weights != fetched_panel || tiles == 1), sharing = max64(1, tiles - is_cold);
+        const int64_t pace = ceil_div(widened ? 64 * group_bytes(INT4) / group_bytes(INT8) : 64, sharing);
         fetched_panel = weights + panel_bytes;
+        if (widened) widen_panel(widened, weights, op->padded_inputs), wide_op.scales = op->scales + panel * PANEL;
         for (int64_t number = 0, row = first_row, rows; number < tiles; number++, row += rows) {
             const int64_t out_row = segment * product->segment_rows + row;
             const Ahead near = {weights + PREFETCH_BYTES, 64};
-            const Ahead far = {weights + panel_bytes + (number - is_cold) * (panel_bytes / sharing), ceil_div(64, sharing)};
+            const Ahead far = {weights + panel_bytes + (number - is_cold) * (panel_bytes / sharing), pace};
             rows = ceil_div(end_row - row, tiles - number);
             prefetch_outputs(op, out_row, rows, panel);
-            multiply(product, x + row * product->row_bytes, panel, number < is_cold ? near : far, tile, rows);
+            multiply(widened ? &wide : product, x + row * product->row_bytes, widened ? 0 : panel, number < is_cold ? near : far, tile, rows);
             for (int r = 0; r < rows; r++) finish_row(op, tile + r * PANEL, out_row + r, panel);
         }
     }
