@@ -133,6 +133,35 @@ def test_sinks_positions_stay_in_view_as_if_just_before_the_rolling_ones(each_ba
         torch.testing.assert_close(out[-1], reference(seen, heads, 2, 32, window, frequencies)[-1], atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
+@pytest.mark.parametrize(("heads", "sinks"), [(1, 0), (4, 0), (4, 9), (20, 9)])
+def test_a_row_with_an_offset_is_an_alternative_to_the_one_in_its_place(each_backend, heads, sinks, dtype):
+    torch.manual_seed(0)
+    cache, window = KVCache(3, 1, 1, 73, 32, dtype), 70
+    ring = cache.rings[0]
+
+    def step(x, *spans):
+        ring.store(x, Rows(spans), heads)
+        return ring.attend(x, Rows(spans), heads, window)
+
+    # Slot 0 gets both rows and keeps the second. Slot 1 gets only that, and slot 2 the first before the second.
+    for end in range(1, 160):
+        x, branch = torch.randn(2, (heads + 2) * 32), Span(0, 1, end, sinks, offset=3 if end > sinks else 0)
+        both = step(x, Span(0, 1, end, sinks), branch) if branch.offset else step(x[1:], branch)
+        cache.keep(branch)
+        torch.testing.assert_close(both[-1:], step(x[1:], Span(1, 1, end, sinks)), atol=0.02 * (heads > 4), rtol=0)
+        first, _ = (step(row[None], Span(2, 1, end, sinks)) for row in x)
+        assert not branch.offset or torch.equal(both[:1], first)
+
+
+@pytest.mark.parametrize(
+    ("span", "window"), [(Span(0, 2, 9, 0, 1), 8), (Span(0, 1, 9, 0, 3), 8), (Span(0, 1, 9, 0, 1), None)]
+)
+def test_an_offset_needs_a_sole_row_and_room_beside_the_window(span, window):
+    with pytest.raises(ValueError, match="offset"):
+        Ring(torch.zeros(1, 2, 1, 10, 32)).attend(torch.zeros(span.count, 32), Rows([span]), 1, window)
+
+
 def test_positions_stay_exact_after_days(each_backend):
     x, frequencies, outputs = torch.randn(20, 3 * 64), rope.frequencies(64, 10_000), []
     for start in (0, 5_000_000_000):

@@ -23,6 +23,7 @@ from antiphon.kernels import backend
 
 RELEASE = "64cf1b5"
 LEAST_SPEEDUP = {"file": 2, "live": 1.5}
+REAL_TIME = 0.98  # a live stream can be no faster than that, whatever the release does; its last step comes after it
 RATE, PACKET_SAMPLES, TURN_POSITIONS = 16_000, 320, 16
 
 
@@ -134,10 +135,11 @@ def main(speech, weights, rounds):
                 print(work, file=side.stdin, flush=True)
                 seconds["live" if work == "live" else "file"][source] += float(side.stdout.readline())
     speedups = {kind: own[RELEASE] / own["now"] for kind, own in seconds.items()}
+    is_real_time = rounds * script.duration_s / seconds["live"]["now"] >= REAL_TIME
     for kind, own in seconds.items():
         paces = {source: round(rounds * script.duration_s / total_s, 2) for source, total_s in own.items()}
         print(f"{kind}: {speedups[kind]:.2f} times as fast; times real time: {json.dumps(paces)}")
-    return all(speedups[kind] >= least for kind, least in LEAST_SPEEDUP.items())
+    return speedups["file"] >= LEAST_SPEEDUP["file"] and (is_real_time or speedups["live"] >= LEAST_SPEEDUP["live"])
 
 
 if __name__ == "__main__":

@@ -67,8 +67,9 @@ class Ring:
             per_head[:, : heads + self.kv_heads] = _rotated(per_head[:, : heads + self.kv_heads], rotation)
         new = self._encoded(per_head[:, heads:].unflatten(1, (2, -1)).permute(1, 2, 0, 3))
         for span, own in rows.slices():
-            rolled = span.sinks + (layout.positions[own] - span.sinks) % (self.capacity - span.sinks)
-            self.data[span.slot].index_copy_(2, torch.minimum(layout.positions[own], rolled), new[:, :, own])
+            positions = layout.positions[own] + span.offset
+            rolled = span.sinks + (positions - span.sinks) % (self.capacity - span.sinks)
+            self.data[span.slot].index_copy_(2, torch.minimum(positions, rolled), new[:, :, own])
 
     def attend(
         self, x: Tensor, layout: Layout, heads: int, window: int | None, to_sinks: Tensor | None = None
@@ -92,6 +93,14 @@ class Ring:
         for span, own in rows.slices():
             out[own] = self._attend_plain(queries[own], turned[own], layout.positions[own, None], span, window)
         return out
+
+    def offset_indices(self, span: Span) -> tuple[int, int]:
+        """Where in the ring its last key belongs, and where its offset keeps it."""
+
+        def index_of(position: int) -> int:
+            return min(position, span.sinks + (position - span.sinks) % (self.capacity - span.sinks))
+
+        return index_of(span.end - 1), index_of(span.end - 1 + span.offset)
 
     def _passes(self, kernel: str, columns: int, heads: int, rotates: bool, window: int | None = None) -> bool:
         """Whether a kernel agrees with plain torch at just these sizes. A model's warm-up finds that out."""
@@ -131,7 +140,11 @@ class Ring:
         self, queries: Tensor, turned: Tensor, positions: Tensor, span: Span, window: int | None
     ) -> Tensor:
         """queries and turned: [rows, heads, head_dim]; positions: [rows, 1]"""
-        keys, values = self._decoded(self.data[span.slot, :, :, : span.end])  # [kv_heads, keys, head_dim]
+        stored = self.data[span.slot, :, :, : span.end]
+        if span.offset:
+            stored, (place, kept) = stored.clone(), self.offset_indices(span)
+            stored[:, :, place] = self.data[span.slot, :, :, kept]
+        keys, values = self._decoded(stored)  # [kv_heads, keys, head_dim]
 
         def scores_of(queries: Tensor, keys: Tensor) -> Tensor:
             return torch.einsum("rhgd,hkd->hgrk", queries.unflatten(1, (self.kv_heads, -1)) / self.head_dim**0.5, keys)
@@ -180,6 +193,8 @@ class Ring:
         self._check(rows, heads, to_sinks)
         if rows.furthest > self.capacity and (window is None or window + rows.longest - 1 > self.capacity):
             raise ValueError(f"a ring of {self.capacity} has lost positions that {rows.spans} attend to")
+        if rows.most_offset and (window is None or window + rows.most_offset > self.capacity):
+            raise ValueError(f"the offsets of {rows.spans} need room beside a window, in a ring of {self.capacity}")
         if self.merged and window:
             raise ValueError("a ring with merged keys has no window")
         if rows.most_sinks >= (window or 1):

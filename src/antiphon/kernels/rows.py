@@ -17,13 +17,14 @@ class Span(NamedTuple):
     count: int  # type: ignore[assignment]
     end: int
     sinks: int = 0  # the first positions, which keep their place and stay in view while the rest of the ring rolls
+    offset: int = 0  # a sole row's key is kept so many positions further on, because another row's is in its place
 
 
 class Layout:
     """The spans as a tensor, and what follows from it without reading a value back, for a captured step."""
 
     def __init__(self, table: Tensor, total: int, longest: int) -> None:
-        self.table = table  # [spans, 4]
+        self.table = table  # [spans, 5]
         self.total, self.longest = total, longest  # rows in all, and in one span
 
     @property
@@ -72,13 +73,16 @@ class Rows(Layout):
 
     def __init__(self, spans: Sequence[Span]) -> None:
         self.spans = spans
-        table = np.fromiter(itertools.chain.from_iterable(spans), np.int64, 4 * len(spans)).reshape(-1, 4)
+        table = np.fromiter(itertools.chain.from_iterable(spans), np.int64, 5 * len(spans)).reshape(-1, 5)
         if min(map(min, spans)) < 0:
             raise ValueError(f"negative slot, count or position in {spans}")
-        slots, counts, ends, sinks = zip(*spans, strict=True)
+        slots, counts, ends, sinks, offsets = zip(*spans, strict=True)
+        if any(offsets) and any(span.offset and span.count != 1 for span in spans):
+            raise ValueError(f"only a span of one row can have an offset, unlike some of {spans}")
         super().__init__(torch.from_numpy(table), sum(counts), max(counts))
         self.address = table.ctypes.data
         self.slots_needed, self.most_sinks, self.furthest = max(slots) + 1, max(sinks), max(ends)
+        self.most_offset = max(offsets)
 
     @cached_property
     def positions(self) -> Tensor:
@@ -97,7 +101,11 @@ class Rows(Layout):
         return self
 
     def to(self, device: torch.device) -> Layout:
-        return self if device.type == "cpu" else Layout(self.table.to(device), self.total, self.longest)
+        if device.type == "cpu":
+            return self
+        if self.most_offset:
+            raise ValueError("a GPU's kernels take no offsets")
+        return Layout(self.table.to(device), self.total, self.longest)
 
     def slices(self) -> Iterator[tuple[Span, slice]]:
         first = 0

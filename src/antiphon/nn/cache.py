@@ -6,6 +6,7 @@ from torch import Tensor
 from antiphon.core.settings import KVPrecision, Precision
 from antiphon.kernels import target
 from antiphon.kernels.attention import Ring, vector_size
+from antiphon.kernels.rows import Span
 
 SINKS = 32
 
@@ -60,6 +61,11 @@ class KVCache:
     def keys(self, slot: int, layer: int, head: int) -> Tensor:
         """[capacity, head_dim]"""
         return self._data[slot, layer, 0, head]
+
+    def keep(self, span: Span) -> None:
+        """Moves its keys and values from their offset to their own place."""
+        place, kept = self.rings[0].offset_indices(span)
+        self._data[span.slot, :, :, :, place] = self._data[span.slot, :, :, :, kept]
 
     def snapshot(self, slot: int, positions: int) -> Tensor:
         return self._data[slot, :, :, :, :positions].clone()

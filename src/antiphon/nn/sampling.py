@@ -28,10 +28,15 @@ def as_rows(draws: Sequence[Draw]) -> Tensor:
     return torch.from_numpy(np.array(rows, np.float32).reshape(-1, 3))
 
 
+def likeliest(logits: Tensor) -> Tensor:
+    """[rows, vocabulary] -> [rows]. On the CPU, torch's own is not vectorised."""
+    return torch.from_numpy(logits.numpy().argmax(1)) if logits.is_cpu else logits.argmax(1)
+
+
 def sample(logits: Tensor, draws: Tensor) -> Tensor:
     """[rows, vocabulary] -> [rows]. Only on the CPU does it look at the settings, to skip work."""
     if logits.is_cpu and not draws.numpy()[:, 0].any():
-        return torch.from_numpy(logits.numpy().argmax(1))  # torch's is not vectorised
+        return likeliest(logits)
     (best_logits, best), vocabulary = logits.max(dim=1, keepdim=True), logits.shape[1]
     temperature, top_k, uniform = draws.split(1, dim=1)
     weights = ((logits - best_logits) / temperature.clamp(min=1e-6)).exp()

@@ -1,4 +1,4 @@
-"""Guessing blanks changes how many passes the decoder takes, and nothing that it chooses."""
+"""Guessing blanks and word markers changes how many passes the decoder takes, and nothing that it chooses."""
 
 import shutil
 from dataclasses import replace
@@ -24,7 +24,7 @@ def folder(voxtral, tmp_path_factory):
     tensors = load_file(voxtral / "model.safetensors")
     table = tensors["language_model.model.embed_tokens.weight"]
     table[BLANK] *= -10
-    table[WORD] *= -6
+    table[WORD] *= 10
     save_file(tensors, folder / "model.safetensors")
     return folder
 
@@ -37,13 +37,15 @@ class Noted(VoxtralStream):
     def __init__(self, model, slot, items, live=False, **changes):
         super().__init__(replace(model.shared, **changes), slot, TranscribeOptions(live=live))
         self.choices, self.events, self.passes = [], [], []  # a pass is its rows, and how many of them were right
+        self.right_markers = []  # how many blanks came before each
         for item in items:
             self.push(item, 0)
 
-    def record_tokens(self, choices):
+    def record_tokens(self, choices, guesses):
         before = len(self.choices)
-        self.events += (events := super().record_tokens(choices))
+        self.events += (events := super().record_tokens(choices, guesses))
         self.passes.append((len(choices), len(self.choices) - before))
+        self.right_markers += [n for n, (token, _) in enumerate(self.choices[before:-1]) if token == WORD]
         return events
 
     def record_token(self, token, probability):
@@ -78,15 +80,16 @@ def test_the_choices_are_the_greedy_ones_long_after_the_ring_has_wrapped(folder,
     assert len(guessing.passes) < 0.8 * len(greedy.passes)
     reckless = run(model, Noted(model, 0, items, cheap_rows=MAX_ROWS))
     assert_same(reckless.choices, greedy.choices)
-    assert (MAX_ROWS, 1) in reckless.passes[-20:]  # the most that can be written and taken back
+    assert min(reckless.right_markers) == 0 and max(reckless.right_markers) > 1
+    assert (MAX_ROWS, 1) in reckless.passes[len(reckless.passes) // 2 :]  # the most that can be taken back
 
 
 def test_streams_that_share_a_pass_keep_their_own_choices(folder, say):
     model, inputs = load(folder), [[say(STORY), End()], [say(FRANCE), silence(2), say(FRANCE), End()]]
-    run(model, *(together := [Noted(model, slot, items) for slot, items in enumerate(inputs)]))
+    run(model, *(together := [Noted(model, slot, items, cheap_rows=8) for slot, items in enumerate(inputs)]))
     for stream, items in zip(together, inputs, strict=True):
         assert_same(stream.choices, run(model, Noted(model, 0, items, cheap_rows=1)).choices)
-        assert {(2, 1), (2, 2)} <= set(stream.passes)
+        assert {(4, 1), (4, 2)} <= set(stream.passes) and stream.right_markers
 
 
 def test_a_snapshot_after_a_wrong_guess_goes_on_as_the_greedy_stream_does(folder, say):
@@ -123,7 +126,7 @@ def test_a_model_without_blanks_is_soon_no_longer_guessed_at(voxtral, say):
     assert sum(rows > 1 for rows, _ in stream.passes) <= 8
 
 
-@pytest.mark.parametrize(("pass_s", "keeps_up"), [(0.07, True), (0.1, False)])
+@pytest.mark.parametrize(("pass_s", "keeps_up"), [(0.07, True), (0.14, False)])
 def test_a_sole_caller_is_admitted_if_guessing_keeps_it_in_real_time(voxtral, monkeypatch, pass_s, keeps_up):
     """A frame by itself takes 100 ms, and then every pass as long as given."""
     model, times_s = load(voxtral), iter([0.1])

@@ -55,7 +55,7 @@ def store(
         tl.store(source, low)
         tl.store(source + DIM // 2, high)
     else:
-        span = table + 4 * tl.load(owners + row)
+        span = table + 5 * tl.load(owners + row)
         index = _ring_index(tl.load(positions + row), tl.load(span + 3), CAPACITY)
         at = tl.load(span) * SLOT_STRIDE + ((head - HEADS) * CAPACITY + index) * VECTOR
         if INT8:
@@ -149,8 +149,8 @@ def attend(
     """A block of the queries that one span has for one head of keys, numbered row * group + head in the group."""
     GROUP: constexpr = HEADS // KV_HEADS
     block, kv_head, span = tl.program_id(0), tl.program_id(1), tl.program_id(2)
-    slot, count = tl.load(table + 4 * span), tl.load(table + 4 * span + 1)
-    end, sinks = tl.load(table + 4 * span + 2), tl.load(table + 4 * span + 3)
+    slot, count = tl.load(table + 5 * span), tl.load(table + 5 * span + 1)
+    end, sinks = tl.load(table + 5 * span + 2), tl.load(table + 5 * span + 3)
     if block * QUERIES < count * GROUP:
         wanted = block * QUERIES + tl.arange(0, QUERIES)
         number = tl.minimum(wanted, count * GROUP - 1)  # spare lanes repeat the last query

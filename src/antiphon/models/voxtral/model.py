@@ -14,7 +14,7 @@ from antiphon.core.model import CostProfile, ModelInfo, Outcome, Pending, check_
 from antiphon.core.settings import ModelSettings, Precision
 from antiphon.kernels import backend
 from antiphon.kernels.rows import Layout, Rows, Span
-from antiphon.kernels.target import place
+from antiphon.kernels.target import Target, place
 from antiphon.loading import memory
 from antiphon.models.voxtral.config import (
     BLANK,
@@ -26,6 +26,7 @@ from antiphon.models.voxtral.config import (
     START,
     VoxtralConfig,
 )
+from antiphon.models.voxtral.guesses import Guesses
 from antiphon.models.voxtral.net import HEARD_SAMPLES
 from antiphon.models.voxtral.run import OPENING
 from antiphon.models.voxtral.spec import EncoderSettings
@@ -34,6 +35,7 @@ from antiphon.models.voxtral.tekken import Tekken
 from antiphon.models.voxtral.weights import load_net, needs
 from antiphon.nn.cache import cache_dtype
 from antiphon.nn.graphs import Graphs
+from antiphon.nn.sampling import likeliest
 from antiphon.streaming import profiling
 from antiphon.streaming.asr.vad import SAMPLE_RATE, Detector
 from antiphon.streaming.asr.vad_batch import BatchDetector, Verdicts
@@ -41,7 +43,8 @@ from antiphon.streaming.asr.vad_batch import BatchDetector, Verdicts
 # The half position covers the look-ahead and the detector's frames, so that each later one is computed as it comes.
 _PROMPT_SAMPLES = 5 * POSITION_SAMPLES // 2
 _WAITING_POSITIONS = max(OPENING, 2 * MAX_ROWS - 1)  # a stream encodes more only while it cannot fill a decoder pass
-_PASSES = {1: 0.22, 3: 0.4, 4: 0.34}  # of the decoder by their rows, for each position of read English that waits
+# By the cheap rows: the decoder's passes of one row, and of that many, for each position of read English that waits.
+_PASSES = {3: (0.22, 0.4), 4: (0.16, 0.37), 6: (0.04, 0.4)}
 
 
 def slots_that_fit(name: str, config: VoxtralConfig, settings: ModelSettings) -> int:
@@ -73,7 +76,7 @@ class Voxtral:
         self._decoder = self.graphs.add(self._choose, Rows([Span(slots, 1, 1)]), torch.tensor([[START, 1]]))
         self._audio = place(torch.zeros(slots + 1, _WAITING_POSITIONS, config.decoder.stack.dim))
         opening = self._audio, self._encode_opening(), encoder.snapshot(0, OPENING * ENCODER_FRAMES)
-        cheap_rows = 1 if self.graphs.target.static or not self.graphs.target.is_host else _cheap_rows(precision)
+        cheap_rows = _cheap_rows(self.graphs.target, precision)
         self.shared = Shared(net, tekken, Detector(), encoder, decoder, own.encoder_positions, cheap_rows, *opening, {})
         self.info = ModelInfo(
             name,
@@ -125,10 +128,10 @@ class Voxtral:
             cache.clear(0)
         heard = Rows([_frames(0, config.encoder.window, count)]), torch.zeros(count, HEARD_SAMPLES)
         seconds = profiling.fastest_s(partial(self._encoder.plain, *heard)) / count
-        for rows in (1, count):
+        for rows, passes in zip((1, count), _PASSES[count], strict=True):
             spans = [Span(0, 1, config.decoder.window + 1 + row, config.sinks) for row in range(rows)]
             fed = Rows(spans), torch.tensor([[BLANK, 1]] * rows)
-            seconds += _PASSES[rows] * profiling.fastest_s(partial(self._decoder.plain, *fed))
+            seconds += passes * profiling.fastest_s(partial(self._decoder.plain, *fed))
         return seconds
 
     def _hear(self, rows: Layout, samples: Tensor, is_start: bool = False) -> list[Tensor]:
@@ -142,7 +145,9 @@ class Voxtral:
         """tokens: [rows, 2 (token, delay)] -> each span's next token, and before it that token's probability"""
         net, audio = self.shared.net, self._audio[rows.row_slots, rows.positions % _WAITING_POSITIONS]
         hidden = net.decode(audio, tokens[:, 0], tokens[:, 1], rows, self.shared.decoder_cache)
-        return net.head(hidden[rows.last]).softmax(1).max(1)
+        probabilities = net.head(hidden[rows.last]).softmax(1)
+        chosen = likeliest(probabilities)
+        return probabilities.gather(1, chosen[:, None])[:, 0], chosen
 
     def _encode_opening(self) -> Tensor:
         for number, part in enumerate(torch.zeros(OPENING, HEARD_SAMPLES).split(MAX_ROWS)):
@@ -170,30 +175,32 @@ class Voxtral:
     def _decode(self, streams: Sequence[VoxtralStream]) -> list[Outcome] | Pending:
         def record(probabilities: Tensor, chosen: Tensor) -> list[Outcome]:
             choices = list(zip(chosen.tolist(), probabilities.tolist(), strict=True))
-            return each(lambda own: one(own[0], choices[own[1] : own[2]]), shares)
+            return each(lambda own: one(own[0], own[1], choices[own[2]]), shares)
 
-        def one(stream: VoxtralStream, choices: list[tuple[int, float]]) -> list[Event]:
+        def one(stream: VoxtralStream, guesses: Guesses, choices: list[tuple[int, float]]) -> list[Event]:
             for _, probability in choices:
                 check_finite(self.info, probability > 0)
-            return stream.record_tokens(choices)
+            return stream.record_tokens(choices, guesses)
 
         spans, shares, fed, sinks = list[Span](), [], list[int](), self._net.config.sinks
         for stream in streams:
             run = stream.run
             own, guesses = run.next_tokens(), stream.guesses(len(streams))
-            shares.append((stream, len(spans), len(spans) + 1 + guesses))
-            spans.append(Span(stream.slot, len(own), end := run.decoded + len(own), sinks))
-            # A span for each guess makes its arithmetic that of a pass of its own, to the bit.
-            for guess in range(1, 1 + guesses):
-                spans.append(Span(stream.slot, 1, end + guess, sinks))
-            for token in own + [BLANK] * guesses:
+            shares.append((stream, guesses, slice(len(spans), len(spans) + 1 + sum(guesses))))
+            span = Span(stream.slot, len(own), run.decoded + len(own), sinks)
+            spans += span, *guesses.spans(span)
+            for token in own + guesses.tokens:
                 fed += token, run.delay
         tokens = torch.from_numpy(np.array(fed, np.int64)).view(-1, 2)
         return self._decoder(Rows(spans), tokens, then=record)
 
 
-def _cheap_rows(precision: Precision) -> int:
+def _cheap_rows(target: Target, precision: Precision) -> int:
     """So many wait for a CPU to read the weights. AVX2 multiplies at the lowest rate, and int4 is read the soonest."""
+    if target.static or target.attention_kernels or not target.is_host:
+        return 1
+    if backend.name in ("avx512", "amx"):
+        return 6
     return 3 if (backend.name, precision) == ("avx2", "int4") else 4
 
 

@@ -59,4 +59,5 @@ class VoxtralNet:
         """audio: [rows, dim]; tokens and delays: [rows] -> [rows, dim], for `head`"""
         x, turn = audio + self.embedding(tokens), rope.rotation(self.decoder_frequencies, rows.positions)
         to_sinks = rope.to_sinks(self.decoder_frequencies, rows.positions, self.config.decoder.window)
-        return self.decoder_blocks(x, rows, cache.rings, turn, to_sinks=to_sinks, gains=self.delay_scales[:, delays])
+        gains = self.delay_scales.index_select(1, delays)
+        return self.decoder_blocks(x, rows, cache.rings, turn, to_sinks=to_sinks, gains=gains)

@@ -45,7 +45,7 @@ class Run:
 
     @property
     def may_guess(self) -> bool:
-        """That the next token is a blank. A word marker is always followed by text."""
+        """That the next token is no text, which always follows a word marker."""
         return self.decoded >= self.prompt_length and self.token != WORD and self.since_blank < _DENSE_TOKENS
 
     @property

@@ -1,7 +1,7 @@
 """One caller's transcription: queues the input, and names the stage that its run needs next."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,9 @@ from torch import Tensor
 from antiphon.core.events import Event, Samples, TurnDropped
 from antiphon.core.inputs import Clear, End, Flush, Item, TranscribeOptions
 from antiphon.core.model import Work
-from antiphon.models.voxtral.config import BLANK, ENCODER_FRAMES, MAX_ROWS
+from antiphon.kernels.rows import Span
+from antiphon.models.voxtral.config import BLANK, ENCODER_FRAMES, MAX_ROWS, WORD
+from antiphon.models.voxtral.guesses import Guesses
 from antiphon.models.voxtral.listener import Listener
 from antiphon.models.voxtral.net import VoxtralNet
 from antiphon.models.voxtral.run import OPENING, Run
@@ -66,7 +68,7 @@ class VoxtralStream:
         elif size := self._listening:
             kind, arrived = "listen", inbox.arrived
         elif waiting and not (can_encode and run.may_guess and waiting < self._shared.cheap_rows):
-            kind, arrived, size = "decode", inbox.arrived, len(run.next_tokens()) + self.guesses(1)
+            kind, arrived, size = "decode", inbox.arrived, len(run.next_tokens()) + sum(self.guesses(1))
         elif can_encode:
             kind, arrived, size = "encode", inbox.arrived, len(run.heard)
         else:
@@ -127,28 +129,34 @@ class VoxtralStream:
             self._note_listening()
         return []
 
-    def guesses(self, streams: int) -> int:
-        """How many blanks to feed after its token, in a batch of so many streams.
+    def guesses(self, streams: int) -> Guesses:
+        """What to feed after its token, in a batch of so many streams.
 
-        In speech a guess is often wrong, so it gets only a share of the cheap rows. In silence it is all but sure.
+        In speech a guess is often wrong, so it gets only a share of the cheap rows. In silence blanks are all but sure.
         """
         run, cheap_rows = self._listener.run, self._shared.cheap_rows
         most = min(run.encoded - run.decoded, MAX_ROWS) - 1
         if cheap_rows == 1 or not most or not run.may_guess:
-            return 0
-        sure = run.silent_positions(self._listener.buffer) if run.token == BLANK else 0
-        return min(most, max(sure, cheap_rows // streams - 1))
+            return Guesses()
+        sure = run.silent_positions(self._listener.buffer)
+        in_speech = Guesses.best(rows := max(0, cheap_rows // streams - 1), most)
+        return in_speech if sure <= in_speech.blanks else Guesses(min(most, max(sure, rows)))
 
-    def record_tokens(self, choices: Iterable[tuple[int, float]]) -> list[Event]:
-        """Each with its probability. Those after the first were made on the guess that all before them are blanks.
+    def record_tokens(self, choices: Sequence[tuple[int, float]], guesses: Guesses) -> list[Event]:
+        """Each with its probability: the choice after its own token, and then the one after each guess.
 
         A wrong guess leaves its keys in the ring. Nothing reads them before they are written again, and the ring has
         room for a step's rows beside its window, so they replaced nothing that is still in view.
         """
-        run, events = self._listener.run, []
-        for token, probability in choices:
-            events += self.record_token(token, probability)
-            if run.token != BLANK or run is not self._listener.run:
+        shared, run, events = self._shared, self._listener.run, []
+        for blanks, choice in enumerate(choices[: 1 + guesses.blanks]):
+            events += self.record_token(*choice)
+            if run is not self._listener.run:
+                break
+            if run.token == WORD and blanks < guesses.markers:
+                shared.decoder_cache.keep(Span(self.slot, 1, run.decoded + 1, shared.net.config.sinks, guesses.blanks))
+                return events + self.record_token(*choices[1 + guesses.blanks + blanks])
+            if run.token != BLANK:
                 break
         return events
 

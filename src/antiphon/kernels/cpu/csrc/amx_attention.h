@@ -159,7 +159,7 @@ INLINE void amx_attend_block(const Attention *op, const Task *task, int halves, 
 static void amx_attend_task(const void *job, int64_t index) {
     const Attention *op = ((const Tasks *)job)->op;
     const Task *task = ((const Tasks *)job)->tasks + index;
-    if (task->count < AMX_LEAST_QUERIES || rolls_past_pins(op, task)) return attend_task(job, index);
+    if (task->count < AMX_LEAST_QUERIES || is_scattered(op, task->span)) return attend_task(job, index);
     const int halves = task->count > SIDE ? 2 : 1;
     take_tiles();
     if (op->cache.head_dim == 64) amx_attend_block(op, task, halves, 64);

@@ -72,7 +72,7 @@ static void store_rows(const void *job, int64_t index) {
     const int64_t dim = cache->head_dim;
     for (int64_t i = task->first; i < task->first + task->count; i++) {
         const int64_t row = task->first_row + i;
-        const int64_t at = index_of(cache, span, span->end - span->count + i) * vector_bytes(cache->precision, dim);
+        const int64_t at = index_of(cache, span, span->end - span->count + i + span->offset) * vector_bytes(cache->precision, dim);
         float *x = op->x + row * op->x_stride;
         for (int64_t head = 0; op->rotation && head < op->heads + cache->kv_heads; head++)
             rotate(x + head * dim, op->rotation + row * dim, dim / 2);
@@ -108,14 +108,14 @@ INLINE void prefetch_next_block(const char *vector, int64_t bytes) {
     for (int64_t at = 0; at < bytes; at += 64) prefetch(vector + KEYS * bytes + at);
 }
 
-// scores[n][j] = q[n] . keys[j], up to the next multiple of LANES
-INLINE void score_keys(float scores[FEW][KEYS], float q[FEW][MAX_HEAD_DIM], const char *keys, int64_t count,
+// scores[n][j] = q[n] . keys[j], up to the next multiple of LANES. The last key is the one at index `last`.
+INLINE void score_keys(float scores[FEW][KEYS], float q[FEW][MAX_HEAD_DIM], const char *keys, int64_t count, int64_t last,
                        int few, int precision, int64_t dim) {
     const int64_t bytes = vector_bytes(precision, dim);
     for (int64_t first = 0; first < count; first += LANES) {
         vf dots[FEW][LANES];
         for (int j = 0; j < LANES; j++) {
-            const int64_t offset = min64(first + j, count - 1) * bytes;
+            const int64_t offset = (first + j < count - 1 ? first + j : last) * bytes;
             prefetch_next_block(keys + offset, bytes);
             vf dot[FEW] = {0};
             for (int64_t d = 0; d < dim; d += LANES) {
@@ -130,14 +130,14 @@ INLINE void score_keys(float scores[FEW][KEYS], float q[FEW][MAX_HEAD_DIM], cons
 
 // sum[n] = sum[n] * fade[n] + the sum over j of shares[n][j] * values[j]
 INLINE void add_values(float sum[FEW][MAX_HEAD_DIM], const vf fade[FEW], float shares[FEW][KEYS], const char *values,
-                       int64_t count, int few, int precision, int64_t dim) {
+                       int64_t count, int64_t last, int few, int precision, int64_t dim) {
     const int held = 2 * STRIP / few;  // vectors of each sum that stay in registers
     for (int64_t first = 0; first < dim; first += held * LANES) {
         vf part[FEW][2 * STRIP] = {0};
 #define EACH_VECTOR UNROLL for (int v = 0; v < held; v++) if (first + v * LANES < dim)
         EACH_VECTOR UNROLL for (int n = 0; n < few; n++) part[n][v] = load(sum[n] + first + v * LANES) * fade[n];
         for (int64_t j = 0; j < count; j++) {
-            const char *vector = values + j * vector_bytes(precision, dim);
+            const char *vector = values + (j < count - 1 ? j : last) * vector_bytes(precision, dim);
             if (!first) prefetch_next_block(vector, vector_bytes(precision, dim));
             EACH_VECTOR {
                 const vf value = load_any(vector, first + v * LANES, precision) * scale_of(vector, precision, dim);
@@ -176,7 +176,9 @@ INLINE void attend_few(const Attention *op, const Task *task, int64_t number, in
         const int64_t count = min64(KEYS, min64(end - position, cache->capacity - index));
         const char *keys = ring_of(cache, task->span, task->kv_head) + index * bytes;
         const char *values = ring_of(cache, task->span, cache->kv_heads + task->kv_head) + index * bytes;
-        score_keys(scores, position < sinks ? sinks_q : q, keys, count, few, precision, dim);
+        const int is_offset = task->span->offset && position + count == end_key;
+        const int64_t last_key = is_offset ? index_of(cache, task->span, end_key - 1 + task->span->offset) - index : count - 1;
+        score_keys(scores, position < sinks ? sinks_q : q, keys, count, last_key, few, precision, dim);
         for (int n = 0; n < few; n++) {
             for (int64_t j = max64(0, merged - position); j < count; j++) scores[n][j] += gain;
             for (int64_t j = 0; few > 1 && !sinks && j < min64(count, queries[n].first_key - position); j++) scores[n][j] = -INFINITY;
@@ -191,7 +193,7 @@ INLINE void attend_few(const Attention *op, const Task *task, int64_t number, in
                 weight[n] += load(scores[n] + j);
             }
         }
-        add_values(sum, fade, scores, values, count, few, precision, dim);
+        add_values(sum, fade, scores, values, count, last_key, few, precision, dim);
         position = position + count == sinks ? first_key : position + count;
     }
     for (int n = 0; n < few && number + n <= last; n++)
@@ -272,14 +274,15 @@ INLINE void attend_block(const Attention *op, const Task *task, int precision, i
         for (int64_t d = 0; d < dim; d++) queries[n].out[d] = sum[d][n / LANES][n % LANES];
 }
 
-INLINE int rolls_past_pins(const Attention *op, const Task *task) { return task->span->sinks && task->span->end > op->window; }
+// Its keys are not one run of positions, which only attend_few can follow.
+INLINE int is_scattered(const Attention *op, const Span *span) { return span->offset || (span->sinks && span->end > op->window); }
 
 INLINE void attend_task_of_kind(const Attention *op, const Task *task, int precision, int64_t dim) {
     const int64_t end = task->first + task->count;
-    const int rolls = rolls_past_pins(op, task), few_of_one_row = task->span->count == 1 || op->heads / op->cache.kv_heads % FEW == 0;
-    if (task->count == 1 || (rolls && !few_of_one_row))
+    const int scattered = is_scattered(op, task->span), few_of_one_row = task->span->count == 1 || op->heads / op->cache.kv_heads % FEW == 0;
+    if (task->count == 1 || (scattered && !few_of_one_row))
         for (int64_t n = task->first; n < end; n++) attend_few(op, task, n, 1, precision, dim);
-    else if (rolls || task->count <= QUERIES / 2)
+    else if (scattered || task->count <= QUERIES / 2)
         for (int64_t n = task->first; n < end; n += FEW) attend_few(op, task, n, FEW, precision, dim);
     else attend_block(op, task, precision, dim);
 }

@@ -46,6 +46,7 @@ typedef struct {
 // of those keep their place and stay in view while the rest of the ring rolls.
 typedef struct {
     int64_t slot, count, end, sinks;
+    int64_t offset;  // a sole row's key is kept so many positions further on
 } Span;
 
 typedef struct {
