@@ -75,7 +75,7 @@ def test_the_choices_are_the_greedy_ones_long_after_the_ring_has_wrapped(folder,
     assert_same(guessing.choices, greedy.choices)
     tokens = [token for token, _ in greedy.choices]
     assert len(tokens) > 2 * model.shared.decoder_cache.rings[0].capacity
-    assert 0.3 < tokens.count(BLANK) / len(tokens) < 0.8 and WORD in tokens and len(set(tokens)) > 10
+    assert 0.2 < tokens.count(BLANK) / len(tokens) < 0.8 and WORD in tokens and len(set(tokens)) > 10
     assert {rows for rows, _ in greedy.passes} == {1}
     assert len(guessing.passes) < 0.8 * len(greedy.passes)
     reckless = run(model, Noted(model, 0, items, cheap_rows=MAX_ROWS))

@@ -8,9 +8,9 @@
 static int supported(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,fma,prfchw"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
 #else
-#pragma GCC target("avx2,fma,prfchw")
+#pragma GCC target("avx2,fma")
 #endif
 
 #include "avx2.h"

@@ -17,7 +17,7 @@ static int supported(void) {
     return has_vnni && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
 
-#pragma GCC target("avx2,fma,prfchw")
+#pragma GCC target("avx2,fma")
 
 #include "avx2.h"
 

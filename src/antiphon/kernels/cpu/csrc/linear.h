@@ -82,8 +82,6 @@ static void prepare_rows(const void *job, int64_t index) {
     _Alignas(64) float buffer[op->padded_inputs];
     for (int64_t r = index * rows_per_task(op); r < min64(op->rows, (index + 1) * rows_per_task(op)); r++) {
         char *row = product->rows + r * product->row_bytes;
-        // Other cores still hold the last product's rows, and a store that finds that out waits for each line in turn.
-        for (int64_t at = 0; at < product->row_bytes; at += 64) __builtin_prefetch(row + at, 1);
         float *values = op->precision < INT8 ? (float *)row : buffer;
         const float *x = op->x + r / op->segment_rows * op->segment_stride + r % op->segment_rows * op->x_stride;
         if (op->precision == INT16) {
@@ -236,8 +234,11 @@ INLINE void widen(uint8_t *to, const uint8_t *w, Ahead *ahead) {
         }
 }
 
+// A longer lead rides out more of memory's delays, but a small layer is over before it pays.
+INLINE Ahead just_ahead(const uint8_t *panel, int64_t panel_bytes) { return (Ahead){panel + (panel_bytes > 32768 ? 8192 : 4096), 64}; }
+
 INLINE void widen_panel(uint8_t *to, const uint8_t *w, int64_t inputs) {
-    Ahead ahead = {w + PREFETCH_BYTES, 64};
+    Ahead ahead = just_ahead(w, inputs / GROUP * group_bytes(INT4));
     for (int64_t g = 0; g < inputs / GROUP; g++) widen(to + g * group_bytes(INT8), w + g * group_bytes(INT4), &ahead);
 }
 
@@ -265,7 +266,7 @@ INLINE void multiply_tiles(const Product *product, int64_t index, int tile_rows,
         if (widened) widen_panel(widened, weights, op->padded_inputs), wide_op.scales = op->scales + panel * PANEL;
         for (int64_t number = 0, row = first_row, rows; number < tiles; number++, row += rows) {
             const int64_t out_row = segment * product->segment_rows + row;
-            const Ahead near = {weights + PREFETCH_BYTES, 64};
+            const Ahead near = just_ahead(weights, panel_bytes);
             const Ahead far = {weights + panel_bytes + (number - is_cold) * (panel_bytes / sharing), pace};
             rows = ceil_div(end_row - row, tiles - number);
             prefetch_outputs(op, out_row, rows, panel);

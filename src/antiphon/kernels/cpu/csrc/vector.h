@@ -5,7 +5,6 @@
 #include "kernels.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define PREFETCH_BYTES 4096
 #define UNROLL _Pragma("GCC unroll 16")
 
 typedef float vf __attribute__((vector_size(4 * LANES)));
