@@ -41,5 +41,10 @@ def main(repeats):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5, help="of 40 s of speech, in the short file")
+    parser.add_argument(
+        "--repeats",
+        type=int,
+        default=10,
+        help="of 40 s of speech, in the short file, which must outlast what is read ahead",
+    )
     sys.exit(not main(**vars(parser.parse_args())))

@@ -26,6 +26,7 @@ _FILE_GAP, _LIVE_GAP = frames_in(2.0), frames_in(0.8)  # the silence that ends a
 _LONG_LIVE = frames_in(10)  # reading costs more as a chunk grows, so from here any pause ends it
 _LONGEST = frames_in(29.98)  # so that a 30 s recording is read whole
 _SHORTEST_CUT, _LONGEST_CUT = frames_in(12), frames_in(28)  # Whisper skips more in a window that is full
+_SHORTEST_REST = frames_in(5)  # of a chunk that was read only in part; less than this is read with what follows
 _UNREAD_SPEECH = frames_in(2.0)  # this much after the last word means that the decoder stopped early
 _WORDLESS = frames_in(0.5)  # of speech: room for a word or two
 _PROGRESS = frames_in(1.0)  # the rest is read again only after this much, which bounds the decodings
@@ -57,6 +58,9 @@ class SpeechChunk:
     committed: list[Heard] = field(default_factory=list)
     guess: list[Heard] = field(default_factory=list)  # the last decoding's words after the committed ones
     settled: bool = False  # the guess comes from a pause that is still going on
+    planned_end: int = (
+        0  # in a file. If only a part is read, the rest keeps it, so that the later chunks stay as foreseen
+    )
 
     @property
     def forced(self) -> list[int]:
@@ -112,7 +116,9 @@ class Chunker:
     def advance(self, caught_up: bool) -> list[Event]:
         """Goes on until something has to be read or the buffer ends. A stream that is behind skips the live updates."""
         while self.request is None:
-            if self._turn_end and self.chunk:
+            if self.chunk and self.chunk.planned_end:
+                self.request = Request(self.chunk.start, self.chunk.planned_end, Purpose.FINAL)
+            elif self._turn_end and self.chunk:
                 self._close(self.chunk)
             elif self._turn_end:
                 self._finish_turn(self._turn_end)
@@ -185,6 +191,7 @@ class Chunker:
             latest = min(max(chunk.start + _LONGEST_CUT, chunk.committed_to + 1), endpointer.cursor)
             earliest = min(max(chunk.start + _SHORTEST_CUT, chunk.committed_to), latest - 1)
             self.request = Request(chunk.start, self.buffer.best_cut(earliest, latest), Purpose.FINAL)
+            chunk.planned_end = 0 if self.options.live else self.request.end
 
     def _end_or_wait(self) -> None:
         """The words decide, so a stream that is behind, and has not read them during the pause, reads them first."""
@@ -268,6 +275,8 @@ class Chunker:
         self._read_end = end
         unread = sum(self.buffer.speech(end, self.endpointer.cursor)) >= (1 if self.endpointer.speech_run else ONSET)
         self.chunk = SpeechChunk(end, read_to=end, committed_to=end) if unread else None
+        if self.chunk and sum(self.buffer.speech(end, max(end, chunk.planned_end))) >= _SHORTEST_REST:
+            self.chunk.planned_end = chunk.planned_end
         if self.chunk is None and self._turn_end is None:
             self._events += self.endpointer.on_pause(self._turn.words)
 

@@ -25,7 +25,7 @@ _LISTEN_BUDGET_S, _PAUSE_BUDGET_S, _UPDATE_BUDGET_S = 0.05, 0.3, 1.0
 _SHORT_S, _SURE_LOGPROB = 5.0, -0.3  # a chunk below both is decoded again, with the words before it as context
 # Said alone, these are the likeliest words of a call, and Whisper's own first guesses are "Now" and "Hey".
 _ONE_WORD_S, _SHORT_ANSWERS = 1.6, "Okay. Uh-huh. No. Yeah. Wait. Mm-hmm. Stop. Yes."
-_BUFFER_AHEAD = frames_in(15 * (1 + MOST_AHEAD))  # of chunks of a usual length
+_BUFFER_AHEAD = frames_in(25 * (1 + MOST_AHEAD))  # of chunks of unbroken speech
 
 
 @dataclass
