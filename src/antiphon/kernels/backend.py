@@ -27,7 +27,7 @@ except ImportError:
 
 name = PLAIN
 address = 0  # of the chosen `Kernels` in csrc/kernels.h
-_threads = 1
+threads = 1
 
 
 def select(choice: str | None = None) -> None:
@@ -58,22 +58,22 @@ def why_plain() -> str:
     return "ANTIPHON_KERNELS asks for it" if len(AVAILABLE) > 1 else _why_plain
 
 
-def start(threads: int | None) -> int:
+def start(wanted: int | None) -> int:
     """Readies the kernels for a model, and returns the number of threads."""
-    global _threads
+    global threads
     select()
-    _threads = threads or usable_cores()
+    threads = wanted or usable_cores()
     if name != PLAIN:
-        native.set_threads(_threads)
+        native.set_threads(threads)
     else:
         log.warning("running on plain torch, which is several times slower: %s", why_plain())
-    return _threads
+    return threads
 
 
 def adopt_thread() -> None:
     """Call on a thread that will run models. Beside the C kernels' pool, torch's would only spin against it."""
     default = torch.get_num_threads()
-    torch.set_num_threads(_threads if name == PLAIN else 1)
+    torch.set_num_threads(threads if name == PLAIN else 1)
     # That also changed the default for threads yet to start. They are the host program's, so put it back.
     restorer = threading.Thread(target=torch.set_num_threads, args=(default,))
     restorer.start()

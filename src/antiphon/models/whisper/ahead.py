@@ -13,6 +13,7 @@ from antiphon.models.whisper.decoding import Decoding
 from antiphon.models.whisper.language import Language
 
 MOST_AHEAD = 7
+_SLOTS_PER_DEFERRED = 3  # each one that is deferred makes the decoder's batch smaller
 
 
 class Guess(NamedTuple):
@@ -24,8 +25,9 @@ class Guess(NamedTuple):
 class Spares:
     """Slots of the caches that belong to no stream. One is free again once nothing holds its decoding."""
 
-    def __init__(self, slots: range) -> None:
+    def __init__(self, slots: range, has_background: bool) -> None:
         self._slots, self.users = slots, WeakValueDictionary[int, Decoding]()
+        self.most_deferred = len(slots) // _SLOTS_PER_DEFERRED if has_background else 0
 
     def free(self) -> list[int]:
         return [slot for slot in self._slots if slot not in self.users]
@@ -38,6 +40,15 @@ class Ahead:
         self._slot, self._spares = slot, spares
         self.decodings: dict[Guess, Decoding] = {}
         self._foreseen: list[Chunker] = []
+        self._most_deferred = 0
+
+    @property
+    def deferred(self) -> list[Decoding]:
+        """The last few are left for the background to encode, while the others are decoded."""
+        if not self._most_deferred:
+            return []
+        unencoded = [own for own in self.decodings.values() if not own.encoded and own.slot != self._slot]
+        return unencoded[-self._most_deferred :]
 
     def clear(self) -> None:
         self.decodings, self._foreseen = {}, []
@@ -60,6 +71,8 @@ class Ahead:
             [own for own in guesses if own not in self.decodings], self._free(current), strict=False
         ):
             self.decodings[guess] = self._begin(guess, slot, begin)
+        # With slots to spare the file is near its end, and one batch of all that is left takes the fewest steps.
+        self._most_deferred = 0 if self._free(current) else self._spares.most_deferred
 
     def take(self, wanted: Guess, begin: Callable[[Guess, int], Decoding]) -> Decoding:
         """For a stream that has no current decoding."""

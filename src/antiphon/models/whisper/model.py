@@ -20,6 +20,7 @@ from antiphon.loading import memory
 from antiphon.loading.checkpoint import read_json
 from antiphon.models.whisper.ahead import MOST_AHEAD, Spares
 from antiphon.models.whisper.decoding import window_positions
+from antiphon.models.whisper.encoder import Encoder
 from antiphon.models.whisper.net import POSITION_SAMPLES
 from antiphon.models.whisper.spec import WindowSettings
 from antiphon.models.whisper.stream import WhisperStream
@@ -53,11 +54,10 @@ class Whisper:
         slots = memory.small_model_slots(_SLOTS, self.net.slot_bytes)
         # On a GPU they would outgrow the batches that were captured.
         spares = min(MOST_AHEAD, _SPARE_BYTES // self.net.slot_bytes) if settings.device == "cpu" else 0
-        self._spares, self._caches = (
-            Spares(range(slots + 1, slots + 1 + spares)),
-            self.net.new_caches(slots + 1 + spares),
-        )
+        self._caches = self.net.new_caches(slots + 1 + spares)
         self._caches.audio.restore(slots, self._caches.audio.snapshot(slots, 1).zero_())  # what padding listens to
+        self._encoder = Encoder(self.net, self._caches)
+        self._spares = Spares(range(slots + 1, slots + 1 + spares), self._encoder.has_background)
         self.graphs, padding = Graphs(slots), Rows([Span(slots, 1, 1)])
         self._step = self.graphs.add(
             self._choose, padding, padding, torch.tensor([0]), as_rows([Draw()]), torch.tensor([False])
@@ -88,10 +88,22 @@ class Whisper:
 
     def open(self, slot: int, options: TranscribeOptions) -> WhisperStream:
         return WhisperStream(
-            self.net, self.vocabulary, self._detector, self._caches, slot, self._spares, options, self._least_positions
+            self.net,
+            self.vocabulary,
+            self._detector,
+            self._caches,
+            self._encoder,
+            slot,
+            self._spares,
+            options,
+            self._least_positions,
         )
 
     def step(self, kind: str, streams: Sequence[WhisperStream]) -> list[Outcome] | Pending:
+        # Decoding waits for memory and listening runs on one core. But a file takes no core from a live stream's step.
+        if kind != "encode" and not any(stream.is_live for stream in streams):
+            for stream in streams:
+                stream.encode_in_background()
         if kind == "decode":
             return self._decode(streams)
         # One stream's hundreds of positions already keep the cores busy, so these gain nothing from being joined.

@@ -12,6 +12,7 @@ from antiphon.models.whisper import doubt
 from antiphon.models.whisper.ahead import MOST_AHEAD, Ahead, Guess, Spares
 from antiphon.models.whisper.chunks import Chunker, Purpose, Request, SpeechChunk
 from antiphon.models.whisper.decoding import Decoding, window_positions
+from antiphon.models.whisper.encoder import Encoder
 from antiphon.models.whisper.language import Language
 from antiphon.models.whisper.net import POSITION_SAMPLES, Caches, WhisperNet
 from antiphon.models.whisper.vocabulary import Vocabulary
@@ -44,6 +45,7 @@ class WhisperStream:
         vocabulary: Vocabulary,
         detector: Detector,
         caches: Caches,
+        encoder: Encoder,
         slot: int,
         spares: Spares,
         options: TranscribeOptions,
@@ -51,14 +53,20 @@ class WhisperStream:
     ) -> None:
         self._net, self._vocabulary, self._detector, self._caches = net, vocabulary, detector, caches
         self.slot, self._max_positions, self._least_positions = slot, len(net.audio_positions), least_positions
-        self._state = _State(Chunker(options))
+        self._encoder, self._state = encoder, _State(Chunker(options))
         self._ahead, self._has_planned = Ahead(slot, spares), False  # only a saving, so no part of a snapshot
 
     @property
     def decodings(self) -> list[Decoding]:
-        """Those under way, the current one first."""
+        """Those under way, the current one first, but for those that the background is to encode."""
         assert self._state.decoding is not None
-        return [self._state.decoding, *(own for own in self._ahead.decodings.values() if not own.done)]
+        deferred = {own.slot for own in self._ahead.deferred}
+        ahead = [own for own in self._ahead.decodings.values() if not own.done and own.slot not in deferred]
+        return [self._state.decoding, *ahead]
+
+    @property
+    def is_live(self) -> bool:
+        return self._state.chunker.options.live
 
     def wants_input(self) -> bool:
         return self._state.inbox.has_room
@@ -132,19 +140,16 @@ class WhisperStream:
         return self._advance()
 
     def encode(self) -> list[Event]:
+        self._encoder.settle()
         if self._state.decoding is None and self._take_up_request().done:
             return self.finish_decoding()
-        decoding = next((own for own in self.decodings if not own.encoded), None)
-        if decoding is None:
-            return []
-        if decoding.hidden is None:
-            decoding.hidden = self._net.embed_audio(decoding.samples, decoding.positions)
-            return []
-        decoding.hidden = self._net.encode(decoding.stage, decoding.hidden, decoding.slot, self._caches)
-        decoding.stage += 1
-        if decoding.stage == self._net.encoder_stages:
-            decoding.hidden, decoding.encoded = None, True
+        if decoding := next((own for own in self.decodings if not own.encoded), None):
+            self._encoder.advance(decoding)
         return []
+
+    def encode_in_background(self) -> None:
+        if deferred := self._ahead.deferred:
+            self._encoder.advance_in_background(deferred[0])
 
     def finish_decoding(self) -> list[Event]:
         decoding, chunker = self.decodings[0], self._state.chunker
@@ -213,7 +218,7 @@ class WhisperStream:
 
     def _looks_ahead(self, current: Decoding) -> bool:
         """In a file, once the language of the current chunk is known."""
-        return not self._state.chunker.options.live and bool(current.sequence) and self._ahead.has_room(current)
+        return not self.is_live and bool(current.sequence) and self._ahead.has_room(current)
 
     def _listens_ahead(self) -> bool:
         chunker = self._state.chunker
