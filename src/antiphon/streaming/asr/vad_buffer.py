@@ -1,6 +1,7 @@
 """The recent audio of a stream, with the voice detector's verdict on each frame."""
 
 import copy
+import mmap
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
@@ -57,7 +58,7 @@ class VadBuffer:
         at = self.sample_count - self._stored_from
         if at + samples.size > self._store.size:  # a new one, since others may hold views of this
             kept = self._store[self.first * FRAME_SAMPLES - self._stored_from : at]
-            self._store = np.empty(kept.size + samples.size + SAMPLE_RATE + kept.size // 4, np.float32)
+            self._store = _new_store(kept.size + samples.size + SAMPLE_RATE + kept.size // 4)
             self._store[: kept.size], self._stored_from, at = kept, self.first * FRAME_SAMPLES, kept.size
         self._store[at : at + samples.size] = samples
         self.sample_count += samples.size
@@ -143,6 +144,11 @@ class VadBuffer:
         loudness = _levels(self.samples(start, end))
         likeness = np.round(self._probabilities[start - self.first : end - self.first], 1)
         return start + int(np.lexsort((loudness, likeness))[0])
+
+
+def _new_store(samples: int) -> Samples:
+    """Outside the heap, which a file's stores of many megabytes would leave full of holes."""
+    return np.frombuffer(mmap.mmap(-1, 4 * samples, access=mmap.ACCESS_COPY), np.float32)
 
 
 def _levels(samples: Samples) -> Samples:
