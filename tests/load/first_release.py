@@ -24,7 +24,7 @@ from antiphon.kernels import backend
 RELEASE = "64cf1b5"
 LEAST_SPEEDUP = {"file": 2, "live": 1.5}
 REAL_TIME = 0.98  # a live stream can be no faster than that, whatever the release does; its last step comes after it
-RATE, PACKET_SAMPLES, TURN_POSITIONS = 16_000, 320, 16
+RATE, PACKET_SAMPLES, TURN_POSITIONS = 16_000, 320, 32
 
 
 class Side:
@@ -64,8 +64,13 @@ class Side:
         for turn in range(file_turns(self.tokens)):
             goal = 32 + TURN_POSITIONS * (turn + 1) if turn + 1 < file_turns(self.tokens) else np.inf
             stages_s.clear()
-            while stream.run.decoded < goal and self.step(self.model, [stream], stages_s) is not None:
-                pass
+            if self.is_release:
+                while stream.run.decoded < goal and self.step(self.model, [stream], stages_s) is not None:
+                    pass
+            else:
+                from antiphon.bench.voxtral_speech import file_turn
+
+                file_turn(self.model, stream, goal, stages_s)
             yield stages_s.total()
 
     def live(self):

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _SPEECH_S = 20
 _PACKET_SAMPLES = 320
+_TURN_POSITIONS = 32
 _TEXT = 1000 + ord("a")
 _LETTERS = 7  # in a token. That makes 1.21 tokens of an English word, and Tekken 1.15 without punctuation.
 _WAYS = "", "frame_by_frame_"
@@ -96,8 +97,19 @@ def run(model: Voxtral, script: Script) -> Figures:
     return figures | _files(model, ways, script)
 
 
+def file_turn(model: Voxtral, stream: VoxtralStream, decoded: float, stages_s: Counter[str]) -> bool:
+    """Until so many positions are decoded; False if the file ends first. No work goes on once the clock has stopped."""
+    goes_on = True
+    while goes_on and stream.run.decoded < decoded:
+        goes_on = profiling.step(model, [stream], stages_s) is not None
+    started = time.perf_counter()
+    model.shared.background.settle()
+    stages_s.update({"encode": time.perf_counter() - started})
+    return goes_on
+
+
 def _files(model: Voxtral, ways: dict[str, Shared], script: Script) -> Figures:
-    """The one that is behind takes the next step, so that a drift in the machine's speed falls on both alike."""
+    """The one that is behind takes the next turn, so that a drift in the machine's speed falls on both alike."""
     log.info("a file of %.0f s", script.duration_s)
     streams = {way: Replayed(shared, slot, False, script) for slot, (way, shared) in enumerate(ways.items())}
     stages_s = {way: Counter[str]() for way in ways}
@@ -106,7 +118,7 @@ def _files(model: Voxtral, ways: dict[str, Shared], script: Script) -> Figures:
         stream.push(End(), 0)
     while streams:
         way = min(streams, key=lambda way: len(streams[way].chosen))
-        if profiling.step(model, [streams[way]], stages_s[way]) is None:
+        if not file_turn(model, streams[way], streams[way].run.decoded + _TURN_POSITIONS, stages_s[way]):
             del streams[way]
     figures: Figures = {}
     for way, own in stages_s.items():

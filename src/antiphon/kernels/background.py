@@ -5,37 +5,49 @@ A step that waits for memory or for Python gains little from its last core, and 
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from antiphon.kernels import backend
 
 T = TypeVar("T")
 
 
-def is_possible() -> bool:
-    return backend.is_native() and backend.threads > 1
-
-
 class Background:
-    """For one job at a time."""
+    """One model's, for one job at a time. A job only computes; its result is recorded on the engine's thread."""
 
     def __init__(self) -> None:
+        self.is_possible = backend.is_native() and backend.threads > 1
         self._thread = ThreadPoolExecutor(1, "antiphon-background", initializer=backend.adopt_thread)
+        self._running: tuple[Future[Any], Callable[[Any], object]] | None = None
 
-    def start(self, job: Callable[[], T]) -> Future[T] | None:
-        """None once the program's main thread has ended, after which executors take no work."""
+    @property
+    def is_busy(self) -> bool:
+        """Until the job has been settled."""
+        return self._running is not None
+
+    def start(self, job: Callable[[], T], record: Callable[[T], object]) -> None:
+        """It may decline, and a job that fails is dropped. Either way the work is left for a step to do."""
+        if self.is_busy or not self.is_possible:
+            return
         backend.native.set_threads(backend.threads - 1)
         try:
-            return self._thread.submit(_then_give_back, job)
-        except RuntimeError:
+            self._running = self._thread.submit(_then_give_back, job), record
+        except RuntimeError:  # executors take no work once the program's main thread has ended
             backend.native.set_threads(backend.threads)
-            return None
 
-    def finish(self, future: Future[T]) -> None:
-        """The job gets the core of the thread that waits for it."""
-        if not future.done():
-            backend.native.set_threads(backend.threads)
-            wait([future])
+    def settle_if_done(self) -> None:
+        if self._running and self._running[0].done():
+            self.settle()
+
+    def settle(self) -> None:
+        """Waits for the job, which gets this thread's core meanwhile, and records its result."""
+        if not self._running:
+            return
+        (future, record), self._running = self._running, None
+        backend.native.set_threads(backend.threads)
+        wait([future])
+        if not future.exception():
+            record(future.result())
 
 
 def _then_give_back(job: Callable[[], T]) -> T:

@@ -1,6 +1,8 @@
 """Guessing blanks and word markers changes how many passes the decoder takes, and nothing that it chooses."""
 
 import shutil
+import threading
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +15,7 @@ from antiphon.core.inputs import End, TranscribeOptions
 from antiphon.core.settings import ModelSettings
 from antiphon.kernels import backend
 from antiphon.models.voxtral.config import BLANK, MAX_ROWS, WORD
+from antiphon.models.voxtral.net import VoxtralNet
 from antiphon.models.voxtral.stream import VoxtralStream
 from antiphon.streaming import profiling
 
@@ -102,6 +105,37 @@ def test_a_snapshot_after_a_wrong_guess_goes_on_as_the_greedy_stream_does(folder
     for made in (*list(snapshots)[::4], max(snapshots)):
         (restored := Noted(model, 1, [])).restore(snapshots[made])
         assert_same(run(model, restored).choices, greedy.choices[made:])
+
+
+@pytest.mark.parametrize("delay_s", [0, 0.05, -1], ids=["quick", "slow", "fails"])
+def test_a_files_choices_are_the_same_however_its_encoder_fares_in_the_background(folder, say, monkeypatch, delay_s):
+    model, items, jobs = load(folder, threads=2), [say(STORY), silence(2), say(FRANCE), End()], []
+    if not model.shared.background.is_possible:
+        pytest.skip("needs the C kernels")
+    encode = VoxtralNet.encode
+
+    def delayed(*given):
+        if threading.current_thread().name.startswith("antiphon-background"):
+            jobs.append(given)
+            time.sleep(delay_s)  # a negative one raises
+        return encode(*given)
+
+    monkeypatch.setattr(VoxtralNet, "encode", delayed)
+    with monkeypatch.context() as patch:
+        patch.setattr(model.shared.background, "is_possible", False)
+        expected = run(model, Noted(model, 0, items)).choices
+    assert not jobs
+    assert_same(run(model, Noted(model, 0, items)).choices, expected)
+    assert len(jobs) > 3
+    # Each of these finds a job under way: a stream that takes over the slot, a snapshot, and a restored snapshot.
+    for use in ("open", "snapshot", "restore"):
+        stream, first = Noted(model, 0, items), Noted(model, 0, items).snapshot()
+        while len(stream.choices) < 40 or not model.shared.background.is_busy:
+            profiling.step(model, [stream])
+        following, made = Noted(model, 0, items if use == "open" else []), len(stream.choices) * (use == "snapshot")
+        if use != "open":
+            following.restore(stream.snapshot() if use == "snapshot" else first)
+        assert_same(run(model, following).choices, expected[made:])
 
 
 def test_a_live_stream_guesses_only_while_it_is_behind(folder, say):

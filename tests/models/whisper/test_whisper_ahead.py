@@ -128,13 +128,13 @@ def test_nothing_is_begun_in_the_background_of_a_live_streams_step(whisper, long
     live.push(long_file[0][0], 0)
     advance(whisper, live, until=lambda: live.next(0).kind == "decode")
     advance(whisper, file, until=lambda: file.next(0).kind == "decode" and file._ahead.deferred)
-    whisper._encoder.settle()
+    whisper._encoder.background.settle()
     deferred = file._ahead.deferred[0]
     hidden = deferred.hidden
     for streams in ([live, file], [file]):
         assert deferred.hidden is hidden
         profiling.step(whisper, streams)
-        whisper._encoder.settle()
+        whisper._encoder.background.settle()
     assert deferred.hidden is not hidden
 
 

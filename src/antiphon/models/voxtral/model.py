@@ -13,6 +13,7 @@ from antiphon.core.inputs import TranscribeOptions
 from antiphon.core.model import CostProfile, ModelInfo, Outcome, Pending, check_finite, each
 from antiphon.core.settings import ModelSettings, Precision
 from antiphon.kernels import backend
+from antiphon.kernels.background import Background
 from antiphon.kernels.rows import Layout, Rows, Span
 from antiphon.kernels.target import Target, place
 from antiphon.loading import memory
@@ -24,6 +25,7 @@ from antiphon.models.voxtral.config import (
     POSITION_S,
     POSITION_SAMPLES,
     START,
+    WAITING_POSITIONS,
     VoxtralConfig,
 )
 from antiphon.models.voxtral.guesses import Guesses
@@ -42,7 +44,6 @@ from antiphon.streaming.asr.vad_batch import BatchDetector, Verdicts
 
 # The half position covers the look-ahead and the detector's frames, so that each later one is computed as it comes.
 _PROMPT_SAMPLES = 5 * POSITION_SAMPLES // 2
-_WAITING_POSITIONS = max(OPENING, 2 * MAX_ROWS - 1)  # a stream encodes more only while it cannot fill a decoder pass
 # By the cheap rows: the decoder's passes of one row, and of that many, for each position of read English that waits.
 _PASSES = {3: (0.22, 0.4), 4: (0.16, 0.37), 6: (0.04, 0.4)}
 
@@ -74,10 +75,12 @@ class Voxtral:
         self._detector, heard = BatchDetector(self.graphs), torch.zeros(own.encoder_positions, HEARD_SAMPLES)
         self._encoder = self.graphs.add(self._hear, Rows([_frames(slots, 0, len(heard))]), heard)
         self._decoder = self.graphs.add(self._choose, Rows([Span(slots, 1, 1)]), torch.tensor([[START, 1]]))
-        self._audio = place(torch.zeros(slots + 1, _WAITING_POSITIONS, config.decoder.stack.dim))
+        self._audio = place(torch.zeros(slots + 1, WAITING_POSITIONS, config.decoder.stack.dim))
         opening = self._audio, self._encode_opening(), encoder.snapshot(0, OPENING * ENCODER_FRAMES)
         cheap_rows = _cheap_rows(self.graphs.target, precision)
-        self.shared = Shared(net, tekken, Detector(), encoder, decoder, own.encoder_positions, cheap_rows, *opening, {})
+        self.shared = Shared(
+            net, tekken, Detector(), encoder, decoder, own.encoder_positions, cheap_rows, *opening, {}, Background()
+        )
         self.info = ModelInfo(
             name,
             "asr",
@@ -104,7 +107,15 @@ class Voxtral:
     def step(self, kind: str, streams: Sequence[VoxtralStream]) -> list[Outcome] | Pending:
         if kind == "listen":
             return self._listen(streams)
-        return self._encode(streams) if kind == "encode" else self._decode(streams)
+        background = self.shared.background
+        if kind == "encode":
+            background.settle()
+            return self._encode(streams)
+        background.settle_if_done()
+        if len(streams) == 1 and streams[0].may_encode_ahead:  # a batch has no core to spare
+            stream, run = streams[0], streams[0].run
+            background.start(partial(self._encoder.plain, *_heard(streams)), lambda _: stream.record_audio(run))
+        return self._decode(streams)
 
     def warm_up(self) -> None:
         self.graphs.capture()
@@ -138,12 +149,12 @@ class Voxtral:
         """Its one value for each position is only there to be waited for."""
         audio = self._net.encode(self._net.features(samples), rows, self._encoder_cache, is_start)
         slots, positions = rows.slots[rows.owners[::ENCODER_FRAMES]], rows.positions[::ENCODER_FRAMES] // ENCODER_FRAMES
-        self._audio[slots, positions % _WAITING_POSITIONS] = audio
+        self._audio[slots, positions % WAITING_POSITIONS] = audio
         return [audio[:, 0]]
 
     def _choose(self, rows: Layout, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """tokens: [rows, 2 (token, delay)] -> each span's next token, and before it that token's probability"""
-        net, audio = self.shared.net, self._audio[rows.row_slots, rows.positions % _WAITING_POSITIONS]
+        net, audio = self.shared.net, self._audio[rows.row_slots, rows.positions % WAITING_POSITIONS]
         hidden = net.decode(audio, tokens[:, 0], tokens[:, 1], rows, self.shared.decoder_cache)
         probabilities = net.head(hidden[rows.last]).softmax(1)
         chosen = likeliest(probabilities)
@@ -167,10 +178,11 @@ class Voxtral:
             return [error if stream in heard else [] for stream in streams]
 
     def _encode(self, streams: Sequence[VoxtralStream]) -> list[Outcome] | Pending:
-        runs = [stream.run for stream in streams]
-        rows = Rows([_frames(s.slot, run.encoded, len(run.heard)) for s, run in zip(streams, runs, strict=True)])
-        samples = torch.from_numpy(np.array([own for run in runs for own in run.heard]))
-        return self._encoder(rows, samples, then=lambda _: [stream.record_audio() for stream in streams])
+        def record(*_: Tensor) -> list[Outcome]:
+            return [stream.record_audio(stream.run) for stream in streams]
+
+        waiting = [stream for stream in streams if stream.run.heard]  # the background may have done one's
+        return self._encoder(*_heard(waiting), then=record) if waiting else record()
 
     def _decode(self, streams: Sequence[VoxtralStream]) -> list[Outcome] | Pending:
         def record(probabilities: Tensor, chosen: Tensor) -> list[Outcome]:
@@ -202,6 +214,12 @@ def _cheap_rows(target: Target, precision: Precision) -> int:
     if backend.name in ("avx512", "amx"):
         return 6
     return 3 if (backend.name, precision) == ("avx2", "int4") else 4
+
+
+def _heard(streams: Sequence[VoxtralStream]) -> tuple[Rows, Tensor]:
+    """The encoder's inputs."""
+    rows = Rows([_frames(stream.slot, stream.run.encoded, len(stream.run.heard)) for stream in streams])
+    return rows, torch.from_numpy(np.array([own for stream in streams for own in stream.run.heard]))
 
 
 def _frames(slot: int, first: int, positions: int) -> Span:

@@ -10,8 +10,9 @@ from torch import Tensor
 from antiphon.core.events import Event, Samples, TurnDropped
 from antiphon.core.inputs import Clear, End, Flush, Item, TranscribeOptions
 from antiphon.core.model import Work
+from antiphon.kernels.background import Background
 from antiphon.kernels.rows import Span
-from antiphon.models.voxtral.config import BLANK, ENCODER_FRAMES, MAX_ROWS, WORD
+from antiphon.models.voxtral.config import BLANK, ENCODER_FRAMES, MAX_ROWS, WAITING_POSITIONS, WORD
 from antiphon.models.voxtral.guesses import Guesses
 from antiphon.models.voxtral.listener import Listener
 from antiphon.models.voxtral.net import VoxtralNet
@@ -24,6 +25,7 @@ from antiphon.streaming.asr.vad_batch import MOST_FRAMES, Verdicts
 
 # From the audio's arrival. Earlier stages come first, so that streams gather for the later and dearer ones.
 _BUDGETS_S = {"listen": 0.02, "encode": 0.05, "decode": 0.08}
+_ROWS_BESIDE_ENCODER = 5  # are cheap while the background has a core
 _MAX_HEARD_AHEAD = 125  # positions; the rest waits in the inbox, which holds the sender back
 
 
@@ -40,6 +42,7 @@ class Shared:
     opening_audio: Tensor  # [OPENING, dim]
     encoder_opening: Tensor  # a snapshot
     decoder_openings: dict[int, Tensor]  # by delay
+    background: Background  # may be writing to a slot's encoder cache and audio, until it is settled
 
 
 class VoxtralStream:
@@ -51,6 +54,13 @@ class VoxtralStream:
     @property
     def run(self) -> Run:
         return self._listener.run
+
+    @property
+    def may_encode_ahead(self) -> bool:
+        """In a file, while it decodes: if a whole step is ready, and its output has room."""
+        run = self.run
+        has_room = run.encoded + MAX_ROWS - run.decoded <= WAITING_POSITIONS
+        return not self._listener.options.live and len(run.heard) == MAX_ROWS and has_room
 
     def wants_input(self) -> bool:
         return self._inbox.has_room
@@ -82,6 +92,7 @@ class VoxtralStream:
 
     def snapshot(self) -> Any:
         shared, run = self._shared, self.run
+        shared.background.settle()
         encoder = (
             shared.encoder_cache.snapshot(self.slot, run.encoded * ENCODER_FRAMES),
             shared.audio[self.slot].clone(),
@@ -93,6 +104,7 @@ class VoxtralStream:
         )
 
     def restore(self, snapshot: Any) -> None:
+        self._shared.background.settle()
         self._inbox, self._listener = copy.deepcopy(snapshot[0])
         encoder, self._shared.audio[self.slot] = snapshot[1]
         self._shared.encoder_cache.restore(self.slot, encoder)
@@ -121,8 +133,7 @@ class VoxtralStream:
         self._listening = 0
         return events
 
-    def record_audio(self) -> list[Event]:
-        run = self._listener.run
+    def record_audio(self, run: Run) -> list[Event]:
         count, run.heard = len(run.heard), []
         run.encoded += count
         if count == MAX_ROWS:  # more may have been waiting
@@ -135,6 +146,8 @@ class VoxtralStream:
         In speech a guess is often wrong, so it gets only a share of the cheap rows. In silence blanks are all but sure.
         """
         run, cheap_rows = self._listener.run, self._shared.cheap_rows
+        if self._shared.background.is_busy:
+            cheap_rows = min(cheap_rows, _ROWS_BESIDE_ENCODER)
         most = min(run.encoded - run.decoded, MAX_ROWS) - 1
         if cheap_rows == 1 or not most or not run.may_guess:
             return Guesses()
@@ -202,6 +215,7 @@ class VoxtralStream:
         return [TurnDropped()] if isinstance(mark, Clear) else []
 
     def _open(self, run: Run) -> Run:
+        self._shared.background.settle()
         shared, run.is_open = self._shared, True
         shared.encoder_cache.restore(self.slot, shared.encoder_opening)
         if run.delay in shared.decoder_openings:

@@ -1,11 +1,10 @@
 """Takes decodings through the encoder a stage at a time, either in a step or in the background of other steps."""
 
-from concurrent.futures import Future
 from functools import partial
 
 from torch import Tensor
 
-from antiphon.kernels import background
+from antiphon.kernels.background import Background
 from antiphon.models.whisper.decoding import Decoding
 from antiphon.models.whisper.net import Caches, WhisperNet
 
@@ -14,32 +13,17 @@ class Encoder:
     """One for all streams."""
 
     def __init__(self, net: WhisperNet, caches: Caches) -> None:
-        self._net, self._caches = net, caches
-        self._background = background.Background() if background.is_possible() else None
-        self._running: tuple[Decoding, Future[Tensor]] | None = None
-
-    @property
-    def has_background(self) -> bool:
-        return self._background is not None
+        self._net, self._caches, self.background = net, caches, Background()
 
     def advance(self, decoding: Decoding) -> None:
-        """After `settle`."""
+        """Once the background has been settled."""
         self._record(decoding, self._next_hidden(decoding))
 
     def advance_in_background(self, decoding: Decoding) -> None:
-        """Unless the background is busy. It must be in a spare slot, which stays taken while it is held here."""
-        if self._background and not (self._running and not self._running[1].done()):
-            self.settle()
-            if not decoding.encoded and (future := self._background.start(partial(self._next_hidden, decoding))):
-                self._running = decoding, future
-
-    def settle(self) -> None:
-        """Waits for the background. A stage that failed there is left to fail in a step of its own stream."""
-        if self._background and self._running:
-            (decoding, future), self._running = self._running, None
-            self._background.finish(future)
-            if not future.exception():
-                self._record(decoding, future.result())
+        """Unless that is busy. It must be in a spare slot, which stays taken while the background holds it."""
+        self.background.settle_if_done()
+        if not decoding.encoded:
+            self.background.start(partial(self._next_hidden, decoding), partial(self._record, decoding))
 
     def _next_hidden(self, decoding: Decoding) -> Tensor:
         if decoding.hidden is None:

@@ -57,7 +57,7 @@ class Whisper:
         self._caches = self.net.new_caches(slots + 1 + spares)
         self._caches.audio.restore(slots, self._caches.audio.snapshot(slots, 1).zero_())  # what padding listens to
         self._encoder = Encoder(self.net, self._caches)
-        self._spares = Spares(range(slots + 1, slots + 1 + spares), self._encoder.has_background)
+        self._spares = Spares(range(slots + 1, slots + 1 + spares), self._encoder.background.is_possible)
         self.graphs, padding = Graphs(slots), Rows([Span(slots, 1, 1)])
         self._step = self.graphs.add(
             self._choose, padding, padding, torch.tensor([0]), as_rows([Draw()]), torch.tensor([False])

@@ -140,7 +140,7 @@ class WhisperStream:
         return self._advance()
 
     def encode(self) -> list[Event]:
-        self._encoder.settle()
+        self._encoder.background.settle()
         if self._state.decoding is None and self._take_up_request().done:
             return self.finish_decoding()
         if decoding := next((own for own in self.decodings if not own.encoded), None):
