@@ -25,9 +25,13 @@ class Background:
         """Until the job has been settled."""
         return self._running is not None
 
+    @property
+    def is_free(self) -> bool:
+        return self.is_possible and not self.is_busy
+
     def start(self, job: Callable[[], T], record: Callable[[T], object]) -> None:
         """It may decline, and a job that fails is dropped. Either way the work is left for a step to do."""
-        if self.is_busy or not self.is_possible:
+        if not self.is_free:
             return
         backend.native.set_threads(backend.threads - 1)
         try:

@@ -19,7 +19,6 @@ LEFT_PAD = 32  # silent positions before the audio
 WORD_TAIL = 11  # silent positions after it, beyond the delay, in which the last word is spelled out
 DELAYS = (*range(1, 16), 30)  # in positions; the model was trained on no others
 MAX_ROWS = 16  # positions of one stream in a step
-WAITING_POSITIONS = 2 * MAX_ROWS - 1  # of the encoder's output that can wait for the decoder; the opening fits too
 
 START, BLANK, WORD = 1, 32, 33  # control tokens
 _DEFAULT_CONTEXT, _NO_WINDOW = 1024, 8192

@@ -25,12 +25,11 @@ from antiphon.models.voxtral.config import (
     POSITION_S,
     POSITION_SAMPLES,
     START,
-    WAITING_POSITIONS,
     VoxtralConfig,
 )
 from antiphon.models.voxtral.guesses import Guesses
 from antiphon.models.voxtral.net import HEARD_SAMPLES
-from antiphon.models.voxtral.run import OPENING
+from antiphon.models.voxtral.run import OPENING, WAITING_POSITIONS
 from antiphon.models.voxtral.spec import EncoderSettings
 from antiphon.models.voxtral.stream import Shared, VoxtralStream
 from antiphon.models.voxtral.tekken import Tekken
@@ -112,7 +111,7 @@ class Voxtral:
             background.settle()
             return self._encode(streams)
         background.settle_if_done()
-        if len(streams) == 1 and streams[0].may_encode_ahead:  # a batch has no core to spare
+        if background.is_free and len(streams) == 1 and streams[0].may_encode_ahead:  # a batch has no core to spare
             stream, run = streams[0], streams[0].run
             background.start(partial(self._encoder.plain, *_heard(streams)), lambda _: stream.record_audio(run))
         return self._decode(streams)

@@ -13,6 +13,7 @@ from antiphon.streaming.asr.vad import FRAME_SAMPLES
 from antiphon.streaming.asr.vad_buffer import VadBuffer
 
 OPENING = LEFT_PAD - 1  # positions that hear none of the audio, and so are the same in every run
+WAITING_POSITIONS = max(OPENING, 2 * MAX_ROWS - 1)  # of the encoder's output that can wait for the decoder
 _DENSE_TOKENS = 8  # after so many without a blank, a guess of one is more likely to waste its row
 
 

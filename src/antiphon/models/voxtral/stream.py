@@ -12,11 +12,11 @@ from antiphon.core.inputs import Clear, End, Flush, Item, TranscribeOptions
 from antiphon.core.model import Work
 from antiphon.kernels.background import Background
 from antiphon.kernels.rows import Span
-from antiphon.models.voxtral.config import BLANK, ENCODER_FRAMES, MAX_ROWS, WAITING_POSITIONS, WORD
+from antiphon.models.voxtral.config import BLANK, ENCODER_FRAMES, MAX_ROWS, WORD
 from antiphon.models.voxtral.guesses import Guesses
 from antiphon.models.voxtral.listener import Listener
 from antiphon.models.voxtral.net import VoxtralNet
-from antiphon.models.voxtral.run import OPENING, Run
+from antiphon.models.voxtral.run import OPENING, WAITING_POSITIONS, Run
 from antiphon.models.voxtral.tekken import Tekken
 from antiphon.nn.cache import KVCache
 from antiphon.streaming.asr.inbox import Inbox

@@ -58,9 +58,8 @@ class SpeechChunk:
     committed: list[Heard] = field(default_factory=list)
     guess: list[Heard] = field(default_factory=list)  # the last decoding's words after the committed ones
     settled: bool = False  # the guess comes from a pause that is still going on
-    planned_end: int = (
-        0  # in a file. If only a part is read, the rest keeps it, so that the later chunks stay as foreseen
-    )
+    # In a file. If only a part is read, the rest keeps it, so that the later chunks stay as foreseen.
+    planned_end: int = 0
 
     @property
     def forced(self) -> list[int]:
